@@ -927,9 +927,11 @@ type GetServerResponse struct {
 	// The VMM is the Firecracker release whose checksum Glovebox pins.
 	VmmVerified bool `protobuf:"varint,4,opt,name=vmm_verified,json=vmmVerified,proto3" json:"vmm_verified,omitempty"`
 	// Who the server takes the caller for.
-	Tenant        string `protobuf:"bytes,5,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Scope         Scope  `protobuf:"varint,6,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
-	Operator      bool   `protobuf:"varint,7,opt,name=operator,proto3" json:"operator,omitempty"`
+	Tenant   string `protobuf:"bytes,5,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Scope    Scope  `protobuf:"varint,6,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
+	Operator bool   `protobuf:"varint,7,opt,name=operator,proto3" json:"operator,omitempty"`
+	// A drain holds the host, so no VM can start.
+	Held          bool `protobuf:"varint,8,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1009,6 +1011,13 @@ func (x *GetServerResponse) GetScope() Scope {
 func (x *GetServerResponse) GetOperator() bool {
 	if x != nil {
 		return x.Operator
+	}
+	return false
+}
+
+func (x *GetServerResponse) GetHeld() bool {
+	if x != nil {
+		return x.Held
 	}
 	return false
 }
@@ -1370,7 +1379,12 @@ func (x *ListTokenUsageResponse) GetNextPageToken() string {
 }
 
 type DrainRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// From now on, refuse with FAILED_PRECONDITION whatever would start a VM. That
+	// lasts until a release or the daemon's exit, even if this call fails.
+	Hold bool `protobuf:"varint,1,opt,name=hold,proto3" json:"hold,omitempty"`
+	// Pause nothing: end a hold, and let the runs that a drain paused go on.
+	Release       bool `protobuf:"varint,2,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1403,6 +1417,20 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
 	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *DrainRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
+func (x *DrainRequest) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
 }
 
 type DrainResponse struct {
@@ -1498,7 +1526,7 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x13DeleteTenantRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14DeleteTenantResponse\"\x12\n" +
-	"\x10GetServerRequest\"\xe1\x01\n" +
+	"\x10GetServerRequest\"\xf5\x01\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03vmm\x18\x02 \x01(\tR\x03vmm\x12\x1f\n" +
@@ -1507,7 +1535,8 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\fvmm_verified\x18\x04 \x01(\bR\vvmmVerified\x12\x16\n" +
 	"\x06tenant\x18\x05 \x01(\tR\x06tenant\x12(\n" +
 	"\x05scope\x18\x06 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x12\x1a\n" +
-	"\boperator\x18\a \x01(\bR\boperator\"\x11\n" +
+	"\boperator\x18\a \x01(\bR\boperator\x12\x12\n" +
+	"\x04held\x18\b \x01(\bR\x04held\"\x11\n" +
 	"\x0fGetUsageRequest\"\x93\x01\n" +
 	"\x05Usage\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
@@ -1534,8 +1563,10 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x06tokens\x18\x03 \x01(\v2\x17.glovebox.v1.TokenUsageR\x06tokens\"v\n" +
 	"\x16ListTokenUsageResponse\x124\n" +
 	"\x05usage\x18\x01 \x03(\v2\x1e.glovebox.v1.SessionTokenUsageR\x05usage\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x0e\n" +
-	"\fDrainRequest\"'\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"<\n" +
+	"\fDrainRequest\x12\x12\n" +
+	"\x04hold\x18\x01 \x01(\bR\x04hold\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\bR\arelease\"'\n" +
 	"\rDrainResponse\x12\x16\n" +
 	"\x06paused\x18\x01 \x01(\rR\x06paused*V\n" +
 	"\x05Scope\x12\x15\n" +

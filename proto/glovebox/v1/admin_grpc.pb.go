@@ -485,7 +485,7 @@ type ServerServiceClient interface {
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
 	ListTokenUsage(ctx context.Context, in *ListTokenUsageRequest, opts ...grpc.CallOption) (*ListTokenUsageResponse, error)
 	// Drain pauses every session of every tenant, before a shutdown of the host.
-	// It refuses no later call, and one that uses a session wakes it.
+	// Without hold it refuses no later call, and one that uses a session wakes it.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
 }
 
@@ -549,7 +549,7 @@ type ServerServiceServer interface {
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
 	ListTokenUsage(context.Context, *ListTokenUsageRequest) (*ListTokenUsageResponse, error)
 	// Drain pauses every session of every tenant, before a shutdown of the host.
-	// It refuses no later call, and one that uses a session wakes it.
+	// Without hold it refuses no later call, and one that uses a session wakes it.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
 	mustEmbedUnimplementedServerServiceServer()
 }

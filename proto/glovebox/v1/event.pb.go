@@ -297,10 +297,12 @@ func (*Event_ApprovalAnswered) isEvent_Kind() {}
 func (*Event_Agent) isEvent_Kind() {}
 
 type StateChanged struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	State         SessionState           `protobuf:"varint,1,opt,name=state,proto3,enum=glovebox.v1.SessionState" json:"state,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	Generation    uint32                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	State      SessionState           `protobuf:"varint,1,opt,name=state,proto3,enum=glovebox.v1.SessionState" json:"state,omitempty"`
+	Reason     string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Generation uint32                 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	// As in Session. A change of this alone is an event too.
+	Stalled       bool `protobuf:"varint,4,opt,name=stalled,proto3" json:"stalled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -354,6 +356,13 @@ func (x *StateChanged) GetGeneration() uint32 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *StateChanged) GetStalled() bool {
+	if x != nil {
+		return x.Stalled
+	}
+	return false
 }
 
 type PolicyChanged struct {
@@ -949,13 +958,14 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	" \x01(\v2\x15.glovebox.v1.ApprovalH\x00R\x11approvalRequested\x12J\n" +
 	"\x11approval_answered\x18\v \x01(\v2\x1b.glovebox.v1.ApprovalAnswerH\x00R\x10approvalAnswered\x12/\n" +
 	"\x05agent\x18\f \x01(\v2\x17.glovebox.v1.AgentEventH\x00R\x05agentB\x06\n" +
-	"\x04kind\"w\n" +
+	"\x04kind\"\x91\x01\n" +
 	"\fStateChanged\x12/\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x19.glovebox.v1.SessionStateR\x05state\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\rR\n" +
-	"generation\"'\n" +
+	"generation\x12\x18\n" +
+	"\astalled\x18\x04 \x01(\bR\astalled\"'\n" +
 	"\rPolicyChanged\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\"W\n" +
 	"\x0eProcessStarted\x12\x1d\n" +

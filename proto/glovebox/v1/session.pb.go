@@ -270,7 +270,10 @@ type Session struct {
 	// Grows each time the guest's processes are lost to a new boot.
 	Generation uint32 `protobuf:"varint,12,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The image's WORKDIR, or empty if it has none.
-	WorkDir       string `protobuf:"bytes,13,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	WorkDir string `protobuf:"bytes,13,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	// The session is RUNNING, but its VM stands still until the host's disk has
+	// room. New calls to its guest are RESOURCE_EXHAUSTED meanwhile.
+	Stalled       bool `protobuf:"varint,20,opt,name=stalled,proto3" json:"stalled,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -394,6 +397,13 @@ func (x *Session) GetWorkDir() string {
 		return x.WorkDir
 	}
 	return ""
+}
+
+func (x *Session) GetStalled() bool {
+	if x != nil {
+		return x.Stalled
+	}
+	return false
 }
 
 type CreateSessionRequest struct {
@@ -1450,7 +1460,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe6\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\x04\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -1469,7 +1479,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\f \x01(\rR\n" +
 	"generation\x12\x19\n" +
-	"\bwork_dir\x18\r \x01(\tR\aworkDir\"\x86\x01\n" +
+	"\bwork_dir\x18\r \x01(\tR\aworkDir\x12\x18\n" +
+	"\astalled\x18\x14 \x01(\bR\astalled\"\x86\x01\n" +
 	"\x14CreateSessionRequest\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.glovebox.v1.SessionSpecR\x04spec\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x17\n" +

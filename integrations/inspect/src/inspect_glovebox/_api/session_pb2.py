@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19glovebox/v1/session.proto\x12\x0bglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x04\n\x0bSessionSpec\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12.\n\x03\x65nv\x18\x03 \x03(\x0b\x32!.glovebox.v1.SessionSpec.EnvEntry\x12\x15\n\rwritable_root\x18\x04 \x01(\x08\x12\r\n\x05vcpus\x18\x05 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x06 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x07 \x01(\x04\x12+\n\x08lifetime\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0cidle_timeout\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fpause_when_idle\x18\n \x01(\x08\x12\x1a\n\x12pause_when_expired\x18\x0b \x01(\x08\x12\x0e\n\x06policy\x18\x0c \x01(\t\x12\x34\n\x06labels\x18\r \x03(\x0b\x32$.glovebox.v1.SessionSpec.LabelsEntry\x12\x33\n\x10\x61pproval_timeout\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf3\x02\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12&\n\x04spec\x18\x03 \x01(\x0b\x32\x18.glovebox.v1.SessionSpec\x12(\n\x05state\x18\x04 \x01(\x0e\x32\x19.glovebox.v1.SessionState\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0cimage_digest\x18\t \x01(\t\x12\x0b\n\x03vmm\x18\n \x01(\t\x12\x11\n\tparent_id\x18\x0b \x01(\t\x12\x12\n\ngeneration\x18\x0c \x01(\r\x12\x10\n\x08work_dir\x18\r \x01(\t\"h\n\x14\x43reateSessionRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.glovebox.v1.SessionSpec\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\">\n\x15\x43reateSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\";\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"\xe9\x01\n\x13ListSessionsRequest\x12<\n\x06labels\x18\x01 \x03(\x0b\x32,.glovebox.v1.ListSessionsRequest.LabelsEntry\x12)\n\x06states\x18\x02 \x03(\x0e\x32\x19.glovebox.v1.SessionState\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x13\n\x0b\x61ll_tenants\x18\x05 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.glovebox.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\x14\x45xtendSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12+\n\x08lifetime\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x15\x45xtendSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"(\n\x12KillSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"<\n\x13KillSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"k\n\x13UpdatePolicyRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x1c\n\x0fprevious_policy\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x12\n\x10_previous_policy\"=\n\x14UpdatePolicyResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\")\n\x13PauseSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"=\n\x14PauseSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"e\n\x14ResumeSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04\x63old\x18\x02 \x01(\x08\x12+\n\x08lifetime\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x15ResumeSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"7\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"=\n\x13\x46orkSessionResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.glovebox.v1.Session\"D\n\x12\x46orwardPortRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"0\n\x13\x46orwardPortResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65of\x18\x02 \x01(\x08*\xb2\x01\n\x0cSessionState\x12\x1d\n\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16SESSION_STATE_STARTING\x10\x01\x12\x19\n\x15SESSION_STATE_RUNNING\x10\x02\x12\x18\n\x14SESSION_STATE_PAUSED\x10\x03\x12\x19\n\x15SESSION_STATE_STOPPED\x10\x04\x12\x17\n\x13SESSION_STATE_ENDED\x10\x05\x32\xe0\x06\n\x0eSessionService\x12V\n\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n\nGetSession\x12\x1e.glovebox.v1.GetSessionRequest\x1a\x1f.glovebox.v1.GetSessionResponse\x12S\n\x0cListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12V\n\rExtendSession\x12!.glovebox.v1.ExtendSessionRequest\x1a\".glovebox.v1.ExtendSessionResponse\x12P\n\x0bKillSession\x12\x1f.glovebox.v1.KillSessionRequest\x1a .glovebox.v1.KillSessionResponse\x12S\n\x0cUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12S\n\x0cPauseSession\x12 .glovebox.v1.PauseSessionRequest\x1a!.glovebox.v1.PauseSessionResponse\x12V\n\rResumeSession\x12!.glovebox.v1.ResumeSessionRequest\x1a\".glovebox.v1.ResumeSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12T\n\x0b\x46orwardPort\x12\x1f.glovebox.v1.ForwardPortRequest\x1a .glovebox.v1.ForwardPortResponse(\x01\x30\x01\x42\'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19glovebox/v1/session.proto\x12\x0bglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x04\n\x0bSessionSpec\x12\r\n\x05image\x18\x01 \x01(\t\x12\x0c\n\x04user\x18\x02 \x01(\t\x12.\n\x03\x65nv\x18\x03 \x03(\x0b\x32!.glovebox.v1.SessionSpec.EnvEntry\x12\x15\n\rwritable_root\x18\x04 \x01(\x08\x12\r\n\x05vcpus\x18\x05 \x01(\r\x12\x14\n\x0cmemory_bytes\x18\x06 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x07 \x01(\x04\x12+\n\x08lifetime\x18\x08 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0cidle_timeout\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fpause_when_idle\x18\n \x01(\x08\x12\x1a\n\x12pause_when_expired\x18\x0b \x01(\x08\x12\x0e\n\x06policy\x18\x0c \x01(\t\x12\x34\n\x06labels\x18\r \x03(\x0b\x32$.glovebox.v1.SessionSpec.LabelsEntry\x12\x33\n\x10\x61pproval_timeout\x18\x0e \x01(\x0b\x32\x19.google.protobuf.Duration\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x84\x03\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12&\n\x04spec\x18\x03 \x01(\x0b\x32\x18.glovebox.v1.SessionSpec\x12(\n\x05state\x18\x04 \x01(\x0e\x32\x19.glovebox.v1.SessionState\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0cimage_digest\x18\t \x01(\t\x12\x0b\n\x03vmm\x18\n \x01(\t\x12\x11\n\tparent_id\x18\x0b \x01(\t\x12\x12\n\ngeneration\x18\x0c \x01(\r\x12\x10\n\x08work_dir\x18\r \x01(\t\x12\x0f\n\x07stalled\x18\x14 \x01(\x08\"h\n\x14\x43reateSessionRequest\x12&\n\x04spec\x18\x01 \x01(\x0b\x32\x18.glovebox.v1.SessionSpec\x12\x17\n\x0fidempotency_key\x18\x02 \x01(\t\x12\x0f\n\x07no_wait\x18\x03 \x01(\x08\">\n\x15\x43reateSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"\'\n\x11GetSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\";\n\x12GetSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"\xe9\x01\n\x13ListSessionsRequest\x12<\n\x06labels\x18\x01 \x03(\x0b\x32,.glovebox.v1.ListSessionsRequest.LabelsEntry\x12)\n\x06states\x18\x02 \x03(\x0e\x32\x19.glovebox.v1.SessionState\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\x12\x13\n\x0b\x61ll_tenants\x18\x05 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"W\n\x14ListSessionsResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.glovebox.v1.Session\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"W\n\x14\x45xtendSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12+\n\x08lifetime\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x15\x45xtendSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"(\n\x12KillSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"<\n\x13KillSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"k\n\x13UpdatePolicyRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0e\n\x06policy\x18\x02 \x01(\t\x12\x1c\n\x0fprevious_policy\x18\x03 \x01(\tH\x00\x88\x01\x01\x42\x12\n\x10_previous_policy\"=\n\x14UpdatePolicyResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\")\n\x13PauseSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"=\n\x14PauseSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"e\n\x14ResumeSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04\x63old\x18\x02 \x01(\x08\x12+\n\x08lifetime\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\">\n\x15ResumeSessionResponse\x12%\n\x07session\x18\x01 \x01(\x0b\x32\x14.glovebox.v1.Session\"7\n\x12\x46orkSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"=\n\x13\x46orkSessionResponse\x12&\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.glovebox.v1.Session\"D\n\x12\x46orwardPortRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"0\n\x13\x46orwardPortResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65of\x18\x02 \x01(\x08*\xb2\x01\n\x0cSessionState\x12\x1d\n\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16SESSION_STATE_STARTING\x10\x01\x12\x19\n\x15SESSION_STATE_RUNNING\x10\x02\x12\x18\n\x14SESSION_STATE_PAUSED\x10\x03\x12\x19\n\x15SESSION_STATE_STOPPED\x10\x04\x12\x17\n\x13SESSION_STATE_ENDED\x10\x05\x32\xe0\x06\n\x0eSessionService\x12V\n\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n\nGetSession\x12\x1e.glovebox.v1.GetSessionRequest\x1a\x1f.glovebox.v1.GetSessionResponse\x12S\n\x0cListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12V\n\rExtendSession\x12!.glovebox.v1.ExtendSessionRequest\x1a\".glovebox.v1.ExtendSessionResponse\x12P\n\x0bKillSession\x12\x1f.glovebox.v1.KillSessionRequest\x1a .glovebox.v1.KillSessionResponse\x12S\n\x0cUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12S\n\x0cPauseSession\x12 .glovebox.v1.PauseSessionRequest\x1a!.glovebox.v1.PauseSessionResponse\x12V\n\rResumeSession\x12!.glovebox.v1.ResumeSessionRequest\x1a\".glovebox.v1.ResumeSessionResponse\x12P\n\x0b\x46orkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12T\n\x0b\x46orwardPort\x12\x1f.glovebox.v1.ForwardPortRequest\x1a .glovebox.v1.ForwardPortResponse(\x01\x30\x01\x42\'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,8 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSIONSPEC_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_SESSIONSTATE']._serialized_start=2555
-  _globals['_SESSIONSTATE']._serialized_end=2733
+  _globals['_SESSIONSTATE']._serialized_start=2572
+  _globals['_SESSIONSTATE']._serialized_end=2750
   _globals['_SESSIONSPEC']._serialized_start=108
   _globals['_SESSIONSPEC']._serialized_end=639
   _globals['_SESSIONSPEC_ENVENTRY']._serialized_start=550
@@ -49,49 +49,49 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SESSIONSPEC_LABELSENTRY']._serialized_start=594
   _globals['_SESSIONSPEC_LABELSENTRY']._serialized_end=639
   _globals['_SESSION']._serialized_start=642
-  _globals['_SESSION']._serialized_end=1013
-  _globals['_CREATESESSIONREQUEST']._serialized_start=1015
-  _globals['_CREATESESSIONREQUEST']._serialized_end=1119
-  _globals['_CREATESESSIONRESPONSE']._serialized_start=1121
-  _globals['_CREATESESSIONRESPONSE']._serialized_end=1183
-  _globals['_GETSESSIONREQUEST']._serialized_start=1185
-  _globals['_GETSESSIONREQUEST']._serialized_end=1224
-  _globals['_GETSESSIONRESPONSE']._serialized_start=1226
-  _globals['_GETSESSIONRESPONSE']._serialized_end=1285
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=1288
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=1521
+  _globals['_SESSION']._serialized_end=1030
+  _globals['_CREATESESSIONREQUEST']._serialized_start=1032
+  _globals['_CREATESESSIONREQUEST']._serialized_end=1136
+  _globals['_CREATESESSIONRESPONSE']._serialized_start=1138
+  _globals['_CREATESESSIONRESPONSE']._serialized_end=1200
+  _globals['_GETSESSIONREQUEST']._serialized_start=1202
+  _globals['_GETSESSIONREQUEST']._serialized_end=1241
+  _globals['_GETSESSIONRESPONSE']._serialized_start=1243
+  _globals['_GETSESSIONRESPONSE']._serialized_end=1302
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=1305
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1538
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_start=594
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_end=639
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1523
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1610
-  _globals['_EXTENDSESSIONREQUEST']._serialized_start=1612
-  _globals['_EXTENDSESSIONREQUEST']._serialized_end=1699
-  _globals['_EXTENDSESSIONRESPONSE']._serialized_start=1701
-  _globals['_EXTENDSESSIONRESPONSE']._serialized_end=1763
-  _globals['_KILLSESSIONREQUEST']._serialized_start=1765
-  _globals['_KILLSESSIONREQUEST']._serialized_end=1805
-  _globals['_KILLSESSIONRESPONSE']._serialized_start=1807
-  _globals['_KILLSESSIONRESPONSE']._serialized_end=1867
-  _globals['_UPDATEPOLICYREQUEST']._serialized_start=1869
-  _globals['_UPDATEPOLICYREQUEST']._serialized_end=1976
-  _globals['_UPDATEPOLICYRESPONSE']._serialized_start=1978
-  _globals['_UPDATEPOLICYRESPONSE']._serialized_end=2039
-  _globals['_PAUSESESSIONREQUEST']._serialized_start=2041
-  _globals['_PAUSESESSIONREQUEST']._serialized_end=2082
-  _globals['_PAUSESESSIONRESPONSE']._serialized_start=2084
-  _globals['_PAUSESESSIONRESPONSE']._serialized_end=2145
-  _globals['_RESUMESESSIONREQUEST']._serialized_start=2147
-  _globals['_RESUMESESSIONREQUEST']._serialized_end=2248
-  _globals['_RESUMESESSIONRESPONSE']._serialized_start=2250
-  _globals['_RESUMESESSIONRESPONSE']._serialized_end=2312
-  _globals['_FORKSESSIONREQUEST']._serialized_start=2314
-  _globals['_FORKSESSIONREQUEST']._serialized_end=2369
-  _globals['_FORKSESSIONRESPONSE']._serialized_start=2371
-  _globals['_FORKSESSIONRESPONSE']._serialized_end=2432
-  _globals['_FORWARDPORTREQUEST']._serialized_start=2434
-  _globals['_FORWARDPORTREQUEST']._serialized_end=2502
-  _globals['_FORWARDPORTRESPONSE']._serialized_start=2504
-  _globals['_FORWARDPORTRESPONSE']._serialized_end=2552
-  _globals['_SESSIONSERVICE']._serialized_start=2736
-  _globals['_SESSIONSERVICE']._serialized_end=3600
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1540
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1627
+  _globals['_EXTENDSESSIONREQUEST']._serialized_start=1629
+  _globals['_EXTENDSESSIONREQUEST']._serialized_end=1716
+  _globals['_EXTENDSESSIONRESPONSE']._serialized_start=1718
+  _globals['_EXTENDSESSIONRESPONSE']._serialized_end=1780
+  _globals['_KILLSESSIONREQUEST']._serialized_start=1782
+  _globals['_KILLSESSIONREQUEST']._serialized_end=1822
+  _globals['_KILLSESSIONRESPONSE']._serialized_start=1824
+  _globals['_KILLSESSIONRESPONSE']._serialized_end=1884
+  _globals['_UPDATEPOLICYREQUEST']._serialized_start=1886
+  _globals['_UPDATEPOLICYREQUEST']._serialized_end=1993
+  _globals['_UPDATEPOLICYRESPONSE']._serialized_start=1995
+  _globals['_UPDATEPOLICYRESPONSE']._serialized_end=2056
+  _globals['_PAUSESESSIONREQUEST']._serialized_start=2058
+  _globals['_PAUSESESSIONREQUEST']._serialized_end=2099
+  _globals['_PAUSESESSIONRESPONSE']._serialized_start=2101
+  _globals['_PAUSESESSIONRESPONSE']._serialized_end=2162
+  _globals['_RESUMESESSIONREQUEST']._serialized_start=2164
+  _globals['_RESUMESESSIONREQUEST']._serialized_end=2265
+  _globals['_RESUMESESSIONRESPONSE']._serialized_start=2267
+  _globals['_RESUMESESSIONRESPONSE']._serialized_end=2329
+  _globals['_FORKSESSIONREQUEST']._serialized_start=2331
+  _globals['_FORKSESSIONREQUEST']._serialized_end=2386
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=2388
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=2449
+  _globals['_FORWARDPORTREQUEST']._serialized_start=2451
+  _globals['_FORWARDPORTREQUEST']._serialized_end=2519
+  _globals['_FORWARDPORTRESPONSE']._serialized_start=2521
+  _globals['_FORWARDPORTRESPONSE']._serialized_end=2569
+  _globals['_SESSIONSERVICE']._serialized_start=2753
+  _globals['_SESSIONSERVICE']._serialized_end=3617
 # @@protoc_insertion_point(module_scope)
