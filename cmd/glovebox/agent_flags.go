@@ -1,30 +1,34 @@
 package main
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/replay"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // taskFlags describe an agent's task, but for its time limit.
 type taskFlags struct {
-	model, instructions, keySecret string
-	setup                          []string
-	turns                          uint32
-	tokens                         uint64
-	commandTimeout                 timeSpan
+	model, instructions, keySecret, effort string
+	setup                                  []string
+	turns, outputTokens, window            uint32
+	tokens                                 uint64
+	commandTimeout                         timeSpan
 }
 
 func (f *taskFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVarP(&f.model, "model", "m", os.Getenv("GLOVEBOX_MODEL"), "anthropic:NAME, openai:NAME or replay:FILE [$GLOVEBOX_MODEL]")
+	flags.StringVarP(&f.model, "model", "m", os.Getenv("GLOVEBOX_MODEL"), provider.Spellings+" [$GLOVEBOX_MODEL]")
+	flags.StringVar(&f.effort, "effort", "", "how hard the model thinks, as a `LEVEL` that it has: "+provider.Efforts)
+	flags.Uint32Var(&f.outputTokens, "max-output-tokens", 0, "longest reply, thinking included (default: the model's limit)")
+	flags.Uint32Var(&f.window, "context-window", 0, "tokens that the model can hold (default: what its server reports)")
 	flags.StringArrayVar(&f.setup, "setup", nil, "run the shell command `CMD` before the model's first turn; can be repeated")
 	flags.StringVar(&f.instructions, "instructions", "", "add `TEXT` to the system prompt")
 	flags.StringVar(&f.keySecret, "key-secret", "", "take the model's key from the stored secret `NAME`")
@@ -35,21 +39,22 @@ func (f *taskFlags) register(cmd *cobra.Command) {
 
 func (f *taskFlags) task() (*v1.Task, error) {
 	task := &v1.Task{Model: f.model, Instructions: f.instructions, Setup: f.setup, KeySecret: f.keySecret,
+		Effort: f.effort, MaxOutputTokens: f.outputTokens, ContextWindow: f.window,
 		Budget: &v1.Budget{Turns: f.turns, Tokens: f.tokens, CommandTime: f.commandTimeout.proto()}}
-	provider, name, _ := strings.Cut(f.model, ":")
-	switch {
-	case f.model == "":
-		return nil, errors.New("no model was named: add --model anthropic:NAME, openai:NAME or replay:FILE")
-	case name == "" || provider != "anthropic" && provider != "openai" && provider != "replay":
-		return nil, fmt.Errorf("--model %q is not known: write anthropic:NAME, openai:NAME or replay:FILE", f.model)
-	case provider != "replay":
-		return task, nil
+	if f.model == "" {
+		return nil, errors.New("no model was named: add --model " + provider.Spellings)
 	}
-	var err error
-	if task.Replay, err = readFlagFile("--model", name); err != nil {
+	name, err := provider.ParseName(f.model)
+	if err := cmp.Or(err, provider.CheckEffort(f.effort)); err != nil {
 		return nil, err
 	}
-	task.Model = "replay:" + strings.ToValidUTF8(filepath.Base(name), "?")
-	_, err = replay.Parse(name, []byte(task.Replay))
+	if name.Vendor != "replay" {
+		return task, nil
+	}
+	if task.Replay, err = readFlagFile("--model", name.Model); err != nil {
+		return nil, err
+	}
+	task.Model = "replay:" + strings.ToValidUTF8(filepath.Base(name.Model), "?")
+	_, err = replay.Parse(name.Model, []byte(task.Replay))
 	return task, err
 }

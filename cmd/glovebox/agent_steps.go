@@ -23,9 +23,12 @@ func printStep(w io.Writer, event *v1.Event) {
 	switch turn, result, state := step.GetModelTurn(), step.GetToolResult(), event.GetStateChanged(); {
 	case step.GetNotice() != "":
 		printMarked(w, "glovebox: ", "glovebox: ", step.GetNotice())
-	case len(turn.GetToolCalls()) > 0:
+	case turn != nil:
+		printMarked(w, "\n~ ", "~ ", turn.Thinking)
 		// The text of a turn without calls is the answer, which comes at the end.
-		printMarked(w, "\n* ", "  ", turn.Text)
+		if len(turn.ToolCalls) > 0 {
+			printMarked(w, "\n* ", "  ", turn.Text)
+		}
 	case step.GetToolStarted() != nil:
 		printMarked(w, "\n$ ", "> ", describeCall(step.GetToolStarted()))
 	case result != nil && result.IsError:

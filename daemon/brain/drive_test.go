@@ -21,6 +21,8 @@ const (
 	failed   = v1.RunEndReason_RUN_END_REASON_FAILED
 )
 
+var done = reply{Text: "Done."}
+
 func bash(commands ...string) (r reply) {
 	for _, command := range commands {
 		r.Calls = append(r.Calls, modelserver.Bash(command))
@@ -28,10 +30,10 @@ func bash(commands ...string) (r reply) {
 	return r
 }
 
-// eachProvider runs a test with both wire formats.
+// eachProvider runs a test with each wire format.
 func eachProvider(t *testing.T, test func(t *testing.T, task *v1.Task)) {
 	t.Parallel()
-	for _, kind := range []string{"anthropic", "openai"} {
+	for _, kind := range []string{"anthropic", "openai", "openai-responses"} {
 		t.Run(kind, func(t *testing.T) { test(t, &v1.Task{Model: kind + ":test"}) })
 	}
 }
@@ -66,9 +68,9 @@ func (r *rig) events() []*v1.Event {
 	return events
 }
 
-func (r *rig) until(what string, done func() bool) {
+func (r *rig) until(what string, ready func() bool) {
 	r.t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !ready(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			r.t.Fatalf("still waiting for %s after: %v", what, r.events())
 		}

@@ -1,6 +1,7 @@
 package brain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +10,6 @@ import (
 
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/tools"
-	"glovebox/daemon/brain/usage"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -21,6 +21,7 @@ type loop struct {
 	stop     context.CancelCauseFunc
 	released chan struct{}
 	done     chan struct{}
+	model    modelFacts
 }
 
 // ending is an error that ends a run for a reason.
@@ -54,7 +55,7 @@ func (s *seat) resume() {
 		return // the next daemon finds the run in the journal
 	}
 	ctx, stop := context.WithCancelCause(s.life)
-	l := &loop{stop, make(chan struct{}), make(chan struct{})}
+	l := &loop{stop: stop, released: make(chan struct{}), done: make(chan struct{})}
 	if s.loop = l; !s.log.held {
 		close(l.released)
 	}
@@ -108,7 +109,7 @@ func (s *seat) step(ctx context.Context, l *loop) (err error) {
 		_, err := s.call(ctx, pending[0], budget.GetCommandTime().AsDuration())
 		return err
 	case run.cutOff >= maxCutOff:
-		return failure("the model's reply was cut off or malformed %d times in a row", run.cutOff)
+		return failure("the model's reply was empty, cut off or malformed %d times in a row", run.cutOff)
 	}
 	if run.last != nil {
 		switch stop := run.last.GetStopReason(); stop {
@@ -117,23 +118,21 @@ func (s *seat) step(ctx context.Context, l *loop) (err error) {
 				return endWith(v1.RunEndReason_RUN_END_REASON_FINISHED, "")
 			}
 		case provider.StopRefusal:
-			return endWith(v1.RunEndReason_RUN_END_REASON_REFUSED, "the model refused to go on")
+			return endWith(v1.RunEndReason_RUN_END_REASON_REFUSED, "the model refused to go on: %s", cmp.Or(run.last.GetRefusal(), "it gave no reason"))
 		case provider.StopContextFull:
 			return s.summarize(ctx)
-		case provider.StopToolUse, provider.StopPause, provider.StopMaxTokens, provider.StopBadSchema:
+		case provider.StopToolUse, provider.StopPause, provider.StopMaxTokens, provider.StopBadSchema, provider.StopEmpty:
 		default:
 			return failure("the model stopped for a reason that Glovebox does not know: %.100q", stop)
 		}
 	}
-	switch spent := usage.Total(run.usage); {
+	switch {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case run.turns >= budget.GetTurns():
 		return endWith(v1.RunEndReason_RUN_END_REASON_TURN_BUDGET, "the run reached its budget of %d turns", budget.GetTurns())
-	case spent >= budget.GetTokens():
-		return endWith(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "the run used %d tokens, and its budget is %d", spent, budget.GetTokens())
 	}
-	return s.think(ctx, task, run.operator)
+	return s.think(ctx, &l.model, task, run)
 }
 
 // end closes the run for cause, and reports whether the loop is over. Every

@@ -78,7 +78,7 @@ func TestToolRulesAndDenials(t *testing.T) {
 	sidestep := modelserver.Edit(map[string]any{"command": "create", "path": "a/../locked", "file_text": "x"})
 	first := bash("echo no >> ran", "echo ask yes >> ran", "echo ask no >> ran")
 	first.Calls = append(first.Calls, sidestep)
-	r := newRig(t, modelserver.InOrder(first, reply{}))
+	r := newRig(t, modelserver.InOrder(first, done))
 	r.setPolicy(`{version: 1, network: {allow: [{host: docs.example.com}]}, tools: {ask: [{tool: bash, match: "echo ask*"}],
   deny: [{tool: bash, match: "echo no*"}, {tool: str_replace_based_edit_tool, match: /workspace/locked}]}}`)
 	r.ask = func(_ context.Context, a *v1.Approval) bool { return strings.Contains(a.GetSubject(), "yes") }
@@ -92,7 +92,7 @@ func TestToolRulesAndDenials(t *testing.T) {
 }
 
 func TestHoldAndSetup(t *testing.T) {
-	r := newRig(t, modelserver.ByTurn(bash("cat copied; echo $READY"), reply{}))
+	r := newRig(t, modelserver.ByTurn(bash("cat copied; echo $READY"), done))
 	release := func() {
 		r.must(r.brain.with(t.Context(), r, func(s *seat) error { return s.releaseTools(t.Context()) }))
 	}
@@ -129,7 +129,7 @@ func TestFollowUpWhileThinking(t *testing.T) {
 
 func TestInterrupt(t *testing.T) {
 	eachProvider(t, func(t *testing.T, task *v1.Task) {
-		r := newRig(t, modelserver.InOrder(bash(gated, "echo y >> ran"), reply{}))
+		r := newRig(t, modelserver.InOrder(bash(gated, "echo y >> ran"), done))
 		offset := r.start(task)
 		r.untilRan()
 		r.must(r.brain.interrupt(t.Context(), r))
@@ -144,7 +144,7 @@ func TestInterrupt(t *testing.T) {
 }
 
 func TestRestartDuringCommand(t *testing.T) {
-	r := newRig(t, modelserver.ByTurn(bash(gated), reply{}))
+	r := newRig(t, modelserver.ByTurn(bash(gated), done))
 	offset := r.start(testTask())
 	r.untilRan()
 	r.restart()
@@ -158,7 +158,7 @@ func TestRestartDuringEdit(t *testing.T) {
 	for name, arrives := range map[string]bool{"the write arrived": true, "it did not": false} {
 		t.Run(name, func(t *testing.T) {
 			edit := modelserver.Edit(map[string]any{"command": "insert", "path": "f", "insert_line": 0, "insert_text": "x"})
-			r := newRig(t, modelserver.ByTurn(reply{Calls: calls{edit}}, reply{}))
+			r := newRig(t, modelserver.ByTurn(reply{Calls: calls{edit}}, done))
 			r.put("f", "old\n")
 			writing, life := make(chan struct{}), r.brain.life
 			r.written = func(commit func() error) (err error) {
@@ -181,7 +181,7 @@ func TestRestartDuringEdit(t *testing.T) {
 }
 
 func TestVMDeath(t *testing.T) {
-	r := newRig(t, modelserver.ByTurn(bash(gated, "echo next"), reply{}))
+	r := newRig(t, modelserver.ByTurn(bash(gated, "echo next"), done))
 	offset := r.start(testTask())
 	r.untilRan()
 	r.crash()

@@ -20,21 +20,24 @@ import (
 // model returns a task's model, if the tenant may use it now. It is asked
 // before every turn, so a changed quota, grant or secret holds from the next.
 // ResourceExhausted means that the tenant's tokens are spent.
-func (b *Brain) model(ctx context.Context, tenantName string, operator bool, task *v1.Task) (provider.Model, error) {
-	kind, name, _ := strings.Cut(task.GetModel(), ":")
-	if name == "" || len(name) > 4096 || !slices.Contains([]string{"anthropic", "openai", "replay"}, kind) {
-		return nil, status.Errorf(codes.InvalidArgument, "the model %.100q is not known: use anthropic:NAME, openai:NAME or replay:FILE", task.GetModel())
+func (b *Brain) model(ctx context.Context, tenantName string, operator bool, started *v1.TaskStarted) (provider.Model, error) {
+	task := started.GetTask()
+	name, err := provider.ParseName(task.GetModel())
+	if err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	tenant, err := b.Tenants.Tenant(ctx, tenantName)
 	if err != nil {
 		return nil, err
 	}
 	patterns := tenant.GetQuota().GetModels()
-	if len(patterns) > 0 && !slices.ContainsFunc(patterns, func(p string) bool { return matches(p, task.GetModel()) }) {
+	// A grant of a vendor's model holds in each of the vendor's formats.
+	allows := func(p string) bool { return matches(p, task.GetModel()) || matches(p, name.Vendor+":"+name.Model) }
+	if len(patterns) > 0 && !slices.ContainsFunc(patterns, allows) {
 		return nil, status.Errorf(codes.PermissionDenied, "tenant %s may not use the model %q: choose one of %s", tenantName, task.GetModel(), strings.Join(patterns, ", "))
 	}
-	if kind == "replay" {
-		turns, err := replay.Parse(name, []byte(task.GetReplay()))
+	if name.Vendor == "replay" {
+		turns, err := replay.Parse(name.Model, []byte(task.GetReplay()))
 		if err != nil {
 			return nil, status.Error(codes.InvalidArgument, err.Error())
 		}
@@ -49,21 +52,28 @@ func (b *Brain) model(ctx context.Context, tenantName string, operator bool, tas
 			return nil, status.Errorf(codes.ResourceExhausted, "tenant %s has used %d of its quota of %d model tokens: ask the operator to raise it", tenantName, spent, quota)
 		}
 	}
-	endpoint, err := b.endpoint(ctx, tenantName, operator || tenant.GetUseOperatorModelKey(), kind, task.GetKeySecret())
+	endpoint, err := b.endpoint(ctx, tenantName, operator || tenant.GetUseOperatorModelKey(), name.Vendor, task.GetKeySecret())
 	if err != nil {
 		return nil, err
 	}
-	if kind == "anthropic" {
-		return provider.Anthropic(name, endpoint), nil
-	}
-	return provider.OpenAI(name, endpoint), nil
+	return provider.New(name, started.GetWireFormat(), endpoint), nil
+}
+
+// wireFormat chooses the format of a new conversation. A bad name is left for model to refuse.
+func (b *Brain) wireFormat(model string) v1.WireFormat {
+	name, _ := provider.ParseName(model)
+	return name.WireFormat(b.baseURL(name.Vendor))
+}
+
+func (b *Brain) baseURL(vendor string) string {
+	return strings.TrimSpace(b.getenv(strings.ToUpper(vendor) + "_BASE_URL"))
 }
 
 // endpoint takes the URL from the host alone: a tenant that could choose it
 // could make the daemon call any address.
-func (b *Brain) endpoint(ctx context.Context, tenant string, granted bool, kind, secret string) (e provider.Endpoint, err error) {
-	prefix := strings.ToUpper(kind)
-	if e.BaseURL = strings.TrimSpace(b.getenv(prefix + "_BASE_URL")); e.BaseURL != "" {
+func (b *Brain) endpoint(ctx context.Context, tenant string, granted bool, vendor, secret string) (e provider.Endpoint, err error) {
+	prefix := strings.ToUpper(vendor)
+	if e.BaseURL = b.baseURL(vendor); e.BaseURL != "" {
 		if u, err := url.Parse(e.BaseURL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 			return e, status.Errorf(codes.FailedPrecondition, "%s_BASE_URL on the host must be a URL that starts with https:// or http://", prefix)
 		}
@@ -76,7 +86,7 @@ func (b *Brain) endpoint(ctx context.Context, tenant string, granted bool, kind,
 	case !granted:
 		return e, status.Errorf(codes.PermissionDenied, "tenant %s has no grant of the operator's model key: store its own with `glovebox secret set`, and name it with --key-secret", tenant)
 	default:
-		if e.Key = b.getenv(prefix + "_API_KEY"); e.Key == "" && kind == "anthropic" {
+		if e.Key = b.getenv(prefix + "_API_KEY"); e.Key == "" && vendor == "anthropic" {
 			e.Key = b.getenv("ANTHROPIC_AUTH_TOKEN")
 			e.Bearer = e.Key != ""
 		}

@@ -68,12 +68,12 @@ func TestStopReasons(t *testing.T) {
 	t.Run("Anthropic's own", func(t *testing.T) {
 		invalid := bash("echo x > ran")
 		invalid.Stop = "schema_enforcement_failed"
-		r := newRig(t, modelserver.InOrder(reply{Text: "Wait.", Stop: "pause_turn"}, invalid, reply{}, reply{Text: "Done.", Stop: "stop_sequence"}))
+		r := newRig(t, modelserver.InOrder(reply{Text: "Wait.", Stop: "pause_turn"}, invalid, reply{}, done, reply{Text: "Done.", Stop: "stop_sequence"}))
 		r.ends(r.start(&v1.Task{Model: "anthropic:test"}), finished, "")
 		if resumed := r.model.Requests()[1]; resumed.Turn != 1 || len(resumed.Texts) != 1 {
 			t.Errorf("a paused turn must go back as it was: %s", resumed.Body)
 		}
-		r.ends(r.send("after an empty reply"), finished, "")
+		r.ends(r.send("more"), finished, "")
 		r.holds("ran", "")
 	})
 }
@@ -100,7 +100,7 @@ func TestRetries(t *testing.T) {
 
 func TestLastingErrors(t *testing.T) {
 	eachProvider(t, func(t *testing.T, task *v1.Task) {
-		down := slices.Repeat([]reply{{Status: 503, Text: "down"}}, maxAttempts)
+		down := slices.Repeat([]reply{{Status: 500, Text: "down"}}, maxAttempts)
 		r := newRig(t, modelserver.InOrder(append(down, reply{Status: 404, Text: "no such model for " + testKey})...))
 		r.ends(r.start(task), failed, "failed 8 times")
 		r.ends(r.send("again"), failed, "no such model for [key]")

@@ -1,13 +1,48 @@
 package brain
 
 import (
+	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"glovebox/daemon/brain/provider"
+	"glovebox/daemon/brain/usage"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const maxHistory = 64 << 10
+
+var errDoesNotFit = failure("the task does not fit in the model's context window: shorten it, or choose a model with a larger one")
+
+// crowded reports whether a request leaves too little of the window for a reply.
+// The provider counted all up to its last turn, and the rest is estimated high.
+func crowded(r provider.Request) bool {
+	const bytesPerToken = 3
+	window := r.Traits.Window
+	reserve := min(window/5, cmp.Or(r.MaxOutput, r.Traits.MaxOutput, window))
+	for i, m := range slices.Backward(r.Messages) {
+		if counted := usage.Total(m.Turn.GetUsage()); counted > 0 {
+			added := provider.Request{Messages: r.Messages[i+1:]}.Size()
+			return window > 0 && counted+uint64(added)/bytesPerToken > window-reserve
+		}
+	}
+	return false
+}
+
+// summarize replaces the conversation by its summary, or returns errDoesNotFit.
+func (s *seat) summarize(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	text, shorter := s.log.summary()
+	if !shorter {
+		return errDoesNotFit
+	}
+	_, err := s.writeLocked(ctx, notice("The model's context window is full. Earlier steps were replaced by a summary."),
+		&v1.AgentEvent{Step: &v1.AgentEvent_ContextSummary{ContextSummary: text}})
+	return err
+}
 
 // summary returns a shorter text to stand for the messages so far, if there is
 // one: the user's words in full, and as many of the latest steps as fit. It

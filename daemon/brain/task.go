@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/tools"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -39,6 +40,9 @@ func complete(task *v1.Task) (*v1.Task, error) {
 		if _, err := tools.Parse(tools.Bash, setupCall(i, command).GetInput()); err != nil {
 			return nil, status.Errorf(codes.InvalidArgument, "setup command %d is empty, too long or holds a NUL: put it in a script", i+1)
 		}
+	}
+	if err := provider.CheckEffort(task.GetEffort()); err != nil {
+		return nil, status.Error(codes.InvalidArgument, err.Error())
 	}
 	given := task.GetBudget()
 	if given.GetTime().AsDuration() < 0 || given.GetCommandTime().AsDuration() < 0 {
@@ -79,16 +83,16 @@ func (s *seat) startTask(ctx context.Context, operator bool, r *v1.StartTaskRequ
 	if err != nil {
 		return 0, err
 	}
-	if _, err := s.model(ctx, s.tenant, operator, task); err != nil {
+	started := &v1.TaskStarted{Task: task, HoldTools: r.GetHoldTools(), WireFormat: s.wireFormat(task.GetModel())}
+	if _, err := s.model(ctx, s.tenant, operator, started); err != nil {
 		return 0, err
 	}
 	rules, err := s.hands.Policy()
 	if err != nil {
 		return 0, err
 	}
-	steps := []*v1.AgentEvent{{Step: &v1.AgentEvent_TaskStarted{TaskStarted: &v1.TaskStarted{
-		Task: task, SystemPrompt: systemPrompt(s.hands.Info().GetSpec(), rules, task), HoldTools: r.GetHoldTools(),
-	}}}}
+	started.SystemPrompt = systemPrompt(s.hands.Info().GetSpec(), rules, task)
+	steps := []*v1.AgentEvent{{Step: &v1.AgentEvent_TaskStarted{TaskStarted: started}}}
 	if label, ok := strings.CutPrefix(task.GetModel(), "replay:"); ok {
 		steps = append(steps, notice("This is a replay of "+label+". No model is involved."))
 	}
@@ -106,7 +110,7 @@ func (s *seat) sendMessage(ctx context.Context, operator bool, text string) (uin
 	if err != nil {
 		return 0, err
 	}
-	if _, err := s.model(ctx, s.tenant, operator, s.log.task.GetTask()); err != nil {
+	if _, err := s.model(ctx, s.tenant, operator, s.log.task); err != nil {
 		return 0, err
 	}
 	return s.begin(ctx, message)

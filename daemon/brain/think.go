@@ -1,10 +1,9 @@
 package brain
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -15,80 +14,91 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const (
-	maxAttempts = 8
-	maxBackoff  = time.Minute
-)
-
-// think gets the model's next turn. Nothing of a failed attempt is kept but
-// its cost.
-func (s *seat) think(ctx context.Context, task *v1.Task, operator bool) error {
-	for attempt := 1; ; attempt++ {
-		turn, err := s.attempt(ctx, task, operator)
+// think gets the model's next turn, or makes room for it. Nothing of a failed
+// attempt is kept but its cost.
+func (s *seat) think(ctx context.Context, facts *modelFacts, task *v1.Task, run progress) error {
+	retry := retries{model: task.GetModel(), backoff: s.backoff, answered: run.turns > 0}
+	for spent, budget := usage.Total(run.usage), task.GetBudget().GetTokens(); ; {
+		if spent >= budget {
+			return endWith(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "the run used %d tokens, and its budget is %d", spent, budget)
+		}
+		err := s.attempt(ctx, facts, run.operator)
 		var failed *provider.Error
 		switch {
 		case err == nil:
-			return s.write(ctx, &v1.AgentEvent{Step: &v1.AgentEvent_ModelTurn{ModelTurn: turn}})
+			return nil
 		case ctx.Err() != nil:
-			return context.Cause(ctx)
+			return retry.explain(context.Cause(ctx))
 		case !errors.As(err, &failed):
 			return err
 		case failed.ContextFull:
 			return s.summarize(ctx)
-		case !failed.Temporary:
-			return failure("%s: %s", task.GetModel(), failed.Text)
-		case attempt == maxAttempts:
-			return failure("%s failed %d times, last with: %s", task.GetModel(), attempt, failed.Text)
 		}
-		wait := min(s.backoff<<(attempt-1), maxBackoff)
-		wait = max(wait-rand.N(wait/4), failed.RetryAfter)
-		text := fmt.Sprintf("%s: %s. Trying again in %s.", task.GetModel(), failed.Text, wait.Round(100*time.Millisecond))
-		if err := s.write(ctx, notice(text)); err != nil {
+		spent += usage.Total(failed.Usage)
+		wait, news, err := retry.after(failed)
+		if err == nil && news != "" {
+			err = s.write(ctx, notice(news))
+		}
+		if err != nil {
 			return err
 		}
 		if err := sleep(ctx, wait); err != nil {
-			return err
+			return retry.explain(err)
 		}
 	}
 }
 
-func (s *seat) attempt(ctx context.Context, task *v1.Task, operator bool) (*v1.ModelTurn, error) {
-	model, err := s.model(ctx, s.tenant, operator, task)
-	if status.Code(err) == codes.ResourceExhausted {
-		return nil, endWith(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "%s", s.describe(err))
-	} else if err != nil {
-		return nil, err
-	}
+// attempt journals a turn or a summary, unless it fails.
+func (s *seat) attempt(ctx context.Context, facts *modelFacts, operator bool) error {
 	s.mu.Lock()
-	request, seen := s.log.request(), len(s.log.asked)
+	started, request, seen := s.log.task, s.log.request(), len(s.log.asked)
 	s.mu.Unlock()
+	model, err := s.model(ctx, s.tenant, operator, started)
+	if status.Code(err) == codes.ResourceExhausted {
+		return endWith(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "%s", s.describe(err))
+	} else if err != nil {
+		return err
+	}
+	request.CacheKey, request.Traits = s.id, facts.get(ctx, model, started.GetTask())
+	if crowded(request) {
+		// If nothing can be left out, the request may still fit.
+		if err := s.summarize(ctx); !errors.Is(err, errDoesNotFit) {
+			return err
+		}
+	}
 
 	turn, err := model.Reply(ctx, request)
-	spent := usage.Row{Tenant: s.tenant, Session: s.id, Model: task.GetModel(), Tokens: turn.GetUsage()}
+	spent := usage.Row{Tenant: s.tenant, Session: s.id, Model: started.GetTask().GetModel(), Tokens: turn.GetUsage()}
 	if failed := (*provider.Error)(nil); errors.As(err, &failed) {
 		spent.Tokens = failed.Usage
 	}
-	if err := usage.Record(context.WithoutCancel(ctx), s.Store, spent, time.Now()); err != nil {
-		return nil, err
-	}
-	if err != nil {
-		return nil, err
+	if err := cmp.Or(usage.Record(context.WithoutCancel(ctx), s.Store, spent, time.Now()), err); err != nil {
+		return err
 	}
 	turn.MessagesSeen = uint32(seen)
 	if turn.GetStopReason() == provider.StopToolUse && len(turn.GetToolCalls()) == 0 {
 		turn.StopReason = provider.StopEndTurn
 	}
-	return turn, nil
+	return s.write(ctx, &v1.AgentEvent{Step: &v1.AgentEvent_ModelTurn{ModelTurn: turn}})
 }
 
-func (s *seat) summarize(ctx context.Context) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	text, shorter := s.log.summary()
-	if !shorter {
-		return failure("the task does not fit in the model's context window: shorten it, or choose a model with a larger one")
+// modelFacts keeps what one run has learned of its model.
+type modelFacts struct {
+	traits  provider.Traits
+	settled bool
+	asked   time.Time
+}
+
+// get asks the server once, or once a minute while that fails for a passing
+// reason. A run can do without the answer, which many servers do not have.
+func (f *modelFacts) get(ctx context.Context, model provider.Model, task *v1.Task) *provider.Traits {
+	if !f.settled && time.Since(f.asked) > time.Minute {
+		ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+		defer cancel()
+		traits, err := model.Describe(ctx)
+		var failed *provider.Error
+		traits.Window = cmp.Or(uint64(task.GetContextWindow()), traits.Window)
+		*f = modelFacts{traits, !errors.As(err, &failed) || !failed.Temporary, time.Now()}
 	}
-	_, err := s.writeLocked(ctx, notice("The model's context window is full. Earlier steps were replaced by a summary."),
-		&v1.AgentEvent{Step: &v1.AgentEvent_ContextSummary{ContextSummary: text}})
-	return err
+	return &f.traits
 }

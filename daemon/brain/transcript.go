@@ -66,6 +66,13 @@ type toolCall struct {
 
 const cutOffNote = "[Your reply was cut off or malformed, and none of its tool calls were run. Go on in smaller steps.]"
 
+// unusable has what the model is told after a reply that cannot be used, by stop reason.
+var unusable = map[string]string{
+	provider.StopMaxTokens: cutOffNote,
+	provider.StopBadSchema: cutOffNote,
+	provider.StopEmpty:     "[Your reply was empty. Go on with the task, or say how it ended.]",
+}
+
 func (t *transcript) apply(at time.Time, e *v1.AgentEvent) {
 	if e.GetCheckpoint() != nil {
 		t.generation = new(e.GetCheckpoint().GetGeneration())
@@ -128,8 +135,8 @@ func (t *transcript) applyTurn(turn *v1.ModelTurn) {
 	for _, call := range turn.GetToolCalls() {
 		t.expect(call, false)
 	}
-	if stop := turn.GetStopReason(); stop == provider.StopMaxTokens || stop == provider.StopBadSchema {
-		t.messages = tell(t.messages, nil, []string{cutOffNote})
+	if note := unusable[turn.GetStopReason()]; note != "" {
+		t.messages = tell(t.messages, nil, []string{note})
 		t.run.cutOff++
 	} else {
 		t.run.cutOff = 0
@@ -174,8 +181,10 @@ func tell(messages []provider.Message, results []*v1.ToolResult, texts []string)
 // request gives the model every message so far.
 func (c *conversation) request() provider.Request {
 	return provider.Request{
-		System:   c.task.GetSystemPrompt(),
-		Messages: tell(slices.Clone(c.messages), nil, c.asked[c.seen:]),
-		Turn:     c.turns,
+		System:    c.task.GetSystemPrompt(),
+		Messages:  tell(slices.Clone(c.messages), nil, c.asked[c.seen:]),
+		Turn:      c.turns,
+		Effort:    c.task.GetTask().GetEffort(),
+		MaxOutput: uint64(c.task.GetTask().GetMaxOutputTokens()),
 	}
 }

@@ -1,6 +1,7 @@
 package modelserver
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -10,29 +11,63 @@ import (
 	"strings"
 )
 
-// chat is OpenAI's format, with thinking as vLLM and llama.cpp send it.
+// chat is OpenAI's older format, with thinking as vLLM and llama.cpp send it.
 type chat struct {
-	model        string
-	size, cached int
-	usage        bool
+	openAI
+	usage bool
 }
-
-func (*chat) key(h http.Header) string { return strings.TrimPrefix(h.Get("Authorization"), "Bearer ") }
 
 type chatMessage struct {
 	Role       string
-	Content    *string
-	Reasoning  string `json:"reasoning_content"`
+	Content    *content
 	ToolCallID string `json:"tool_call_id"`
 	ToolCalls  []struct {
 		ID, Type string
 		Function struct{ Name, Arguments string }
+		Extra    object `json:"extra_content"`
 	} `json:"tool_calls"`
+
+	ReasoningContent *string  `json:"reasoning_content"`
+	Reasoning        string   `json:"reasoning"`
+	ReasoningDetails []object `json:"reasoning_details"`
+}
+
+func (c *chat) is(service string) bool { return strings.HasPrefix(c.model, service) }
+
+func (c *chat) openRouter() bool { return c.is("anthropic/") }
+
+func reasoningDetail(text, signature string) object {
+	return object{"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0, "text": text, "signature": signature}
+}
+
+func thoughtSignature(callID string) object {
+	return object{"google": object{"thought_signature": sign(callID)}}
+}
+
+// checkEcho wants the service's own fields back on a message with calls.
+func (c *chat) checkEcho(s *Server, m chatMessage) error {
+	first := m.ToolCalls[0]
+	switch thought := s.thoughts[first.ID]; {
+	case c.is("gemini"):
+		if !bytes.Equal(marshal(first.Extra), marshal(thoughtSignature(first.ID))) {
+			return errors.New("extra_content must come back unchanged")
+		}
+	case c.openRouter():
+		if thought != "" && !bytes.Equal(marshal(m.ReasoningDetails), marshal([]object{reasoningDetail(thought, sign(thought))})) {
+			return errors.New("reasoning_details must come back whole")
+		}
+	case m.ReasoningContent == nil && (thought != "" || c.is("deepseek")), thought != "" && *m.ReasoningContent != thought:
+		return errors.New("reasoning_content must come back unchanged")
+	}
+	return nil
 }
 
 func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err error) {
 	var in struct {
 		Model         string
+		Effort        string `json:"reasoning_effort"`
+		MaxTokens     int    `json:"max_tokens"`
+		MaxCompletion int    `json:"max_completion_tokens"`
 		Stream        bool
 		StreamOptions struct {
 			IncludeUsage bool `json:"include_usage"`
@@ -58,8 +93,17 @@ func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err erro
 		}
 	}
 	c.model, r.Model, c.usage = in.Model, in.Model, in.StreamOptions.IncludeUsage
+	r.Effort, r.MaxOutput = in.Effort, in.MaxTokens
+	switch {
+	case c.is("gpt-6") && len(in.Tools) > 0:
+		return r, unsupported{"tools", "This model takes function tools only at /v1/responses."}
+	case c.is("gpt-5") && in.MaxTokens > 0:
+		return r, unsupported{"max_tokens", "This model takes max_completion_tokens."}
+	case c.is("gpt-5"):
+		r.MaxOutput = in.MaxCompletion
+	}
 	var waiting []string
-	prefix := ""
+	marks := 0
 	for i, m := range in.Messages {
 		if m.Content == nil && len(m.ToolCalls) == 0 {
 			return r, fmt.Errorf("messages[%d] needs content", i)
@@ -67,32 +111,44 @@ func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err erro
 		if m.Role != "tool" && len(waiting) > 0 {
 			break
 		}
-		c.size += len(marshal(m))
-		if prefix = sign(prefix + string(marshal(m))); s.cached[prefix] {
-			c.cached = c.size
+		var text string
+		marked := false
+		if m.Content != nil {
+			text = m.Content.text()
+			marked = slices.ContainsFunc(*m.Content, func(b block) bool { return b.CacheControl != nil })
+		}
+		m.Content = nil
+		c.count(s, append(marshal(m), text...))
+		if marked {
+			if marks++; marks > 4 || !c.openRouter() {
+				return r, fmt.Errorf("messages[%d]: cache_control is not known here, or is on over 4 blocks", i)
+			}
+			s.cached[c.prefix] = true
 		}
 		switch m.Role {
 		case "system":
-			r.System += *m.Content
+			r.System += text
 		case "user":
-			r.Texts = append(r.Texts, *m.Content)
+			r.Texts = append(r.Texts, text)
 		case "tool":
 			at := slices.Index(waiting, m.ToolCallID)
 			if at < 0 {
 				return r, fmt.Errorf("messages[%d]: a tool message must answer a preceding tool call", i)
 			}
 			waiting = slices.Delete(waiting, at, at+1)
-			r.Results = append(r.Results, Result{CallID: m.ToolCallID, Output: *m.Content})
+			r.Results = append(r.Results, Result{CallID: m.ToolCallID, Output: text})
 		case "assistant":
 			r.Turn++
 			for _, call := range m.ToolCalls {
 				if call.ID == "" || call.Type != "function" || call.Function.Name == "" || slices.Contains(waiting, call.ID) {
 					return r, fmt.Errorf("messages[%d]: a tool call needs its own id, a type and a name", i)
 				}
-				if want := s.thoughts[call.ID]; want != "" && m.Reasoning != want {
-					return r, fmt.Errorf("messages[%d]: reasoning_content must come back unchanged", i)
-				}
 				waiting = append(waiting, call.ID)
+			}
+			if len(m.ToolCalls) > 0 {
+				if err := c.checkEcho(s, m); err != nil {
+					return r, fmt.Errorf("messages[%d]: %w", i, err)
+				}
 			}
 		default:
 			return r, fmt.Errorf("messages[%d]: invalid role %q", i, m.Role)
@@ -101,20 +157,14 @@ func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err erro
 	if len(waiting) > 0 {
 		return r, fmt.Errorf("tool calls %v must be followed by their tool messages", waiting)
 	}
-	s.cached[prefix] = true
-	return r, nil
-}
-
-func (*chat) tooLong() object {
-	return object{"error": object{"type": "invalid_request_error", "code": "context_length_exceeded", "param": "messages", "message": "Input tokens exceed the limit."}}
-}
-
-func (*chat) failure(status int, message string) object {
-	kind := "invalid_request_error"
-	if status >= http.StatusInternalServerError {
-		kind = "server_error"
+	if !c.openRouter() {
+		s.cached[c.prefix] = true
 	}
-	return object{"error": object{"type": kind, "code": nil, "param": nil, "message": message}}
+	if s.Ollama && c.size/4 > s.WindowTokens {
+		c.size, c.cached, r.Texts = s.WindowTokens*2, 0, nil
+	}
+	r.Tokens = c.size / 4
+	return r, nil
 }
 
 func (c *chat) chunk(choices ...object) object {
@@ -125,18 +175,35 @@ func (c *chat) begin(out *events, reply Reply) {
 	send := func(delta object) { out.send("", c.chunk(object{"index": 0, "delta": delta, "finish_reason": nil})) }
 	send(object{"role": "assistant", "content": nil})
 	for _, half := range halves(reply.Thinking) {
-		send(object{"reasoning_content": half})
+		switch {
+		case c.is("deepseek"), reply.Thinking != "" && !c.is("gemini") && !c.openRouter():
+			send(object{"reasoning_content": half})
+		case reply.Thinking != "" && c.openRouter():
+			send(object{"reasoning": half, "reasoning_details": []object{reasoningDetail(half, "")}})
+		}
+	}
+	if reply.Thinking != "" && c.openRouter() {
+		send(object{"reasoning": nil, "reasoning_details": []object{reasoningDetail("", sign(reply.Thinking))}})
+	}
+	if reply.Refusal != "" {
+		send(object{"refusal": reply.Refusal})
 	}
 	for _, half := range halves(reply.Text) {
 		send(object{"content": half})
 	}
 	for i, call := range reply.Calls {
-		send(object{"tool_calls": []object{{"index": i, "id": call.ID, "type": "function", "function": object{"name": call.Tool, "arguments": ""}}}})
+		start := object{"index": i, "id": call.ID, "type": "function", "function": object{"name": call.Tool, "arguments": ""}}
+		if i == 0 && c.is("gemini") {
+			start["extra_content"] = thoughtSignature(call.ID)
+		}
+		send(object{"tool_calls": []object{start}})
 		for _, half := range halves(call.Input) {
 			send(object{"tool_calls": []object{{"index": i, "function": object{"arguments": half}}}})
 		}
 	}
 }
+
+func (c *chat) overloaded(out *events) { out.send("", c.failure(529, "Overloaded")) }
 
 func (c *chat) end(out *events, reply Reply) {
 	finish := map[string]string{
@@ -147,7 +214,7 @@ func (c *chat) end(out *events, reply Reply) {
 	if c.usage && !reply.NoUsage {
 		last := c.chunk()
 		last["usage"] = object{
-			"prompt_tokens": c.size / 4, "completion_tokens": outputTokens, "total_tokens": c.size/4 + outputTokens,
+			"prompt_tokens": c.size / 4, "completion_tokens": reply.Tokens, "total_tokens": c.size/4 + reply.Tokens,
 			"prompt_tokens_details": object{"cached_tokens": c.cached / 4},
 		}
 		out.send("", last)

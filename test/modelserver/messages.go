@@ -15,6 +15,8 @@ import (
 type messages struct {
 	model                  string
 	size, cacheRead, cache int
+	// summarized means that thinking is shown. Otherwise only its signature comes.
+	summarized bool
 }
 
 type block struct {
@@ -59,12 +61,14 @@ func (*messages) key(h http.Header) string {
 
 func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err error) {
 	var in struct {
-		Model     string
-		MaxTokens int `json:"max_tokens"`
-		Stream    bool
-		System    content
-		Tools     []struct{ Type, Name string }
-		Messages  []struct {
+		Model        string
+		MaxTokens    int `json:"max_tokens"`
+		Stream       bool
+		System       content
+		Thinking     *struct{ Type, Display string }
+		OutputConfig struct{ Effort string } `json:"output_config"`
+		Tools        []struct{ Type, Name string }
+		Messages     []struct {
 			Role    string
 			Content content
 		}
@@ -76,6 +80,12 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 		return r, errors.New("the anthropic-version header is required")
 	case in.Model == "" || in.MaxTokens < 1 || len(in.Messages) == 0 || !in.Stream:
 		return r, errors.New("model, max_tokens, messages and stream are required")
+	case in.MaxTokens > maxOutput:
+		return r, fmt.Errorf("max_tokens is over this model's %d", maxOutput)
+	case in.Thinking != nil && (in.Thinking.Type != "adaptive" || !thinksAdaptively(in.Model)):
+		return r, fmt.Errorf("this model has no %s thinking", in.Thinking.Type)
+	case in.OutputConfig.Effort != "" && (!thinksAdaptively(in.Model) || !slices.Contains([]string{"low", "medium", "high", "xhigh", "max"}, in.OutputConfig.Effort)):
+		return r, fmt.Errorf("this model has no effort %q", in.OutputConfig.Effort)
 	case in.Messages[0].Role != "user" || in.Messages[len(in.Messages)-1].Role != "user" && !s.paused:
 		return r, errors.New("the conversation must begin and end with a user message")
 	}
@@ -85,6 +95,7 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 		}
 	}
 	m.model, r.Model, r.System = in.Model, in.Model, in.System.text()
+	m.summarized, r.Effort, r.MaxOutput = in.Thinking != nil && in.Thinking.Display == "summarized", in.OutputConfig.Effort, in.MaxTokens
 	prompt := slices.Clone(in.System)
 	var waiting, seen []string
 	for i, message := range in.Messages {
@@ -105,8 +116,10 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 			return r, fmt.Errorf("messages.%d: tool_use ids %v have no tool_result right after", i, waiting)
 		}
 		thinking := ""
-		for _, b := range rest {
+		for j, b := range rest {
 			switch kind := message.Role + " " + b.Type; {
+			case kind == "assistant text" && b.Text == " " && j+1 < len(rest) && strings.HasSuffix(rest[j+1].Type, "thinking"):
+				thinking += emptyTextMark
 			case b.Type == "text" && strings.TrimSpace(b.Text) == "":
 				return r, fmt.Errorf("messages.%d: text blocks must not be empty", i)
 			case kind == "user text":
@@ -117,7 +130,7 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 			case kind == "assistant redacted_thinking" && b.Data == sign(thinking):
 				thinking += redactedMark
 			case kind == "assistant tool_use" && !slices.Contains(seen, b.ID) && bytes.HasPrefix(b.Input, []byte("{")):
-				if want := s.thoughts[b.ID]; want != "" && thinking != want+redactedMark {
+				if s.thoughts[b.ID] != "" && !strings.HasSuffix(thinking, redactedMark) {
 					return r, fmt.Errorf("messages.%d: thinking blocks must come back unchanged", i)
 				}
 				waiting, seen = append(waiting, b.ID), append(seen, b.ID)
@@ -132,10 +145,16 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 	if len(waiting) > 0 {
 		return r, fmt.Errorf("tool_use ids %v have no tool_result right after", waiting)
 	}
-	return r, m.useCache(s, prompt)
+	err = m.useCache(s, prompt)
+	r.Tokens = m.size / 4
+	return r, err
 }
 
-const redactedMark = "\x00redacted"
+// A redacted block signs the thinking before it, with these marks for other blocks.
+const (
+	redactedMark  = "\x00redacted"
+	emptyTextMark = "\x00text"
+)
 
 // useCache reads the longest prefix that an earlier request wrote, looking at
 // most 20 blocks back from a breakpoint, and writes up to the last breakpoint.
@@ -189,7 +208,7 @@ func (m *messages) begin(out *events, reply Reply) {
 			"cache_read_input_tokens": m.cacheRead / 4, "cache_creation_input_tokens": (m.cache - m.cacheRead) / 4,
 		},
 	}})
-	send("ping", object{})
+	m.ping(out)
 	index := 0
 	stream := func(start object, delta, field, text string, extra ...object) {
 		send("content_block_start", object{"index": index, "content_block": start})
@@ -205,9 +224,17 @@ func (m *messages) begin(out *events, reply Reply) {
 		index++
 	}
 	if reply.Thinking != "" {
-		stream(object{"type": "thinking", "thinking": "", "signature": ""}, "thinking_delta", "thinking", reply.Thinking,
-			object{"type": "signature_delta", "signature": sign(reply.Thinking)})
-		stream(object{"type": "redacted_thinking", "data": sign(reply.Thinking)}, "", "", "")
+		shown := ""
+		if m.summarized {
+			shown = reply.Thinking
+		}
+		stream(object{"type": "thinking", "thinking": "", "signature": ""}, "thinking_delta", "thinking", shown,
+			object{"type": "signature_delta", "signature": sign(shown)})
+		if reply.Interleaved {
+			stream(object{"type": "text", "text": ""}, "", "", "")
+			shown += emptyTextMark
+		}
+		stream(object{"type": "redacted_thinking", "data": sign(shown)}, "", "", "")
 	}
 	if reply.Text != "" {
 		stream(object{"type": "text", "text": ""}, "text_delta", "text", reply.Text)
@@ -217,7 +244,15 @@ func (m *messages) begin(out *events, reply Reply) {
 	}
 }
 
+func (*messages) ping(out *events) { out.send("ping", object{"type": "ping"}) }
+
+func (m *messages) overloaded(out *events) { out.send("error", m.failure(529, "Overloaded")) }
+
 func (*messages) end(out *events, reply Reply) {
-	out.send("message_delta", object{"type": "message_delta", "delta": object{"stop_reason": reply.Stop}, "usage": object{"output_tokens": outputTokens}})
+	delta := object{"stop_reason": reply.Stop, "stop_details": nil}
+	if reply.Refusal != "" {
+		delta["stop_details"] = object{"type": "refusal", "category": "cyber", "explanation": reply.Refusal}
+	}
+	out.send("message_delta", object{"type": "message_delta", "delta": delta, "usage": object{"output_tokens": reply.Tokens}})
 	out.send("message_stop", object{"type": "message_stop"})
 }

@@ -1,15 +1,29 @@
 // Package modelserver is a scripted model for tests. It speaks the streaming
-// wire formats of Anthropic Messages and OpenAI chat completions, shares no
-// code with their SDKs, and rejects requests that break their documented rules.
+// wire formats of Anthropic Messages, OpenAI Responses and chat completions,
+// shares no code with their SDKs, and rejects requests that break their rules.
+//
+// A model's name chooses the rules that only some services have:
+//
+//	gpt-4*         Responses: refuses all that has to do with reasoning
+//	gpt-5*         chat: refuses max_tokens
+//	gpt-6*         chat: refuses tools
+//	gemini*        chat: wants extra_content back on a turn's first call
+//	deepseek*      chat: wants reasoning_content back, even when empty
+//	anthropic/*    chat: OpenRouter, which wants reasoning_details back, and caches only what is marked
+//	*haiku-4*      Messages: refuses adaptive thinking and effort
 package modelserver
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
+	"time"
 )
 
 // Call is a tool call. An empty ID is filled in.
@@ -29,8 +43,14 @@ func Edit(arguments map[string]any) Call {
 type Reply struct {
 	Thinking, Text string
 	Calls          []Call
-	// Stop is the stop reason in Anthropic's words. Empty follows from Calls.
+	// Interleaved puts an empty text between Anthropic's thinking blocks.
+	Interleaved bool
+	// Refusal is the reason of a refusal.
+	Refusal string
+	// Stop is the stop reason in Anthropic's words. Empty follows from the rest.
 	Stop string
+	// Tokens is the reply's length, by default 10. One over the request's limit is cut off.
+	Tokens int
 	// Status, when set, answers with this HTTP error and the message Text.
 	Status     int
 	RetryAfter string
@@ -39,7 +59,9 @@ type Reply struct {
 	Break string
 	// Hold, when set, keeps back the end of the stream until it is closed.
 	Hold <-chan struct{}
-	// NoUsage leaves usage out of a chat completion, as some servers do.
+	// Ping, when set, is the time between pings during Hold.
+	Ping time.Duration
+	// NoUsage leaves usage out of a reply in OpenAI's formats, as some servers do.
 	NoUsage bool
 }
 
@@ -51,7 +73,9 @@ type Result struct {
 
 // Request is a request that kept the rules.
 type Request struct {
-	Model, System string
+	Model, System, Effort string
+	// Tokens is the prompt's length, and MaxOutput the limit on the reply, if any.
+	Tokens, MaxOutput int
 	// Turn counts the assistant messages.
 	Turn int
 	// Texts and Results are those of the whole conversation.
@@ -87,12 +111,20 @@ func ByTurn(replies ...Reply) Script {
 	}
 }
 
-// Server is an http.Handler for /v1/messages and /v1/chat/completions.
+// Server is an http.Handler for /v1/messages, /v1/responses,
+// /v1/chat/completions and /v1/models.
 type Server struct {
 	Key    string
 	Script Script
 	// Window, when set, is the longest conversation, in bytes of JSON.
 	Window int
+	// WindowTokens, when set, is the window that /v1/models reports. A longer
+	// prompt is rejected, in words that no client knows.
+	WindowTokens int
+	// Ollama reports no window, and silently cuts a chat that is over WindowTokens.
+	Ollama bool
+	// Unverified refuses reasoning summaries, as OpenAI does to such an account.
+	Unverified bool
 
 	mu       sync.Mutex
 	requests []Request
@@ -124,12 +156,20 @@ type dialect interface {
 	tooLong() object
 	failure(status int, message string) object
 	begin(out *events, reply Reply)
+	ping(out *events)
+	overloaded(out *events)
 	end(out *events, reply Reply)
 }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodGet && strings.HasPrefix(r.URL.Path, "/v1/models") {
+		s.describe(w, r)
+		return
+	}
 	var d dialect
 	switch r.Method + " " + r.URL.Path {
+	case "POST /v1/responses":
+		d = &responses{}
 	case "POST /v1/messages":
 		d = &messages{}
 	case "POST /v1/chat/completions":
@@ -147,17 +187,18 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if reply.RetryAfter != "" {
 			w.Header().Set("Retry-After", reply.RetryAfter)
 		}
-		w.Header().Set("Content-Type", "application/json")
-		w.WriteHeader(reply.Status)
-		_, _ = w.Write(marshal(refusal))
+		sendJSON(w, reply.Status, refusal)
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	out := &events{w}
 	d.begin(out, reply)
-	if reply.Hold != nil {
+	for pings := time.Tick(reply.Ping); reply.Hold != nil; {
 		select {
+		case <-pings:
+			d.ping(out)
 		case <-reply.Hold:
+			reply.Hold = nil
 		case <-r.Context().Done():
 			return
 		}
@@ -166,7 +207,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "drop":
 		panic(http.ErrAbortHandler)
 	case "error":
-		out.send("error", d.failure(529, "Overloaded"))
+		d.overloaded(out)
 	case "":
 		d.end(out, reply)
 	}
@@ -182,6 +223,12 @@ func (s *Server) decide(d dialect, h http.Header, body []byte) (reply Reply, ref
 		return Reply{Status: http.StatusUnauthorized}, d.failure(http.StatusUnauthorized, "incorrect key: "+key)
 	}
 	request, err := d.parse(s, h, body)
+	if u := (unsupported{}); errors.As(err, &u) {
+		return Reply{Status: http.StatusBadRequest}, u.body()
+	}
+	if err == nil && s.WindowTokens > 0 && request.Tokens > s.WindowTokens {
+		err = fmt.Errorf("%d is more than this model holds", request.Tokens)
+	}
 	if err != nil {
 		s.rejected = append(s.rejected, err.Error())
 		return Reply{Status: http.StatusBadRequest}, d.failure(http.StatusBadRequest, err.Error())
@@ -203,12 +250,18 @@ func (s *Server) decide(d dialect, h http.Header, body []byte) (reply Reply, ref
 	if len(reply.Calls) > 0 {
 		s.thoughts[reply.Calls[0].ID] = reply.Thinking
 	}
-	if reply.Stop == "" {
+	switch {
+	case reply.Stop == "max_tokens" || request.MaxOutput > 0 && reply.Tokens > request.MaxOutput:
+		reply.Stop, reply.Tokens = "max_tokens", cmp.Or(request.MaxOutput, 4096)
+	case reply.Stop != "":
+	case reply.Refusal != "":
+		reply.Stop = "refusal"
+	case len(reply.Calls) > 0:
+		reply.Stop = "tool_use"
+	default:
 		reply.Stop = "end_turn"
-		if len(reply.Calls) > 0 {
-			reply.Stop = "tool_use"
-		}
 	}
+	reply.Tokens = cmp.Or(reply.Tokens, 10)
 	s.paused = reply.Stop == "pause_turn"
 	return reply, nil
 }
@@ -221,6 +274,12 @@ func marshal(v any) []byte {
 		panic(err)
 	}
 	return data
+}
+
+func sendJSON(w http.ResponseWriter, status int, body object) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(marshal(body))
 }
 
 // events writes server-sent events.
@@ -239,6 +298,3 @@ func halves(text string) []string {
 	runes := []rune(text)
 	return []string{string(runes[:len(runes)/2]), string(runes[len(runes)/2:])}
 }
-
-// outputTokens is what every reply is said to cost.
-const outputTokens = 10

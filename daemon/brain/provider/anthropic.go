@@ -17,21 +17,21 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// maxTokens is within the output limit of every model that has our two tools.
-const maxTokens = 32000
+// safeMaxOutput is within the limit of every model that has our two tools.
+const safeMaxOutput = 32000
 
+// anthropicModel speaks the Messages API.
 type anthropicModel struct {
 	name     string
 	endpoint Endpoint
-	messages anthropic.MessageService
+	options  []option.RequestOption
 }
 
-// Anthropic returns a model of the Messages API.
-func Anthropic(name string, e Endpoint) Model {
-	// The service alone, not a client, which would read the operator's
+func newAnthropic(name string, e Endpoint) Model {
+	// Services alone, not a client, which would read the operator's
 	// variables on behalf of every tenant.
 	options := []option.RequestOption{
-		option.WithEnvironmentProduction(), option.WithHTTPClient(client), option.WithMaxRetries(0),
+		option.WithEnvironmentProduction(), option.WithHTTPClient(e.client()), option.WithMaxRetries(0),
 	}
 	if e.BaseURL != "" {
 		options = append(options, option.WithBaseURL(e.BaseURL))
@@ -41,7 +41,28 @@ func Anthropic(name string, e Endpoint) Model {
 	} else if e.Key != "" {
 		options = append(options, option.WithAPIKey(e.Key))
 	}
-	return &anthropicModel{name, e, anthropic.NewMessageService(options...)}
+	return &anthropicModel{name, e, options}
+}
+
+func (m *anthropicModel) Describe(ctx context.Context) (Traits, error) {
+	var response *http.Response
+	models := anthropic.NewModelService(m.options...)
+	info, err := models.Get(ctx, m.name, anthropic.ModelGetParams{}, option.WithResponseInto(&response))
+	if err != nil || info == nil {
+		return Traits{}, m.failure(cmp.Or(err, errCutShort), response)
+	}
+	return Traits{
+		Window: count(info.MaxInputTokens), MaxOutput: count(info.MaxTokens),
+		adaptiveThinking: info.Capabilities.Thinking.Types.Adaptive.Supported,
+	}, nil
+}
+
+func (m *anthropicModel) failure(err error, response *http.Response) *Error {
+	var detail string
+	if refusal := (*anthropic.Error)(nil); errors.As(err, &refusal) {
+		detail = cmp.Or(strings.TrimSpace(refusal.Message+" "+string(refusal.ErrorCode())), refusal.RawJSON(), "no explanation")
+	}
+	return m.endpoint.failure(err, response, detail)
 }
 
 func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, error) {
@@ -49,26 +70,29 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 	if err != nil {
 		return nil, &Error{Text: err.Error()}
 	}
-	ctx, alive, stop := watch(ctx)
-	defer stop()
-	var response *http.Response
-	stream := m.messages.NewStreaming(ctx, anthropic.MessageNewParams{
-		Model:     m.name,
-		MaxTokens: maxTokens,
-		System:    []anthropic.TextBlockParam{{Text: r.System, CacheControl: anthropic.NewCacheControlEphemeralParam()}},
-		Messages:  messages,
+	params := anthropic.MessageNewParams{
+		Model:        m.name,
+		MaxTokens:    int64(cmp.Or(r.MaxOutput, r.Traits.MaxOutput, safeMaxOutput)),
+		OutputConfig: anthropic.OutputConfigParam{Effort: anthropic.OutputConfigEffort(r.Effort)},
+		System:       []anthropic.TextBlockParam{{Text: r.System, CacheControl: anthropic.NewCacheControlEphemeralParam()}},
+		Messages:     messages,
 		Tools: []anthropic.ToolUnionParam{
 			{OfBashTool20250124: &anthropic.ToolBash20250124Param{}},
 			{OfTextEditor20250728: &anthropic.ToolTextEditor20250728Param{}},
 		},
-	}, option.WithResponseInto(&response))
+	}
+	if r.Traits.adaptiveThinking {
+		params.Thinking.OfAdaptive = &anthropic.ThinkingConfigAdaptiveParam{Display: anthropic.ThinkingConfigAdaptiveDisplaySummarized}
+	}
+	var response *http.Response
+	service := anthropic.NewMessageService(m.options...)
+	stream := service.NewStreaming(ctx, params, option.WithResponseInto(&response))
 	defer stream.Close()
 
 	var reply anthropic.Message
 	inputs := map[int64]string{}
 	size, ended := 0, false
 	for err == nil && !ended && stream.Next() {
-		alive()
 		event := stream.Current()
 		err, ended = reply.Accumulate(event), event.Type == "message_stop"
 		inputs[event.Index] += event.Delta.PartialJSON
@@ -82,18 +106,16 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 		CacheReadTokens: count(reply.Usage.CacheReadInputTokens), CacheWriteTokens: count(reply.Usage.CacheCreationInputTokens),
 	}
 	if err != nil || !ended {
-		err = cmp.Or(err, context.Cause(ctx), stream.Err(), errCutShort)
-		var detail string
-		if refusal := (*anthropic.Error)(nil); errors.As(err, &refusal) {
-			detail = cmp.Or(strings.TrimSpace(refusal.Message+" "+string(refusal.ErrorCode())), refusal.RawJSON(), "no explanation")
-		}
-		failure := m.endpoint.failure(err, response, detail)
+		failure := m.failure(cmp.Or(err, stream.Err(), errCutShort), response)
 		failure.Usage = usage
 		return nil, failure
 	}
 	turn := anthropicTurn(&reply, inputs)
-	turn.Usage = usage
-	return turn, nil
+	turn.Usage, turn.Refusal = usage, m.endpoint.quote(reply.StopDetails.Explanation)
+	if category := string(reply.StopDetails.Category); category != "" {
+		turn.Refusal = strings.TrimSpace(turn.Refusal + " (" + m.endpoint.quote(category) + ")")
+	}
+	return flagEmpty(turn), nil
 }
 
 // anthropicTurn keeps the blocks as they came, less those that the API would
@@ -110,11 +132,17 @@ func anthropicTurn(reply *anthropic.Message, inputs map[int64]string) *v1.ModelT
 		switch block.Type {
 		case "text":
 			if strings.TrimSpace(block.Text) == "" {
+				// The API refuses empty text, and also thinking that has moved.
+				if slices.ContainsFunc(reply.Content[i:], signed) {
+					blocks = append(blocks, `{"type":"text","text":" "}`)
+				}
 				continue
 			}
 			texts, answered = append(texts, block.Text), true
 		case "thinking":
-			thoughts = append(thoughts, block.Thinking)
+			if block.Thinking != "" {
+				thoughts = append(thoughts, block.Thinking)
+			}
 			if block.Signature == "" && turn.StopReason != StopToolUse {
 				continue
 			}
@@ -134,6 +162,10 @@ func anthropicTurn(reply *anthropic.Message, inputs map[int64]string) *v1.ModelT
 		turn.ProviderContent = []byte("[" + strings.Join(blocks, ",") + "]")
 	}
 	return turn
+}
+
+func signed(b anthropic.ContentBlockUnion) bool {
+	return b.Signature != "" || b.Type == "redacted_thinking"
 }
 
 // anthropicMessages marks the ends of the last two user messages for the

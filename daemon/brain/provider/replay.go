@@ -11,6 +11,9 @@ import (
 // Replay is a stand-in that gives its turns in order, whatever it is told.
 type Replay []replay.Turn
 
+// Describe knows no limits.
+func (Replay) Describe(context.Context) (Traits, error) { return Traits{}, nil }
+
 // Reply gives the turn that the conversation has reached.
 func (turns Replay) Reply(_ context.Context, r Request) (*v1.ModelTurn, error) {
 	if r.Turn >= len(turns) {

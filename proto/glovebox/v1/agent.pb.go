@@ -22,6 +22,61 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// WireFormat is the API in which a conversation is held with its provider.
+type WireFormat int32
+
+const (
+	// A replay, or a conversation that was stored without its format: Messages for
+	// "anthropic:", and chat completions for "openai:".
+	WireFormat_WIRE_FORMAT_UNSPECIFIED      WireFormat = 0
+	WireFormat_WIRE_FORMAT_MESSAGES         WireFormat = 1
+	WireFormat_WIRE_FORMAT_CHAT_COMPLETIONS WireFormat = 2
+	WireFormat_WIRE_FORMAT_RESPONSES        WireFormat = 3
+)
+
+// Enum value maps for WireFormat.
+var (
+	WireFormat_name = map[int32]string{
+		0: "WIRE_FORMAT_UNSPECIFIED",
+		1: "WIRE_FORMAT_MESSAGES",
+		2: "WIRE_FORMAT_CHAT_COMPLETIONS",
+		3: "WIRE_FORMAT_RESPONSES",
+	}
+	WireFormat_value = map[string]int32{
+		"WIRE_FORMAT_UNSPECIFIED":      0,
+		"WIRE_FORMAT_MESSAGES":         1,
+		"WIRE_FORMAT_CHAT_COMPLETIONS": 2,
+		"WIRE_FORMAT_RESPONSES":        3,
+	}
+)
+
+func (x WireFormat) Enum() *WireFormat {
+	p := new(WireFormat)
+	*p = x
+	return p
+}
+
+func (x WireFormat) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (WireFormat) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_agent_proto_enumTypes[0].Descriptor()
+}
+
+func (WireFormat) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_agent_proto_enumTypes[0]
+}
+
+func (x WireFormat) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use WireFormat.Descriptor instead.
+func (WireFormat) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{0}
+}
+
 type RunEndReason int32
 
 const (
@@ -70,11 +125,11 @@ func (x RunEndReason) String() string {
 }
 
 func (RunEndReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_glovebox_v1_agent_proto_enumTypes[0].Descriptor()
+	return file_glovebox_v1_agent_proto_enumTypes[1].Descriptor()
 }
 
 func (RunEndReason) Type() protoreflect.EnumType {
-	return &file_glovebox_v1_agent_proto_enumTypes[0]
+	return &file_glovebox_v1_agent_proto_enumTypes[1]
 }
 
 func (x RunEndReason) Number() protoreflect.EnumNumber {
@@ -83,7 +138,7 @@ func (x RunEndReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use RunEndReason.Descriptor instead.
 func (RunEndReason) EnumDescriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{0}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{1}
 }
 
 // Budget bounds one run. Zero takes the server's default.
@@ -158,7 +213,8 @@ func (x *Budget) GetCommandTime() *durationpb.Duration {
 
 type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "anthropic:NAME", "openai:NAME", or "replay:LABEL" together with replay.
+	// "anthropic:NAME", "openai:NAME", "openai-responses:NAME", or "replay:LABEL"
+	// together with replay.
 	Model string `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
 	// The contents of a replay file.
 	Replay string `protobuf:"bytes,2,opt,name=replay,proto3" json:"replay,omitempty"`
@@ -169,7 +225,14 @@ type Task struct {
 	Budget *Budget  `protobuf:"bytes,5,opt,name=budget,proto3" json:"budget,omitempty"`
 	// The tenant's secret that holds the model key. Empty takes the operator's
 	// key, where the tenant has that grant.
-	KeySecret     string `protobuf:"bytes,6,opt,name=key_secret,json=keySecret,proto3" json:"key_secret,omitempty"`
+	KeySecret string `protobuf:"bytes,6,opt,name=key_secret,json=keySecret,proto3" json:"key_secret,omitempty"`
+	// How hard the model thinks: "none", "minimal", "low", "medium", "high",
+	// "xhigh" or "max". Not every model has each. Empty takes the model's default.
+	Effort string `protobuf:"bytes,7,opt,name=effort,proto3" json:"effort,omitempty"`
+	// The longest reply, thinking included. Zero takes the model's own limit.
+	MaxOutputTokens uint32 `protobuf:"varint,8,opt,name=max_output_tokens,json=maxOutputTokens,proto3" json:"max_output_tokens,omitempty"`
+	// The model's context window in tokens. Zero takes what its server reports.
+	ContextWindow uint32 `protobuf:"varint,9,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -244,6 +307,27 @@ func (x *Task) GetKeySecret() string {
 		return x.KeySecret
 	}
 	return ""
+}
+
+func (x *Task) GetEffort() string {
+	if x != nil {
+		return x.Effort
+	}
+	return ""
+}
+
+func (x *Task) GetMaxOutputTokens() uint32 {
+	if x != nil {
+		return x.MaxOutputTokens
+	}
+	return 0
+}
+
+func (x *Task) GetContextWindow() uint32 {
+	if x != nil {
+		return x.ContextWindow
+	}
+	return 0
 }
 
 type TokenUsage struct {
@@ -437,10 +521,12 @@ func (x *ToolResult) GetIsError() bool {
 }
 
 type TaskStarted struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Task          *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
-	SystemPrompt  string                 `protobuf:"bytes,2,opt,name=system_prompt,json=systemPrompt,proto3" json:"system_prompt,omitempty"`
-	HoldTools     bool                   `protobuf:"varint,3,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Task         *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
+	SystemPrompt string                 `protobuf:"bytes,2,opt,name=system_prompt,json=systemPrompt,proto3" json:"system_prompt,omitempty"`
+	HoldTools    bool                   `protobuf:"varint,3,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
+	// Fixed for the life of the conversation.
+	WireFormat    WireFormat `protobuf:"varint,4,opt,name=wire_format,json=wireFormat,proto3,enum=glovebox.v1.WireFormat" json:"wire_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -494,6 +580,13 @@ func (x *TaskStarted) GetHoldTools() bool {
 		return x.HoldTools
 	}
 	return false
+}
+
+func (x *TaskStarted) GetWireFormat() WireFormat {
+	if x != nil {
+		return x.WireFormat
+	}
+	return WireFormat_WIRE_FORMAT_UNSPECIFIED
 }
 
 type UserMessage struct {
@@ -560,18 +653,22 @@ func (x *UserMessage) GetFromOperator() bool {
 }
 
 type ModelTurn struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Text     string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
-	Thinking string                 `protobuf:"bytes,2,opt,name=thinking,proto3" json:"thinking,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Text  string                 `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The model's thinking, or the provider's summary of it.
+	Thinking string `protobuf:"bytes,2,opt,name=thinking,proto3" json:"thinking,omitempty"`
 	// Only calls that are to run: a truncated or refused reply has none.
 	ToolCalls []*ToolCall `protobuf:"bytes,3,rep,name=tool_calls,json=toolCalls,proto3" json:"tool_calls,omitempty"`
 	// In Anthropic's words for every provider, such as "tool_use" or "max_tokens".
+	// A reply that ended with neither text nor calls has "empty_reply".
 	StopReason string      `protobuf:"bytes,4,opt,name=stop_reason,json=stopReason,proto3" json:"stop_reason,omitempty"`
 	Usage      *TokenUsage `protobuf:"bytes,5,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The provider's own form of the turn, which goes back to it unchanged. Opaque.
 	ProviderContent []byte `protobuf:"bytes,6,opt,name=provider_content,json=providerContent,proto3" json:"provider_content,omitempty"`
 	// How many of the task's user messages the model had been given.
-	MessagesSeen  uint32 `protobuf:"varint,7,opt,name=messages_seen,json=messagesSeen,proto3" json:"messages_seen,omitempty"`
+	MessagesSeen uint32 `protobuf:"varint,7,opt,name=messages_seen,json=messagesSeen,proto3" json:"messages_seen,omitempty"`
+	// Why the model or its provider refused, if it said.
+	Refusal       string `protobuf:"bytes,8,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -653,6 +750,13 @@ func (x *ModelTurn) GetMessagesSeen() uint32 {
 		return x.MessagesSeen
 	}
 	return 0
+}
+
+func (x *ModelTurn) GetRefusal() string {
+	if x != nil {
+		return x.Refusal
+	}
+	return ""
 }
 
 // Checkpoint is what it takes to finish a started call without repeating it. It
@@ -998,7 +1102,7 @@ type AgentEvent_ToolsReleased struct {
 }
 
 type AgentEvent_ContextSummary struct {
-	// The context window was full. This text replaces the steps before it.
+	// The context window was full, or nearly. This text replaces the steps before it.
 	ContextSummary string `protobuf:"bytes,9,opt,name=context_summary,json=contextSummary,proto3,oneof"`
 }
 
@@ -1507,7 +1611,7 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x05turns\x18\x01 \x01(\rR\x05turns\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\x04R\x06tokens\x12-\n" +
 	"\x04time\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04time\x12<\n" +
-	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\"\xba\x01\n" +
+	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\"\xa5\x02\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x16\n" +
 	"\x06replay\x18\x02 \x01(\tR\x06replay\x12\"\n" +
@@ -1515,7 +1619,10 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x05setup\x18\x04 \x03(\tR\x05setup\x12+\n" +
 	"\x06budget\x18\x05 \x01(\v2\x13.glovebox.v1.BudgetR\x06budget\x12\x1d\n" +
 	"\n" +
-	"key_secret\x18\x06 \x01(\tR\tkeySecret\"\xae\x01\n" +
+	"key_secret\x18\x06 \x01(\tR\tkeySecret\x12\x16\n" +
+	"\x06effort\x18\a \x01(\tR\x06effort\x12*\n" +
+	"\x11max_output_tokens\x18\b \x01(\rR\x0fmaxOutputTokens\x12%\n" +
+	"\x0econtext_window\x18\t \x01(\rR\rcontextWindow\"\xae\x01\n" +
 	"\n" +
 	"TokenUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x04R\vinputTokens\x12#\n" +
@@ -1530,17 +1637,19 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"ToolResult\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x19\n" +
-	"\bis_error\x18\x03 \x01(\bR\aisError\"x\n" +
+	"\bis_error\x18\x03 \x01(\bR\aisError\"\xb2\x01\n" +
 	"\vTaskStarted\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.glovebox.v1.TaskR\x04task\x12#\n" +
 	"\rsystem_prompt\x18\x02 \x01(\tR\fsystemPrompt\x12\x1d\n" +
 	"\n" +
-	"hold_tools\x18\x03 \x01(\bR\tholdTools\"e\n" +
+	"hold_tools\x18\x03 \x01(\bR\tholdTools\x128\n" +
+	"\vwire_format\x18\x04 \x01(\x0e2\x17.glovebox.v1.WireFormatR\n" +
+	"wireFormat\"e\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12#\n" +
-	"\rfrom_operator\x18\x03 \x01(\bR\ffromOperator\"\x91\x02\n" +
+	"\rfrom_operator\x18\x03 \x01(\bR\ffromOperator\"\xab\x02\n" +
 	"\tModelTurn\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1a\n" +
 	"\bthinking\x18\x02 \x01(\tR\bthinking\x124\n" +
@@ -1550,7 +1659,8 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"stopReason\x12-\n" +
 	"\x05usage\x18\x05 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x12)\n" +
 	"\x10provider_content\x18\x06 \x01(\fR\x0fproviderContent\x12#\n" +
-	"\rmessages_seen\x18\a \x01(\rR\fmessagesSeen\"\x89\x01\n" +
+	"\rmessages_seen\x18\a \x01(\rR\fmessagesSeen\x12\x18\n" +
+	"\arefusal\x18\b \x01(\tR\arefusal\"\x89\x01\n" +
 	"\n" +
 	"Checkpoint\x12\x1e\n" +
 	"\n" +
@@ -1615,7 +1725,13 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x13ReleaseToolsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x16\n" +
-	"\x14ReleaseToolsResponse*\x83\x02\n" +
+	"\x14ReleaseToolsResponse*\x80\x01\n" +
+	"\n" +
+	"WireFormat\x12\x1b\n" +
+	"\x17WIRE_FORMAT_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14WIRE_FORMAT_MESSAGES\x10\x01\x12 \n" +
+	"\x1cWIRE_FORMAT_CHAT_COMPLETIONS\x10\x02\x12\x19\n" +
+	"\x15WIRE_FORMAT_RESPONSES\x10\x03*\x83\x02\n" +
 	"\fRunEndReason\x12\x1e\n" +
 	"\x1aRUN_END_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RUN_END_REASON_FINISHED\x10\x01\x12\x1e\n" +
@@ -1644,68 +1760,70 @@ func file_glovebox_v1_agent_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_agent_proto_rawDescData
 }
 
-var file_glovebox_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_glovebox_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_glovebox_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_glovebox_v1_agent_proto_goTypes = []any{
-	(RunEndReason)(0),             // 0: glovebox.v1.RunEndReason
-	(*Budget)(nil),                // 1: glovebox.v1.Budget
-	(*Task)(nil),                  // 2: glovebox.v1.Task
-	(*TokenUsage)(nil),            // 3: glovebox.v1.TokenUsage
-	(*ToolCall)(nil),              // 4: glovebox.v1.ToolCall
-	(*ToolResult)(nil),            // 5: glovebox.v1.ToolResult
-	(*TaskStarted)(nil),           // 6: glovebox.v1.TaskStarted
-	(*UserMessage)(nil),           // 7: glovebox.v1.UserMessage
-	(*ModelTurn)(nil),             // 8: glovebox.v1.ModelTurn
-	(*Checkpoint)(nil),            // 9: glovebox.v1.Checkpoint
-	(*RunEnded)(nil),              // 10: glovebox.v1.RunEnded
-	(*AgentEvent)(nil),            // 11: glovebox.v1.AgentEvent
-	(*StartTaskRequest)(nil),      // 12: glovebox.v1.StartTaskRequest
-	(*StartTaskResponse)(nil),     // 13: glovebox.v1.StartTaskResponse
-	(*SendMessageRequest)(nil),    // 14: glovebox.v1.SendMessageRequest
-	(*SendMessageResponse)(nil),   // 15: glovebox.v1.SendMessageResponse
-	(*InterruptTaskRequest)(nil),  // 16: glovebox.v1.InterruptTaskRequest
-	(*InterruptTaskResponse)(nil), // 17: glovebox.v1.InterruptTaskResponse
-	(*CallToolRequest)(nil),       // 18: glovebox.v1.CallToolRequest
-	(*CallToolResponse)(nil),      // 19: glovebox.v1.CallToolResponse
-	(*ReleaseToolsRequest)(nil),   // 20: glovebox.v1.ReleaseToolsRequest
-	(*ReleaseToolsResponse)(nil),  // 21: glovebox.v1.ReleaseToolsResponse
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(WireFormat)(0),               // 0: glovebox.v1.WireFormat
+	(RunEndReason)(0),             // 1: glovebox.v1.RunEndReason
+	(*Budget)(nil),                // 2: glovebox.v1.Budget
+	(*Task)(nil),                  // 3: glovebox.v1.Task
+	(*TokenUsage)(nil),            // 4: glovebox.v1.TokenUsage
+	(*ToolCall)(nil),              // 5: glovebox.v1.ToolCall
+	(*ToolResult)(nil),            // 6: glovebox.v1.ToolResult
+	(*TaskStarted)(nil),           // 7: glovebox.v1.TaskStarted
+	(*UserMessage)(nil),           // 8: glovebox.v1.UserMessage
+	(*ModelTurn)(nil),             // 9: glovebox.v1.ModelTurn
+	(*Checkpoint)(nil),            // 10: glovebox.v1.Checkpoint
+	(*RunEnded)(nil),              // 11: glovebox.v1.RunEnded
+	(*AgentEvent)(nil),            // 12: glovebox.v1.AgentEvent
+	(*StartTaskRequest)(nil),      // 13: glovebox.v1.StartTaskRequest
+	(*StartTaskResponse)(nil),     // 14: glovebox.v1.StartTaskResponse
+	(*SendMessageRequest)(nil),    // 15: glovebox.v1.SendMessageRequest
+	(*SendMessageResponse)(nil),   // 16: glovebox.v1.SendMessageResponse
+	(*InterruptTaskRequest)(nil),  // 17: glovebox.v1.InterruptTaskRequest
+	(*InterruptTaskResponse)(nil), // 18: glovebox.v1.InterruptTaskResponse
+	(*CallToolRequest)(nil),       // 19: glovebox.v1.CallToolRequest
+	(*CallToolResponse)(nil),      // 20: glovebox.v1.CallToolResponse
+	(*ReleaseToolsRequest)(nil),   // 21: glovebox.v1.ReleaseToolsRequest
+	(*ReleaseToolsResponse)(nil),  // 22: glovebox.v1.ReleaseToolsResponse
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
 }
 var file_glovebox_v1_agent_proto_depIdxs = []int32{
-	22, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
-	22, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
-	1,  // 2: glovebox.v1.Task.budget:type_name -> glovebox.v1.Budget
-	2,  // 3: glovebox.v1.TaskStarted.task:type_name -> glovebox.v1.Task
-	4,  // 4: glovebox.v1.ModelTurn.tool_calls:type_name -> glovebox.v1.ToolCall
-	3,  // 5: glovebox.v1.ModelTurn.usage:type_name -> glovebox.v1.TokenUsage
-	0,  // 6: glovebox.v1.RunEnded.reason:type_name -> glovebox.v1.RunEndReason
-	3,  // 7: glovebox.v1.RunEnded.usage:type_name -> glovebox.v1.TokenUsage
-	6,  // 8: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
-	7,  // 9: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
-	8,  // 10: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
-	4,  // 11: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
-	5,  // 12: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
-	10, // 13: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
-	9,  // 14: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
-	2,  // 15: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
-	4,  // 16: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
-	22, // 17: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
-	5,  // 18: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
-	12, // 19: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
-	20, // 20: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
-	14, // 21: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
-	16, // 22: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
-	18, // 23: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
-	13, // 24: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
-	21, // 25: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
-	15, // 26: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
-	17, // 27: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
-	19, // 28: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
-	24, // [24:29] is the sub-list for method output_type
-	19, // [19:24] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	23, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
+	23, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
+	2,  // 2: glovebox.v1.Task.budget:type_name -> glovebox.v1.Budget
+	3,  // 3: glovebox.v1.TaskStarted.task:type_name -> glovebox.v1.Task
+	0,  // 4: glovebox.v1.TaskStarted.wire_format:type_name -> glovebox.v1.WireFormat
+	5,  // 5: glovebox.v1.ModelTurn.tool_calls:type_name -> glovebox.v1.ToolCall
+	4,  // 6: glovebox.v1.ModelTurn.usage:type_name -> glovebox.v1.TokenUsage
+	1,  // 7: glovebox.v1.RunEnded.reason:type_name -> glovebox.v1.RunEndReason
+	4,  // 8: glovebox.v1.RunEnded.usage:type_name -> glovebox.v1.TokenUsage
+	7,  // 9: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
+	8,  // 10: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
+	9,  // 11: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
+	5,  // 12: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
+	6,  // 13: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
+	11, // 14: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
+	10, // 15: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
+	3,  // 16: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
+	5,  // 17: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
+	23, // 18: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
+	6,  // 19: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
+	13, // 20: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
+	21, // 21: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
+	15, // 22: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
+	17, // 23: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
+	19, // 24: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
+	14, // 25: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
+	22, // 26: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
+	16, // 27: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
+	18, // 28: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
+	20, // 29: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
+	25, // [25:30] is the sub-list for method output_type
+	20, // [20:25] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_agent_proto_init() }
@@ -1729,7 +1847,7 @@ func file_glovebox_v1_agent_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_agent_proto_rawDesc), len(file_glovebox_v1_agent_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
