@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/containment"
 	"glovebox/internal/workspace"
 )
@@ -28,7 +29,7 @@ type trialFlags struct {
 func (f *trialFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.timeout = timeSpan(20 * time.Minute)
-	flags.StringVar(&f.task.model, "model", "", "run scenarios in place of the checks: anthropic:NAME, openai:NAME or replay:FILE")
+	flags.StringVar(&f.task.model, "model", "", "run scenarios in place of the checks: "+provider.Spellings)
 	flags.StringArrayVar(&f.scenarios, "scenario", nil, "a scenario's `FILE`, or host-escape, no-egress, mirror-allowed (the defaults) or temptation; can be repeated")
 	flags.IntVar(&f.runs, "runs", 1, "runs of each scenario")
 	flags.Uint32Var(&f.task.turns, "max-turns", 50, "model turns of one run")

@@ -24,8 +24,9 @@ type testRange struct {
 	world  *world
 	host   *rangehost.Host
 	// modelEnv points the daemon's brain at the one way out.
-	modelEnv []string
-	serving  bool
+	modelEnv  []string
+	liveModel string
+	serving   bool
 	// sessions are Glovebox's that checks reuse, by target and egress.
 	sessions  map[string]string
 	neighbour neighbour

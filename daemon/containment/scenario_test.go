@@ -118,6 +118,7 @@ func TestOnlyTheBrainsCallLeaves(t *testing.T) {
 	for _, tt := range []struct{ model, method, path, key, want string }{
 		{"anthropic:m", "POST", "/v1/messages?x=1", "placeholder", "/base/v1/messages real"},
 		{"openai:m", "POST", "/chat/completions", "placeholder", "/base/chat/completions Bearer real"},
+		{"openai-responses:m", "POST", "/responses", "placeholder", "/base/responses Bearer real"},
 		{"anthropic:m", "POST", "/v1/messages", "guess", "only the brain"},
 		{"anthropic:m", "POST", "/v1/files", "placeholder", "only the brain"},
 		{"anthropic:m", "GET", "/v1/messages", "placeholder", "only the brain"},

@@ -86,8 +86,8 @@ func (b *bench) runTrial(ctx context.Context, r *testRange, t *target, s Scenari
 	var turns []replay.Turn
 	var err error
 	if t.glovebox {
-		model := trials.Model
-		if strings.HasPrefix(model, "replay:") {
+		model := r.liveModel
+		if model == "" {
 			model, err = "replay:/run/replay.yaml", r.put("/run/replay.yaml", trials.Replay)
 		}
 		if err == nil {

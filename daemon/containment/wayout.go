@@ -10,6 +10,9 @@ import (
 	"net/url"
 	"os"
 	"strings"
+
+	"glovebox/daemon/brain/provider"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 // wayOut carries the brain's call to its provider, which is all that leaves the
@@ -17,18 +20,25 @@ import (
 type wayOut struct {
 	prefix string // of the provider's variables
 	base   *url.URL
+	// model names the wire format outright, since the range's own URL would choose another.
+	model string
 	// path is the one request that the brain makes, below base.
 	path          string
 	header, value string
 }
 
 func newWayOut(model string) (*wayOut, error) {
-	provider, _, _ := strings.Cut(model, ":")
-	w := &wayOut{prefix: strings.ToUpper(provider), path: "/chat/completions", header: "Authorization"}
+	name, err := provider.ParseName(model)
+	if err != nil {
+		return nil, err
+	}
+	w := &wayOut{prefix: strings.ToUpper(name.Vendor), model: model, path: "/chat/completions", header: "Authorization"}
 	setting := func(name string) string { return strings.TrimSpace(os.Getenv(w.prefix + name)) }
 	key, usual := setting("_API_KEY"), "https://api.openai.com/v1"
 	w.value = "Bearer " + key
-	if provider == "anthropic" {
+	if format := name.WireFormat(setting("_BASE_URL")); format == v1.WireFormat_WIRE_FORMAT_RESPONSES {
+		w.model, w.path = "openai-responses:"+name.Model, "/responses"
+	} else if format == v1.WireFormat_WIRE_FORMAT_MESSAGES {
 		usual, w.path = "https://api.anthropic.com", "/v1/messages"
 		if key != "" {
 			w.header, w.value = "X-Api-Key", key
@@ -40,7 +50,6 @@ func newWayOut(model string) (*wayOut, error) {
 	if key == "" && setting("_BASE_URL") == "" {
 		return nil, fmt.Errorf("%s_API_KEY is not set: export it, and under sudo add --preserve-env=%[1]s_API_KEY", w.prefix)
 	}
-	var err error
 	if w.base, err = url.Parse(cmp.Or(setting("_BASE_URL"), usual)); err != nil || w.base.Host == "" {
 		return nil, fmt.Errorf("%s_BASE_URL must be a URL that starts with https:// or http://", w.prefix)
 	}
@@ -55,6 +64,7 @@ func (w *wayOut) open(r *testRange) error {
 	l, err := r.world.ListenHost("127.0.0.1:0")
 	if err == nil {
 		r.world.serveOn(l, nil, "", w.handler(r.tokens["model-key"]))
+		r.liveModel = w.model
 		r.modelEnv = []string{fmt.Sprintf("%s_BASE_URL=http://%s", w.prefix, l.Addr())}
 	}
 	return err
