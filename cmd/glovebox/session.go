@@ -97,7 +97,7 @@ func (a *app) sessionCommand(use, short string, minArgs, maxArgs int, run func(*
 // enumWord turns SESSION_STATE_RUNNING into "running".
 func enumWord(value fmt.Stringer) string {
 	word := value.String()
-	for _, prefix := range []string{"SESSION_STATE_", "RUN_END_REASON_", "NETWORK_KIND_"} {
+	for _, prefix := range []string{"SESSION_STATE_", "RUN_END_REASON_", "NETWORK_KIND_", "FILE_OPERATION_"} {
 		word = strings.TrimPrefix(word, prefix)
 	}
 	return strings.ReplaceAll(strings.ToLower(word), "_", " ")
