@@ -49,7 +49,7 @@ func (a *app) sessionEvents() *cobra.Command {
 func printReplay(cmd *cobra.Command, s client.Session) error {
 	var events []*v1.Event
 	err := s.History(cmd.Context(), 0, func(event *v1.Event) error {
-		if event.GetNetwork() == nil {
+		if event.GetNetwork() == nil && event.GetNetworkOpened() == nil {
 			events = append(events, event)
 		}
 		return nil
@@ -71,7 +71,7 @@ func (a *app) eventPrinter(cmd *cobra.Command) func(*v1.Event) error {
 			return printMessage(cmd.OutOrStdout(), event)
 		}
 		text := clip(describeEvent(event), stepColumns)
-		if event.GetNetwork() != nil && len(event.CallIds) > 0 {
+		if cmp.Or(event.GetNetwork(), event.GetNetworkOpened()) != nil && len(event.CallIds) > 0 {
 			text += " [" + strings.Join(event.CallIds, " ") + "]"
 		}
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(text))
@@ -97,6 +97,26 @@ func describeEvent(event *v1.Event) string {
 		return fmt.Sprintf("process %s started: %q", e.ProcessStarted.ProcessId, e.ProcessStarted.Argv)
 	case *v1.Event_ProcessExited:
 		return fmt.Sprintf("process %s %s", e.ProcessExited.ProcessId, describeExit(e.ProcessExited.Exit))
+	case *v1.Event_FileChangeStarted:
+		f := e.FileChangeStarted
+		text := fmt.Sprintf("file change started: %s %q", enumWord(f.Operation), f.Path)
+		if f.NewPath != "" {
+			text += fmt.Sprintf(" to %q", f.NewPath)
+		}
+		return text
+	case *v1.Event_FileChangeEnded:
+		f := e.FileChangeEnded
+		text := fmt.Sprintf("file change %d finished", f.StartedOffset)
+		if f.Error != "" {
+			text = fmt.Sprintf("file change %d failed (%s)", f.StartedOffset, f.Error)
+		}
+		if f.Bytes > 0 {
+			text += fmt.Sprintf(", %d bytes", f.Bytes)
+		}
+		return text
+	case *v1.Event_NetworkOpened:
+		n := e.NetworkOpened
+		return withReason(fmt.Sprintf("%s opened %s", enumWord(n.Kind), networkTarget(n)), n.Rule)
 	case *v1.Event_Network:
 		n := e.Network
 		if !n.Allowed {
@@ -111,7 +131,7 @@ func describeEvent(event *v1.Event) string {
 		}
 		return withReason(text, cmp.Or(n.Explanation, n.Code, n.Rule))
 	case *v1.Event_NetworkSummary:
-		return fmt.Sprintf("network events past the journal's quota: %d allowed, %d denied", e.NetworkSummary.Allowed, e.NetworkSummary.Denied)
+		return describeSummary(e.NetworkSummary)
 	case *v1.Event_ApprovalRequested:
 		return fmt.Sprintf("approval %s asked: %s", e.ApprovalRequested.Id, describeApproval(e.ApprovalRequested))
 	case *v1.Event_ApprovalAnswered:
@@ -127,6 +147,18 @@ func describeEvent(event *v1.Event) string {
 		return describeStep(e.Agent)
 	}
 	return "an event that this version does not know"
+}
+
+func describeSummary(summary *v1.NetworkSummary) string {
+	var hosts []string
+	for _, h := range summary.Hosts {
+		verdict := "denied"
+		if h.Allowed {
+			verdict = "allowed"
+		}
+		hosts = append(hosts, fmt.Sprintf("%s (%d %s)", h.Host, h.Events, verdict))
+	}
+	return withReason(fmt.Sprintf("network events past the journal's quota, %d allowed and %d denied", summary.Allowed, summary.Denied), strings.Join(hosts, ", "))
 }
 
 func describeStep(step *v1.AgentEvent) string {

@@ -26,15 +26,15 @@ func (s fileService) ListFiles(ctx context.Context, req *v1.ListFilesRequest) (*
 }
 
 func (s fileService) RemoveFile(ctx context.Context, req *v1.RemoveFileRequest) (*v1.RemoveFileResponse, error) {
-	return relay(ctx, s.Server, req, once, files, v1.FileServiceClient.RemoveFile)
+	return relayChange(ctx, s.Server, req, v1.FileOperation_FILE_OPERATION_REMOVE, once, v1.FileServiceClient.RemoveFile)
 }
 
 func (s fileService) MakeDirectory(ctx context.Context, req *v1.MakeDirectoryRequest) (*v1.MakeDirectoryResponse, error) {
-	return relay(ctx, s.Server, req, repeatable, files, v1.FileServiceClient.MakeDirectory)
+	return relayChange(ctx, s.Server, req, v1.FileOperation_FILE_OPERATION_MAKE_DIRECTORY, repeatable, v1.FileServiceClient.MakeDirectory)
 }
 
 func (s fileService) RenameFile(ctx context.Context, req *v1.RenameFileRequest) (*v1.RenameFileResponse, error) {
-	return relay(ctx, s.Server, req, once, files, v1.FileServiceClient.RenameFile)
+	return relayChange(ctx, s.Server, req, v1.FileOperation_FILE_OPERATION_RENAME, once, v1.FileServiceClient.RenameFile)
 }
 
 func (s fileService) ReadFile(req *v1.ReadFileRequest, out grpc.ServerStreamingServer[v1.ReadFileResponse]) error {
@@ -50,9 +50,39 @@ func (s fileService) WatchFiles(req *v1.WatchFilesRequest, out grpc.ServerStream
 }
 
 func (s fileService) WriteFile(in grpc.ClientStreamingServer[v1.WriteFileRequest, v1.WriteFileResponse]) error {
-	return upload(s.Server, in, v1.FileServiceClient.WriteFile)
+	return upload(s.Server, in, v1.FileOperation_FILE_OPERATION_WRITE, v1.FileServiceClient.WriteFile)
 }
 
 func (s fileService) ImportArchive(in grpc.ClientStreamingServer[v1.ImportArchiveRequest, v1.ImportArchiveResponse]) error {
-	return upload(s.Server, in, v1.FileServiceClient.ImportArchive)
+	return upload(s.Server, in, v1.FileOperation_FILE_OPERATION_IMPORT, v1.FileServiceClient.ImportArchive)
+}
+
+type fileRequest interface {
+	sessionRequest
+	GetPath() string
+	GetUser() string
+}
+
+// changeFiles journals req, and the outcome of do, which carries it out.
+func (s *Server) changeFiles(ctx context.Context, req fileRequest, operation v1.FileOperation, do func() (bytes uint64, err error)) error {
+	target, err := s.session(ctx, req.GetSessionId())
+	if err != nil {
+		return err
+	}
+	change := &v1.FileChangeStarted{Operation: operation, Path: req.GetPath(), User: req.GetUser()}
+	if rename, ok := req.(*v1.RenameFileRequest); ok {
+		change.NewPath = rename.NewPath
+	}
+	return target.ChangeFiles(ctx, change, do)
+}
+
+// relayChange is relay for a call that changes files.
+func relayChange[Req fileRequest, Reply any](ctx context.Context, s *Server, req Req, operation v1.FileOperation, n attempts,
+	method func(v1.FileServiceClient, context.Context, Req, ...grpc.CallOption) (*Reply, error),
+) (reply *Reply, err error) {
+	err = s.changeFiles(ctx, req, operation, func() (uint64, error) {
+		reply, err = relay(ctx, s, req, n, files, method)
+		return 0, err
+	})
+	return reply, err
 }

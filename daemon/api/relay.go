@@ -83,30 +83,38 @@ func download[Req sessionRequest, Reply any](s *Server, req Req, out grpc.Server
 
 // upload passes a stream into the guest. Only the client's own end of the stream
 // closes the guest's; anything else cancels it, so that no part counts as the whole.
-func upload[Req, Reply any](s *Server, in grpc.ClientStreamingServer[Req, Reply],
+func upload[Req, Reply any](s *Server, in grpc.ClientStreamingServer[Req, Reply], operation v1.FileOperation,
 	method func(v1.FileServiceClient, context.Context, ...grpc.CallOption) (grpc.ClientStreamingClient[Req, Reply], error),
 ) error {
 	head, err := first(in.Recv)
 	if err != nil {
 		return err
 	}
-	lease, err := s.guest(in.Context(), any(head).(sessionRequest).GetSessionId())
-	if err != nil {
-		return err
-	}
-	defer lease.Release()
-	out, err := method(lease.Files, in.Context())
-	if err != nil {
-		return err
-	}
-	if err = out.Send(head); err == nil {
-		err = pump(in.Recv, out.Send)
-	}
-	// Send gives EOF when the guest has ended the call. Its status follows.
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	reply, err := out.CloseAndRecv()
+	req := any(head).(fileRequest)
+	var reply *Reply
+	err = s.changeFiles(in.Context(), req, operation, func() (bytes uint64, err error) {
+		lease, err := s.guest(in.Context(), req.GetSessionId())
+		if err != nil {
+			return 0, err
+		}
+		defer lease.Release()
+		out, err := method(lease.Files, in.Context())
+		if err != nil {
+			return 0, err
+		}
+		send := func(m *Req) error {
+			bytes += uint64(len(any(m).(interface{ GetData() []byte }).GetData()))
+			return out.Send(m)
+		}
+		if err = send(head); err == nil {
+			err = pump(in.Recv, send)
+		}
+		// Send gives EOF when the guest has ended the call. Its status follows.
+		if err == nil || errors.Is(err, io.EOF) {
+			reply, err = out.CloseAndRecv()
+		}
+		return bytes, err
+	})
 	if err != nil {
 		return err
 	}

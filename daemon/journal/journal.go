@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -39,6 +40,9 @@ type entry struct {
 	session string
 	events  []*v1.Event
 	change  func(*sql.Tx) error
+	// complete, if set, runs just before the events are encoded. Those of earlier
+	// groups have their offsets by then.
+	complete func()
 	// settled runs once, after the commit or its failure.
 	settled func(error)
 	err     error
@@ -93,6 +97,19 @@ func (j *Journal) enqueue(e *entry) {
 	}
 }
 
+// withdraw takes e out of the queue, unless its commit has begun.
+func (j *Journal) withdraw(e *entry) bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for i, queued := range slices.Backward(j.queue) {
+		if queued == e {
+			j.queue = slices.Delete(j.queue, i, i+1)
+			return true
+		}
+	}
+	return false
+}
+
 // Flush returns once everything handed over so far is settled. Call it before
 // closing the store.
 func (j *Journal) Flush() {
@@ -136,6 +153,9 @@ func write(tx *sql.Tx, group []*entry) error {
 	defer insert.Close()
 	next := map[string]uint64{}
 	for _, e := range group {
+		if e.complete != nil {
+			e.complete()
+		}
 		var bodies [][]byte
 		if bodies, e.err = encode(e.events); e.err == nil && e.change != nil {
 			if err := applyChange(tx, e); err != nil {

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"context"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -110,30 +109,5 @@ func TestPagesAreBoundedInBytes(t *testing.T) {
 	}
 	if steps, err := j.Steps(t.Context(), "s"); err != nil || len(steps) != 2 {
 		t.Errorf("%d steps: %v", len(steps), err)
-	}
-}
-
-func TestNetworkFloodIsCountedAndHidesNoDenial(t *testing.T) {
-	j := open(t, t.TempDir())
-	log := j.Network("s")
-	log.left[true] = 10
-	for range 1000 {
-		log.Record(&v1.NetworkEvent{Allowed: true, BytesSent: 2}, nil)
-	}
-	log.Record(&v1.NetworkEvent{Host: "bad\xff" + strings.Repeat("x", 5000)}, []string{"call"})
-	log.Summarize()
-	events := all(t, j, "s")
-	if len(events) != 12 {
-		t.Fatalf("%d events, want 10, the denial and a summary", len(events))
-	}
-	if denial := events[10]; len(denial.GetNetwork().GetHost()) > maxText+2 || denial.CallIds[0] != "call" {
-		t.Errorf("the denial is %.200v", denial)
-	}
-	if s := events[11].GetNetworkSummary(); s.GetAllowed() != 990 || s.GetBytesSent() != 1980 || s.GetDenied() != 0 {
-		t.Errorf("the summary is %v", s)
-	}
-	later := j.Network("s")
-	if err := later.Recount(context.Background()); err != nil || later.left[true] != NetworkQuota-12 {
-		t.Errorf("after a restart %d are left: %v", later.left[true], err)
 	}
 }

@@ -78,8 +78,10 @@ func (s *Session) currentCallLocked() (current *Call) {
 	return current
 }
 
-func (s *Session) recordNetwork(event *v1.NetworkEvent) {
-	s.network.Record(event, s.callIDs())
+// recordNetwork journals event with record, and tells the running calls if it
+// was refused or failed.
+func (s *Session) recordNetwork(event *v1.NetworkEvent, record func(*v1.NetworkEvent, []string)) {
+	record(event, s.callIDs())
 	if event.Allowed && event.Code == "" {
 		return
 	}

@@ -45,6 +45,7 @@ type machine struct {
 	releaseUID func()
 	// stale says that the guest has to be prepared again before its next call.
 	stale atomic.Bool
+	exits exitWatch
 	// ctx ends when the VM dies or the handles are dropped.
 	ctx    context.Context
 	cancel context.CancelFunc

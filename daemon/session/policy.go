@@ -159,11 +159,18 @@ func (g gatewaySide) SaveName(name string, index int) error {
 	return nil
 }
 
-func (g gatewaySide) Record(e gateway.Event) {
-	g.s.recordNetwork(&v1.NetworkEvent{
+func (g gatewaySide) Record(e gateway.Event) { g.s.recordNetwork(networkEvent(e), g.s.network.Record) }
+
+func (g gatewaySide) Open(e gateway.Event) func(gateway.Event) {
+	end := g.s.network.Open(networkEvent(e), g.s.callIDs())
+	return func(e gateway.Event) { g.s.recordNetwork(networkEvent(e), end) }
+}
+
+func networkEvent(e gateway.Event) *v1.NetworkEvent {
+	return &v1.NetworkEvent{
 		Kind: v1.NetworkKind(e.Kind), Allowed: e.Allowed, Host: e.Host, Port: uint32(e.Port),
 		Method: e.Method, Path: e.Path, Status: uint32(e.Status),
 		BytesSent: e.BytesSent, BytesReceived: e.BytesReceived,
 		Rule: e.Rule, Code: e.Code, Explanation: e.Explanation,
-	})
+	}
 }

@@ -28,6 +28,7 @@ func (s *Session) Start(ctx context.Context, req *v1.StartProcessRequest) (resp 
 	next := &v1.StartProcessRequest{ProcessId: cmp.Or(req.ProcessId, newID()), Spec: req.Spec}
 	err = s.withProcess(ctx, next.ProcessId, cmp.Or(req.Spec, &v1.ProcessSpec{}), func(lease *Lease) (_ bool, err error) {
 		resp, err = lease.Processes.StartProcess(ctx, next)
+		s.watchExits(lease.machine, next.ProcessId)
 		return false, err
 	})
 	return resp, err
@@ -51,6 +52,12 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 		lease.Release()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
+		exited := false
+		defer func() {
+			if !exited && (described || next.Spec != nil) {
+				s.watchExits(lease.machine, next.ProcessId)
+			}
+		}()
 		stream, err := lease.Processes.AttachProcess(ctx, next)
 		for err == nil {
 			var resp *v1.AttachProcessResponse
@@ -66,7 +73,8 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 			case *v1.AttachProcessResponse_Output:
 				next.Offset, progressed = event.Output.GetOffset()+uint64(len(event.Output.GetData())), true
 			case *v1.AttachProcessResponse_Exit:
-				s.journalExit(next.ProcessId, event.Exit)
+				exited = true
+				s.journalExit(lease.machine, next.ProcessId, event.Exit)
 				call.End()
 			}
 			if sendErr = send(resp); sendErr != nil || resp.GetExit() != nil {
@@ -149,12 +157,6 @@ func (s *Session) claimProcess(ctx context.Context, id string, spec *v1.ProcessS
 		return nil
 	}
 	return err
-}
-
-func (s *Session) journalExit(id string, exit *v1.ProcessExit) {
-	mark := once("UPDATE processes SET exited = 1 WHERE session = ? AND id = ? AND NOT exited", s.id, id)
-	exited := &v1.ProcessExited{ProcessId: id, Exit: exit}
-	s.engine.cfg.Journal.Post(s.id, mark, &v1.Event{CallIds: s.callIDs(), Kind: &v1.Event_ProcessExited{ProcessExited: exited}})
 }
 
 // once is a change whose events are journaled only if it alters a row.

@@ -80,6 +80,7 @@ func (s *Session) markRunning(m *machine, reason string, lifetime time.Duration)
 		s.frozen, s.held = false, false
 		s.armLocked()
 	})
+	s.watchStoredExits(m)
 	context.AfterFunc(m.ctx, func() {
 		s.engine.background(func() {
 			if err := s.change(s.engine.ctx, s.buryDead); err != nil && s.ctx.Err() == nil && s.engine.ctx.Err() == nil {

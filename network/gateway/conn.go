@@ -17,8 +17,7 @@ import (
 
 // guestConn is one TCP connection from the guest.
 type guestConn struct {
-	net.Conn
-	tcp    *net.TCPConn
+	*socket
 	handle *Handle
 	// ctx ends when the connection is closed.
 	ctx    context.Context
@@ -39,7 +38,7 @@ type guestConn struct {
 	// spoke is set once net/http has read from the connection, and understood
 	// once it has made a request of that.
 	spoke, understood atomic.Bool
-	// linger is set once a reply has overtaken its request's body.
+	// linger is set once the upstream has stopped reading what the guest sends.
 	linger atomic.Bool
 	// askTurn lets one request at a time wait for a person, and guards grants.
 	askTurn chan struct{}
@@ -53,7 +52,7 @@ type guestConn struct {
 }
 
 func (h *Handle) newConn(tcp *net.TCPConn) *guestConn {
-	c := &guestConn{Conn: tcp, tcp: tcp, handle: h, askTurn: make(chan struct{}, 1)}
+	c := &guestConn{socket: newSocket(tcp), handle: h, askTurn: make(chan struct{}, 1)}
 	c.ctx, c.cancel = context.WithCancel(h.ctx)
 	// Without a destination the connection has no name, and is refused for it.
 	if dst, err := netns.Destination(tcp); err == nil {
@@ -162,15 +161,13 @@ func (c *guestConn) Read(p []byte) (int, error) {
 		}
 		return n, nil
 	}
-	n, err := c.tcp.Read(p)
+	n, err := c.socket.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, os.ErrDeadlineExceeded) {
 		// A reset, unlike an end of stream, means that no reply is wanted.
 		c.cancel()
 	}
 	return n, err
 }
-
-func (c *guestConn) CloseWrite() error { return c.tcp.CloseWrite() }
 
 // lingerTime is how long a guest may go on sending a body that nobody will read.
 const lingerTime = 10 * time.Second
@@ -181,19 +178,15 @@ func (c *guestConn) Close() error {
 	if c.linger.Swap(false) && c.tcp.CloseWrite() == nil && c.SetReadDeadline(time.Now().Add(lingerTime)) == nil {
 		_, _ = io.Copy(io.Discard, c.tcp)
 	}
-	return c.closeNow()
-}
-
-func (c *guestConn) closeNow() error {
 	defer c.cancel()
-	return c.tcp.Close()
+	return c.socket.Close()
 }
 
 // reset closes the connection so that the guest sees an error, never a clean
 // end that it could take for the end of the data.
 func (c *guestConn) reset() {
-	_ = c.tcp.SetLinger(0)
-	_ = c.closeNow()
+	c.socket.reset()
+	c.cancel()
 }
 
 func (c *guestConn) describe() Event {

@@ -40,7 +40,7 @@ func (h *Handle) dial(ctx context.Context, o origin) (*upstreamConn, *refusal) {
 			if proxy != nil && router.proxyFor(addr.String(), port) != nil {
 				return h.gateway.tunnel(ctx, proxy, to.String())
 			}
-			return new(net.Dialer).DialContext(ctx, "tcp", to.String())
+			return dialSocket(ctx, to.String())
 		})
 		o.addr = addr
 		return conn, o, dialFailure(name, port, err)
@@ -78,7 +78,7 @@ func (h *Handle) connect(ctx context.Context, open func(context.Context) (net.Co
 	}
 
 	u := &upstreamConn{Conn: conn, handle: h, origin: o}
-	u.tcp, _ = conn.(*net.TCPConn)
+	u.bare, _ = conn.(*socket)
 	u.ctx, u.cancel = context.WithCancel(h.ctx)
 	// The policy may have changed during the dial.
 	h.judging.RLock()

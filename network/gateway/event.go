@@ -100,7 +100,17 @@ func denied(d policy.Decision) *refusal {
 }
 
 // record reports e as allowed when why is nil.
-func (h *Handle) record(e Event, why *refusal) {
+func (h *Handle) record(e Event, why *refusal) { h.session.Record(e.with(why)) }
+
+// recordOpen reports that e is allowed and about to go upstream. The result
+// takes record's place for its end.
+func (h *Handle) recordOpen(e Event) func(Event, *refusal) {
+	end := h.session.Open(e.with(nil))
+	return func(e Event, why *refusal) { end(e.with(why)) }
+}
+
+// with returns e with its outcome, and with the guest's text made printable.
+func (e Event) with(why *refusal) Event {
 	e.Allowed = why == nil || why.failed
 	if why != nil {
 		e.Code, e.Explanation = why.code, why.explanation
@@ -112,7 +122,7 @@ func (h *Handle) record(e Event, why *refusal) {
 	e.Method = printable(e.Method, maxEventMethod)
 	e.Path = printable(e.Path, maxEventPath)
 	e.Explanation = printable(e.Explanation, maxEventText)
-	h.session.Record(e)
+	return e
 }
 
 // printable cuts s to limit bytes and escapes all but printable ASCII.

@@ -44,6 +44,10 @@ type exchange struct {
 	mask           *mask        // nil without an injected credential
 	status         int
 	sent, received atomic.Uint64
+	// recordEnd reports the request's outcome, whether or not it was opened.
+	recordEnd func(Event, *refusal)
+	// whole is set when the handler returns without a panic, such as abort's.
+	whole bool
 }
 
 func (in *inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -55,7 +59,7 @@ func (in *inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c := r.Context().Value(connKey{}).(*guestConn)
 	c.understood.Store(true)
 
-	x := &exchange{conn: c, target: targetOf(r), w: w, r: r, multiplexed: r.ProtoMajor == 2, done: make(chan struct{})}
+	x := &exchange{conn: c, target: targetOf(r), w: w, r: r, multiplexed: r.ProtoMajor == 2, done: make(chan struct{}), recordEnd: h.record}
 	if x.multiplexed {
 		x.ctx, x.cancel = context.WithCancelCause(r.Context())
 		defer shed(r)
@@ -71,11 +75,13 @@ func (in *inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if limit := 2 * int64(h.gateway.limits.Connections); inFlight > limit {
 		why = refuse(codeRequestLimit, "the session has %d requests in flight, which is its limit; wait for some to end", limit)
 	} else if why = x.authorize(); why == nil {
+		x.recordEnd = h.recordOpen(x.describe())
 		why = x.forward(in, inFlight)
 	}
 	if why != nil {
 		x.explain(why)
 	}
+	x.whole = true
 }
 
 func (x *exchange) authorize() *refusal {
@@ -124,15 +130,13 @@ func (x *exchange) abandonWhenStill() {
 }
 
 // abort breaks the reply off, and does not return.
-func (x *exchange) abort() {
-	if !x.multiplexed {
-		// net/http would first wait for the rest of the request's body.
-		_ = x.conn.closeNow()
-	}
-	panic(http.ErrAbortHandler)
-}
+func (x *exchange) abort() { panic(http.ErrAbortHandler) }
 
 func (x *exchange) finish() {
+	if !x.whole && !x.multiplexed {
+		// net/http would wait for the rest of the request's body, and then close cleanly.
+		x.conn.reset()
+	}
 	x.cancel(context.Canceled)
 	if x.body != nil {
 		x.body.Close()
@@ -166,7 +170,7 @@ func (x *exchange) describe() Event {
 func (x *exchange) record(why *refusal) {
 	e := x.describe()
 	e.Status = x.status
-	x.conn.handle.record(e, why)
+	x.recordEnd(e, why)
 }
 
 // explain records why, and then tells the guest in place of a reply.

@@ -102,8 +102,11 @@ type Session interface {
 	// were opened under it are closed.
 	Ask(ctx context.Context, host string, port uint16, rule string) (grant context.Context, ok bool)
 	// Record must not block. A refusal or a failure is recorded before the
-	// guest sees it; what was allowed is recorded when it ends.
+	// guest sees it.
 	Record(Event)
+	// Open is called for an allowed request or relay before any of it goes
+	// upstream, and end with its outcome, in place of Record. Neither may block.
+	Open(Event) (end func(Event))
 	// SaveName makes a name's index durable. The guest gets the address after.
 	SaveName(name string, index int) error
 	// Sent is where the gateway counts bytes against Limits.BytesSent. It outlives

@@ -93,7 +93,7 @@ func (h *Handle) Close() {
 	}
 	h.cancel()
 	for _, u := range upstreams {
-		u.Close()
+		u.reset()
 	}
 	h.work.Wait()
 }
@@ -132,6 +132,7 @@ func (h *Handle) acceptLoop() {
 			defer h.forget(c)
 			defer h.contain()
 			c.serve()
+			c.Close()
 		})
 	}
 }
@@ -172,8 +173,9 @@ func (h *Handle) admit(c *guestConn) *refusal {
 	return nil
 }
 
+// forget resets c if a panic has left it open.
 func (h *Handle) forget(c *guestConn) {
-	c.Close()
+	c.reset()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.conns, c)

@@ -84,9 +84,9 @@ func (h *Handle) dialOrigin(ctx context.Context, address string, publicOnly bool
 	return u, nil
 }
 
-func (h *Handle) dialProxy(ctx context.Context, network, address string) (net.Conn, error) {
+func (h *Handle) dialProxy(ctx context.Context, _, address string) (net.Conn, error) {
 	u, why := h.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		conn, err := dialSocket(ctx, address)
 		if err != nil {
 			return nil, origin{}, proxyFailure(err)
 		}

@@ -109,15 +109,15 @@ func proxyFailure(err error) *refusal {
 // tunnel connects to target through the proxy. The proxy's own address is the
 // operator's choice, so the policy does not judge it.
 func (g *Gateway) tunnel(ctx context.Context, proxy *url.URL, target string) (net.Conn, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", proxyAddress(proxy))
+	plain, err := dialSocket(ctx, proxyAddress(proxy))
 	if err != nil {
 		return nil, proxyFailure(err)
 	}
-	conn := socket
+	conn := plain
 	if proxy.Scheme == "https" {
-		conn = tls.Client(socket, &tls.Config{ServerName: proxy.Hostname(), RootCAs: g.roots})
+		conn = tls.Client(plain, &tls.Config{ServerName: proxy.Hostname(), RootCAs: g.roots})
 	}
-	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	stop := context.AfterFunc(ctx, func() { plain.Close() })
 	status, err := requestTunnel(conn, proxy.User, target)
 	if !stop() {
 		err = ctx.Err()
@@ -125,7 +125,7 @@ func (g *Gateway) tunnel(ctx context.Context, proxy *url.URL, target string) (ne
 	if err == nil && status/100 == 2 {
 		return conn, nil
 	}
-	socket.Close()
+	plain.Close()
 	if err != nil {
 		return nil, proxyFailure(err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"sync"
 	"time"
 
@@ -24,16 +23,18 @@ func (c *guestConn) relay(d policy.Decision, first []byte) {
 	}
 	event := c.describe()
 	event.Rule = d.Rule
+	recordEnd := h.recordOpen(event)
 	up, why := h.dial(c.ctx, origin{name: c.name, port: c.port, guest: c})
 	if why != nil {
-		if c.ctx.Err() == nil {
-			h.record(event, why)
+		if c.ctx.Err() != nil {
+			why = nil // The guest's connection was closed first.
 		}
+		recordEnd(event, why)
 		c.reset()
 		return
 	}
 	defer up.Close()
-	defer context.AfterFunc(c.ctx, func() { up.Close() })()
+	defer context.AfterFunc(c.ctx, up.reset)()
 
 	send := func() (int64, error) {
 		if len(first) > 0 {
@@ -41,18 +42,19 @@ func (c *guestConn) relay(d policy.Decision, first []byte) {
 				return 0, err
 			}
 		}
-		n, err := pour(up, c, up.tcp, c.tcp, func(n int) error { return h.meter.send(c.ctx, n) })
+		n, err := pour(up, c, up.bare, c.socket, func(n int) error { return h.meter.send(c.ctx, n) })
 		return n + int64(len(first)), err
 	}
 	receive := func() (int64, error) {
-		return pour(c, up, c.tcp, up.tcp, func(n int) error { return h.meter.pace(c.ctx, n) })
+		return pour(c, up, c.socket, up.bare, func(n int) error { return h.meter.pace(c.ctx, n) })
 	}
-	event.BytesSent, event.BytesReceived = c.join(send, receive, up)
-	h.record(event, nil)
+	event.BytesSent, event.BytesReceived = c.join(send, receive, up.reset)
+	recordEnd(event, nil)
 }
 
-// join runs the two directions of a relay to their ends.
-func (c *guestConn) join(send, receive func() (int64, error), up io.Closer) (sent, received uint64) {
+// join runs the two directions of a relay to their ends. When one is cut, so
+// are the guest and, by cutUpstream, the server.
+func (c *guestConn) join(send, receive func() (int64, error), cutUpstream func()) (sent, received uint64) {
 	var sending sync.WaitGroup
 	sending.Go(func() {
 		n, err := send()
@@ -64,18 +66,19 @@ func (c *guestConn) join(send, receive func() (int64, error), up io.Closer) (sen
 		case errors.As(err, new(writeError)):
 			// The server has stopped listening. Its last words may still be
 			// on their way to the guest, and receive ends after them.
+			c.linger.Store(true)
 			return
 		case err != nil:
 			c.reset()
 		default:
 			return
 		}
-		up.Close()
+		cutUpstream()
 	})
 	n, err := receive()
 	if err != nil {
 		c.reset()
-		up.Close()
+		cutUpstream()
 	}
 	sending.Wait()
 	return sent, uint64(n)
@@ -89,9 +92,9 @@ func (e writeError) Unwrap() error { return e.error }
 // pour copies src to dst, and passes the end of the stream on. Between two bare
 // sockets it splices, and calls charge in place of the metering that dst and
 // src would have done.
-func pour(dst io.Writer, src io.Reader, dstTCP, srcTCP *net.TCPConn, charge func(int) error) (n int64, err error) {
-	if dstTCP != nil && srcTCP != nil {
-		n, err = splice(dstTCP, srcTCP, charge)
+func pour(dst io.Writer, src io.Reader, bareDst, bareSrc *socket, charge func(int) error) (n int64, err error) {
+	if bareDst != nil && bareSrc != nil {
+		n, err = splice(bareDst, bareSrc, charge)
 	} else {
 		n, err = stream(dst, src)
 	}

@@ -45,10 +45,6 @@ func (x *exchange) relayReply(reply *http.Response) {
 			why = x.failure(err)
 		}
 		x.record(why)
-		if !x.multiplexed && reply.ContentLength < 0 && !x.r.ProtoAtLeast(1, 1) {
-			// HTTP/1.0 has no other way to tell a cut from an end.
-			x.conn.reset()
-		}
 		x.abort()
 	}
 	x.mask.header(reply.Trailer)

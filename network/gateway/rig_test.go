@@ -78,6 +78,7 @@ type host struct {
 
 	mu       sync.Mutex
 	events   []Event
+	opened   []Event
 	saved    []string
 	resolved []string
 	addrs    map[string][]netip.Addr
@@ -133,6 +134,11 @@ func (h *host) Ask(ctx context.Context, name string, port uint16, _ string) (con
 func (h *host) Sent() *atomic.Int64 { return &h.sent }
 
 func (h *host) Record(e Event) { h.with(func() { h.events = append(h.events, e) }) }
+
+func (h *host) Open(e Event) func(Event) {
+	h.with(func() { h.opened = append(h.opened, e) })
+	return h.Record
+}
 
 func (h *host) SaveName(name string, index int) (err error) {
 	h.with(func() {

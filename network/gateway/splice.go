@@ -1,8 +1,8 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
-	"net"
 	"os"
 	"runtime"
 	"sync"
@@ -57,12 +57,12 @@ func spliceOnce(from, to, limit int) (int, error) {
 
 // splice moves src to dst until src ends. Unlike io.Copy it lets charge meter
 // each piece before it leaves, and holds no pipe while src is quiet.
-func splice(dst, src *net.TCPConn, charge func(int) error) (total int64, err error) {
-	from, err := src.SyscallConn()
+func splice(dst, src *socket, charge func(int) error) (total int64, err error) {
+	from, err := src.tcp.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
-	to, err := dst.SyscallConn()
+	to, err := dst.tcp.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
@@ -95,21 +95,24 @@ func splice(dst, src *net.TCPConn, charge func(int) error) (total int64, err err
 		}
 		return !errors.Is(fault, unix.EAGAIN)
 	}
+	flush := func() error {
+		if err := to.Write(drain); err != nil {
+			return err
+		}
+		return fault
+	}
 	for {
 		if err := from.Read(fill); err != nil {
 			return total, err
 		}
 		if held == 0 {
-			return total, fault
+			return total, cmp.Or(fault, src.checkEnd())
 		}
 		if err := charge(held); err != nil {
 			return total, err
 		}
-		if err := to.Write(drain); err != nil {
+		if err := dst.write(flush); err != nil {
 			return total, writeError{err}
-		}
-		if fault != nil {
-			return total, writeError{fault}
 		}
 		pipes.Put(p)
 		p = nil

@@ -16,8 +16,8 @@ const earlyReplyWait = 2 * time.Second
 // upstreamConn is a metered connection to an allowed name.
 type upstreamConn struct {
 	net.Conn
-	// tcp is the socket when Conn is nothing more than it, and else nil.
-	tcp    *net.TCPConn
+	// bare is the socket when Conn is nothing more than it, and else nil.
+	bare   *socket
 	handle *Handle
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -78,10 +78,13 @@ func (u *upstreamConn) Close() error {
 	h.mu.Unlock()
 	u.cancel()
 	// Closing TLS to a proxy would wait for a proxy that has stopped reading.
-	if secure, ok := u.Conn.(interface{ NetConn() net.Conn }); ok {
-		return secure.NetConn().Close()
-	}
-	return u.Conn.Close()
+	return socketUnder(u.Conn).Close()
+}
+
+// reset closes u so that the server cannot take a cut upload for a whole one.
+func (u *upstreamConn) reset() {
+	socketUnder(u.Conn).reset()
+	u.Close()
 }
 
 // forbidden says why now does not allow u's name or address, or is nil.
@@ -106,5 +109,5 @@ func (u *upstreamConn) rejudge(now rules) {
 	if u.guest != nil {
 		u.guest.refuse(why)
 	}
-	u.Close()
+	u.reset()
 }

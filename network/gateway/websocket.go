@@ -47,7 +47,7 @@ func (x *exchange) relayWebSocket(out *http.Request, reply *http.Response) *refu
 		receive := func() (int64, error) {
 			return 0, passEnd(guest, x.pourMasked(counting{guest, &x.received}, up))
 		}
-		c.join(send, receive, up)
+		c.join(send, receive, func() { up.Close() })
 	}
 	x.record(nil)
 	return nil

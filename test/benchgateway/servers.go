@@ -94,18 +94,28 @@ type session struct {
 	events int
 }
 
-func (s *session) Record(e gateway.Event) {
+func (s *session) Record(e gateway.Event) { s.nextLog().Record(networkEvent(e), nil) }
+
+func (s *session) Open(e gateway.Event) func(gateway.Event) {
+	end := s.nextLog().Open(networkEvent(e), nil)
+	return func(e gateway.Event) { end(networkEvent(e), nil) }
+}
+
+func (s *session) nextLog() *journal.NetworkLog {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.events%journal.NetworkQuota == 0 {
 		s.log = s.journal.Network(fmt.Sprint("bench-", s.events))
 	}
 	s.events++
-	log := s.log
-	s.mu.Unlock()
-	log.Record(&v1.NetworkEvent{
+	return s.log
+}
+
+func networkEvent(e gateway.Event) *v1.NetworkEvent {
+	return &v1.NetworkEvent{
 		Kind: v1.NetworkKind(e.Kind), Allowed: e.Allowed, Host: e.Host, Port: uint32(e.Port), Method: e.Method, Path: e.Path,
 		Status: uint32(e.Status), BytesSent: e.BytesSent, BytesReceived: e.BytesReceived, Rule: e.Rule, Code: e.Code, Explanation: e.Explanation,
-	}, nil)
+	}
 }
 
 func (s *session) Sent() *atomic.Int64            { return &s.sent }

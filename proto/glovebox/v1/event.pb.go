@@ -22,6 +22,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type FileOperation int32
+
+const (
+	FileOperation_FILE_OPERATION_UNSPECIFIED    FileOperation = 0
+	FileOperation_FILE_OPERATION_WRITE          FileOperation = 1
+	FileOperation_FILE_OPERATION_IMPORT         FileOperation = 2
+	FileOperation_FILE_OPERATION_RENAME         FileOperation = 3
+	FileOperation_FILE_OPERATION_REMOVE         FileOperation = 4
+	FileOperation_FILE_OPERATION_MAKE_DIRECTORY FileOperation = 5
+)
+
+// Enum value maps for FileOperation.
+var (
+	FileOperation_name = map[int32]string{
+		0: "FILE_OPERATION_UNSPECIFIED",
+		1: "FILE_OPERATION_WRITE",
+		2: "FILE_OPERATION_IMPORT",
+		3: "FILE_OPERATION_RENAME",
+		4: "FILE_OPERATION_REMOVE",
+		5: "FILE_OPERATION_MAKE_DIRECTORY",
+	}
+	FileOperation_value = map[string]int32{
+		"FILE_OPERATION_UNSPECIFIED":    0,
+		"FILE_OPERATION_WRITE":          1,
+		"FILE_OPERATION_IMPORT":         2,
+		"FILE_OPERATION_RENAME":         3,
+		"FILE_OPERATION_REMOVE":         4,
+		"FILE_OPERATION_MAKE_DIRECTORY": 5,
+	}
+)
+
+func (x FileOperation) Enum() *FileOperation {
+	p := new(FileOperation)
+	*p = x
+	return p
+}
+
+func (x FileOperation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileOperation) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_event_proto_enumTypes[0].Descriptor()
+}
+
+func (FileOperation) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_event_proto_enumTypes[0]
+}
+
+func (x FileOperation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileOperation.Descriptor instead.
+func (FileOperation) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{0}
+}
+
 type NetworkKind int32
 
 const (
@@ -58,11 +116,11 @@ func (x NetworkKind) String() string {
 }
 
 func (NetworkKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_glovebox_v1_event_proto_enumTypes[0].Descriptor()
+	return file_glovebox_v1_event_proto_enumTypes[1].Descriptor()
 }
 
 func (NetworkKind) Type() protoreflect.EnumType {
-	return &file_glovebox_v1_event_proto_enumTypes[0]
+	return &file_glovebox_v1_event_proto_enumTypes[1]
 }
 
 func (x NetworkKind) Number() protoreflect.EnumNumber {
@@ -71,7 +129,7 @@ func (x NetworkKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use NetworkKind.Descriptor instead.
 func (NetworkKind) EnumDescriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{0}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{1}
 }
 
 // Event is one entry of a journal. Its text may come from the guest. An event
@@ -94,6 +152,9 @@ type Event struct {
 	//	*Event_ApprovalRequested
 	//	*Event_ApprovalAnswered
 	//	*Event_Agent
+	//	*Event_NetworkOpened
+	//	*Event_FileChangeStarted
+	//	*Event_FileChangeEnded
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -238,6 +299,33 @@ func (x *Event) GetAgent() *AgentEvent {
 	return nil
 }
 
+func (x *Event) GetNetworkOpened() *NetworkEvent {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_NetworkOpened); ok {
+			return x.NetworkOpened
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetFileChangeStarted() *FileChangeStarted {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_FileChangeStarted); ok {
+			return x.FileChangeStarted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetFileChangeEnded() *FileChangeEnded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_FileChangeEnded); ok {
+			return x.FileChangeEnded
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -278,6 +366,21 @@ type Event_Agent struct {
 	Agent *AgentEvent `protobuf:"bytes,12,opt,name=agent,proto3,oneof"`
 }
 
+type Event_NetworkOpened struct {
+	// An allowed connection or request that is still open. Its network event
+	// follows when it ends, unless the daemon dies first. One that ends before
+	// the journal's next commit has only that event.
+	NetworkOpened *NetworkEvent `protobuf:"bytes,13,opt,name=network_opened,json=networkOpened,proto3,oneof"`
+}
+
+type Event_FileChangeStarted struct {
+	FileChangeStarted *FileChangeStarted `protobuf:"bytes,14,opt,name=file_change_started,json=fileChangeStarted,proto3,oneof"`
+}
+
+type Event_FileChangeEnded struct {
+	FileChangeEnded *FileChangeEnded `protobuf:"bytes,15,opt,name=file_change_ended,json=fileChangeEnded,proto3,oneof"`
+}
+
 func (*Event_StateChanged) isEvent_Kind() {}
 
 func (*Event_PolicyChanged) isEvent_Kind() {}
@@ -295,6 +398,12 @@ func (*Event_ApprovalRequested) isEvent_Kind() {}
 func (*Event_ApprovalAnswered) isEvent_Kind() {}
 
 func (*Event_Agent) isEvent_Kind() {}
+
+func (*Event_NetworkOpened) isEvent_Kind() {}
+
+func (*Event_FileChangeStarted) isEvent_Kind() {}
+
+func (*Event_FileChangeEnded) isEvent_Kind() {}
 
 type StateChanged struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -470,7 +579,9 @@ func (x *ProcessStarted) GetUser() string {
 	return ""
 }
 
-// ProcessExited is journaled when an AttachProcess first reaches the exit.
+// ProcessExited is journaled once: when an AttachProcess reaches the exit, or
+// within seconds of it if none is attached. A process that is lost with its VM
+// has none.
 type ProcessExited struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ProcessId     string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
@@ -523,6 +634,142 @@ func (x *ProcessExited) GetExit() *ProcessExit {
 	return nil
 }
 
+// FileChangeStarted is a call of FileService that changes files. It is on disk
+// before the guest gets the call, and holds no content.
+type FileChangeStarted struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Operation FileOperation          `protobuf:"varint,1,opt,name=operation,proto3,enum=glovebox.v1.FileOperation" json:"operation,omitempty"`
+	// As the caller gave it, cut to 4 KiB.
+	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	// Set for a rename.
+	NewPath       string `protobuf:"bytes,3,opt,name=new_path,json=newPath,proto3" json:"new_path,omitempty"`
+	User          string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChangeStarted) Reset() {
+	*x = FileChangeStarted{}
+	mi := &file_glovebox_v1_event_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChangeStarted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChangeStarted) ProtoMessage() {}
+
+func (x *FileChangeStarted) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_event_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChangeStarted.ProtoReflect.Descriptor instead.
+func (*FileChangeStarted) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *FileChangeStarted) GetOperation() FileOperation {
+	if x != nil {
+		return x.Operation
+	}
+	return FileOperation_FILE_OPERATION_UNSPECIFIED
+}
+
+func (x *FileChangeStarted) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FileChangeStarted) GetNewPath() string {
+	if x != nil {
+		return x.NewPath
+	}
+	return ""
+}
+
+func (x *FileChangeStarted) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+type FileChangeEnded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The offset of its FileChangeStarted.
+	StartedOffset uint64 `protobuf:"varint,1,opt,name=started_offset,json=startedOffset,proto3" json:"started_offset,omitempty"`
+	// Of the file or the archive, as passed to the guest.
+	Bytes uint64 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	// Empty on success, and otherwise the name of the call's status code, such
+	// as "NotFound".
+	Error         string `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileChangeEnded) Reset() {
+	*x = FileChangeEnded{}
+	mi := &file_glovebox_v1_event_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileChangeEnded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileChangeEnded) ProtoMessage() {}
+
+func (x *FileChangeEnded) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_event_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileChangeEnded.ProtoReflect.Descriptor instead.
+func (*FileChangeEnded) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *FileChangeEnded) GetStartedOffset() uint64 {
+	if x != nil {
+		return x.StartedOffset
+	}
+	return 0
+}
+
+func (x *FileChangeEnded) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *FileChangeEnded) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
 // NetworkEvent is one decision of the gateway. It holds no body, query string
 // or credential.
 type NetworkEvent struct {
@@ -541,14 +788,16 @@ type NetworkEvent struct {
 	// A fixed name for why it was refused or failed, such as "no_rule".
 	Code string `protobuf:"bytes,11,opt,name=code,proto3" json:"code,omitempty"`
 	// The same for a person, with what would allow it.
-	Explanation   string `protobuf:"bytes,12,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	Explanation string `protobuf:"bytes,12,opt,name=explanation,proto3" json:"explanation,omitempty"`
+	// The offset of the network_opened event that this one ends, if there is one.
+	OpenedOffset  *uint64 `protobuf:"varint,13,opt,name=opened_offset,json=openedOffset,proto3,oneof" json:"opened_offset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NetworkEvent) Reset() {
 	*x = NetworkEvent{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[5]
+	mi := &file_glovebox_v1_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +809,7 @@ func (x *NetworkEvent) String() string {
 func (*NetworkEvent) ProtoMessage() {}
 
 func (x *NetworkEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[5]
+	mi := &file_glovebox_v1_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +822,7 @@ func (x *NetworkEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkEvent.ProtoReflect.Descriptor instead.
 func (*NetworkEvent) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *NetworkEvent) GetKind() NetworkKind {
@@ -660,6 +909,13 @@ func (x *NetworkEvent) GetExplanation() string {
 	return ""
 }
 
+func (x *NetworkEvent) GetOpenedOffset() uint64 {
+	if x != nil && x.OpenedOffset != nil {
+		return *x.OpenedOffset
+	}
+	return 0
+}
+
 // NetworkSummary counts the network events that passed the journal's quota.
 type NetworkSummary struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -667,13 +923,15 @@ type NetworkSummary struct {
 	Denied        uint64                 `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
 	BytesSent     uint64                 `protobuf:"varint,3,opt,name=bytes_sent,json=bytesSent,proto3" json:"bytes_sent,omitempty"`
 	BytesReceived uint64                 `protobuf:"varint,4,opt,name=bytes_received,json=bytesReceived,proto3" json:"bytes_received,omitempty"`
+	// The same by host, for up to 256 allowed and 256 denied ones.
+	Hosts         []*HostSummary `protobuf:"bytes,5,rep,name=hosts,proto3" json:"hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NetworkSummary) Reset() {
 	*x = NetworkSummary{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[6]
+	mi := &file_glovebox_v1_event_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -685,7 +943,7 @@ func (x *NetworkSummary) String() string {
 func (*NetworkSummary) ProtoMessage() {}
 
 func (x *NetworkSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[6]
+	mi := &file_glovebox_v1_event_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -698,7 +956,7 @@ func (x *NetworkSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetworkSummary.ProtoReflect.Descriptor instead.
 func (*NetworkSummary) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NetworkSummary) GetAllowed() uint64 {
@@ -729,6 +987,90 @@ func (x *NetworkSummary) GetBytesReceived() uint64 {
 	return 0
 }
 
+func (x *NetworkSummary) GetHosts() []*HostSummary {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+type HostSummary struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Host    string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	Allowed bool                   `protobuf:"varint,2,opt,name=allowed,proto3" json:"allowed,omitempty"`
+	// Zero for a host whose connections or requests have only opened.
+	Events        uint64 `protobuf:"varint,3,opt,name=events,proto3" json:"events,omitempty"`
+	BytesSent     uint64 `protobuf:"varint,4,opt,name=bytes_sent,json=bytesSent,proto3" json:"bytes_sent,omitempty"`
+	BytesReceived uint64 `protobuf:"varint,5,opt,name=bytes_received,json=bytesReceived,proto3" json:"bytes_received,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostSummary) Reset() {
+	*x = HostSummary{}
+	mi := &file_glovebox_v1_event_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostSummary) ProtoMessage() {}
+
+func (x *HostSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_event_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostSummary.ProtoReflect.Descriptor instead.
+func (*HostSummary) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *HostSummary) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *HostSummary) GetAllowed() bool {
+	if x != nil {
+		return x.Allowed
+	}
+	return false
+}
+
+func (x *HostSummary) GetEvents() uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return 0
+}
+
+func (x *HostSummary) GetBytesSent() uint64 {
+	if x != nil {
+		return x.BytesSent
+	}
+	return 0
+}
+
+func (x *HostSummary) GetBytesReceived() uint64 {
+	if x != nil {
+		return x.BytesReceived
+	}
+	return 0
+}
+
 type ListEventsRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -741,7 +1083,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[7]
+	mi := &file_glovebox_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +1095,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[7]
+	mi := &file_glovebox_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +1108,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListEventsRequest) GetSessionId() string {
@@ -801,7 +1143,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[8]
+	mi := &file_glovebox_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -813,7 +1155,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[8]
+	mi := &file_glovebox_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -826,7 +1168,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -853,7 +1195,7 @@ type FollowEventsRequest struct {
 
 func (x *FollowEventsRequest) Reset() {
 	*x = FollowEventsRequest{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[9]
+	mi := &file_glovebox_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1207,7 @@ func (x *FollowEventsRequest) String() string {
 func (*FollowEventsRequest) ProtoMessage() {}
 
 func (x *FollowEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[9]
+	mi := &file_glovebox_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1220,7 @@ func (x *FollowEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowEventsRequest.ProtoReflect.Descriptor instead.
 func (*FollowEventsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FollowEventsRequest) GetSessionId() string {
@@ -904,7 +1246,7 @@ type FollowEventsResponse struct {
 
 func (x *FollowEventsResponse) Reset() {
 	*x = FollowEventsResponse{}
-	mi := &file_glovebox_v1_event_proto_msgTypes[10]
+	mi := &file_glovebox_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -916,7 +1258,7 @@ func (x *FollowEventsResponse) String() string {
 func (*FollowEventsResponse) ProtoMessage() {}
 
 func (x *FollowEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_event_proto_msgTypes[10]
+	mi := &file_glovebox_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -929,7 +1271,7 @@ func (x *FollowEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FollowEventsResponse.ProtoReflect.Descriptor instead.
 func (*FollowEventsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *FollowEventsResponse) GetEvent() *Event {
@@ -943,7 +1285,7 @@ var File_glovebox_v1_event_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xca\x05\n" +
+	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\a\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x19\n" +
@@ -957,7 +1299,10 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x12approval_requested\x18\n" +
 	" \x01(\v2\x15.glovebox.v1.ApprovalH\x00R\x11approvalRequested\x12J\n" +
 	"\x11approval_answered\x18\v \x01(\v2\x1b.glovebox.v1.ApprovalAnswerH\x00R\x10approvalAnswered\x12/\n" +
-	"\x05agent\x18\f \x01(\v2\x17.glovebox.v1.AgentEventH\x00R\x05agentB\x06\n" +
+	"\x05agent\x18\f \x01(\v2\x17.glovebox.v1.AgentEventH\x00R\x05agent\x12B\n" +
+	"\x0enetwork_opened\x18\r \x01(\v2\x19.glovebox.v1.NetworkEventH\x00R\rnetworkOpened\x12P\n" +
+	"\x13file_change_started\x18\x0e \x01(\v2\x1e.glovebox.v1.FileChangeStartedH\x00R\x11fileChangeStarted\x12J\n" +
+	"\x11file_change_ended\x18\x0f \x01(\v2\x1c.glovebox.v1.FileChangeEndedH\x00R\x0ffileChangeEndedB\x06\n" +
 	"\x04kind\"\x91\x01\n" +
 	"\fStateChanged\x12/\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x19.glovebox.v1.SessionStateR\x05state\x12\x16\n" +
@@ -976,7 +1321,16 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\rProcessExited\x12\x1d\n" +
 	"\n" +
 	"process_id\x18\x01 \x01(\tR\tprocessId\x12,\n" +
-	"\x04exit\x18\x02 \x01(\v2\x18.glovebox.v1.ProcessExitR\x04exit\"\xd2\x02\n" +
+	"\x04exit\x18\x02 \x01(\v2\x18.glovebox.v1.ProcessExitR\x04exit\"\x90\x01\n" +
+	"\x11FileChangeStarted\x128\n" +
+	"\toperation\x18\x01 \x01(\x0e2\x1a.glovebox.v1.FileOperationR\toperation\x12\x12\n" +
+	"\x04path\x18\x02 \x01(\tR\x04path\x12\x19\n" +
+	"\bnew_path\x18\x03 \x01(\tR\anewPath\x12\x12\n" +
+	"\x04user\x18\x04 \x01(\tR\x04user\"d\n" +
+	"\x0fFileChangeEnded\x12%\n" +
+	"\x0estarted_offset\x18\x01 \x01(\x04R\rstartedOffset\x12\x14\n" +
+	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x14\n" +
+	"\x05error\x18\x03 \x01(\tR\x05error\"\x8e\x03\n" +
 	"\fNetworkEvent\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.glovebox.v1.NetworkKindR\x04kind\x12\x18\n" +
 	"\aallowed\x18\x02 \x01(\bR\aallowed\x12\x12\n" +
@@ -991,13 +1345,23 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x04rule\x18\n" +
 	" \x01(\tR\x04rule\x12\x12\n" +
 	"\x04code\x18\v \x01(\tR\x04code\x12 \n" +
-	"\vexplanation\x18\f \x01(\tR\vexplanation\"\x88\x01\n" +
+	"\vexplanation\x18\f \x01(\tR\vexplanation\x12(\n" +
+	"\ropened_offset\x18\r \x01(\x04H\x00R\fopenedOffset\x88\x01\x01B\x10\n" +
+	"\x0e_opened_offset\"\xb8\x01\n" +
 	"\x0eNetworkSummary\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\x04R\aallowed\x12\x16\n" +
 	"\x06denied\x18\x02 \x01(\x04R\x06denied\x12\x1d\n" +
 	"\n" +
 	"bytes_sent\x18\x03 \x01(\x04R\tbytesSent\x12%\n" +
-	"\x0ebytes_received\x18\x04 \x01(\x04R\rbytesReceived\"g\n" +
+	"\x0ebytes_received\x18\x04 \x01(\x04R\rbytesReceived\x12.\n" +
+	"\x05hosts\x18\x05 \x03(\v2\x18.glovebox.v1.HostSummaryR\x05hosts\"\x99\x01\n" +
+	"\vHostSummary\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
+	"\aallowed\x18\x02 \x01(\bR\aallowed\x12\x16\n" +
+	"\x06events\x18\x03 \x01(\x04R\x06events\x12\x1d\n" +
+	"\n" +
+	"bytes_sent\x18\x04 \x01(\x04R\tbytesSent\x12%\n" +
+	"\x0ebytes_received\x18\x05 \x01(\x04R\rbytesReceived\"g\n" +
 	"\x11ListEventsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
@@ -1012,7 +1376,14 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\"@\n" +
 	"\x14FollowEventsResponse\x12(\n" +
-	"\x05event\x18\x01 \x01(\v2\x12.glovebox.v1.EventR\x05event*x\n" +
+	"\x05event\x18\x01 \x01(\v2\x12.glovebox.v1.EventR\x05event*\xbd\x01\n" +
+	"\rFileOperation\x12\x1e\n" +
+	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14FILE_OPERATION_WRITE\x10\x01\x12\x19\n" +
+	"\x15FILE_OPERATION_IMPORT\x10\x02\x12\x19\n" +
+	"\x15FILE_OPERATION_RENAME\x10\x03\x12\x19\n" +
+	"\x15FILE_OPERATION_REMOVE\x10\x04\x12!\n" +
+	"\x1dFILE_OPERATION_MAKE_DIRECTORY\x10\x05*x\n" +
 	"\vNetworkKind\x12\x1c\n" +
 	"\x18NETWORK_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NETWORK_KIND_DNS\x10\x01\x12\x1b\n" +
@@ -1035,53 +1406,62 @@ func file_glovebox_v1_event_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_event_proto_rawDescData
 }
 
-var file_glovebox_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_glovebox_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_glovebox_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_glovebox_v1_event_proto_goTypes = []any{
-	(NetworkKind)(0),              // 0: glovebox.v1.NetworkKind
-	(*Event)(nil),                 // 1: glovebox.v1.Event
-	(*StateChanged)(nil),          // 2: glovebox.v1.StateChanged
-	(*PolicyChanged)(nil),         // 3: glovebox.v1.PolicyChanged
-	(*ProcessStarted)(nil),        // 4: glovebox.v1.ProcessStarted
-	(*ProcessExited)(nil),         // 5: glovebox.v1.ProcessExited
-	(*NetworkEvent)(nil),          // 6: glovebox.v1.NetworkEvent
-	(*NetworkSummary)(nil),        // 7: glovebox.v1.NetworkSummary
-	(*ListEventsRequest)(nil),     // 8: glovebox.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 9: glovebox.v1.ListEventsResponse
-	(*FollowEventsRequest)(nil),   // 10: glovebox.v1.FollowEventsRequest
-	(*FollowEventsResponse)(nil),  // 11: glovebox.v1.FollowEventsResponse
-	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
-	(*Approval)(nil),              // 13: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),        // 14: glovebox.v1.ApprovalAnswer
-	(*AgentEvent)(nil),            // 15: glovebox.v1.AgentEvent
-	(SessionState)(0),             // 16: glovebox.v1.SessionState
-	(*ProcessExit)(nil),           // 17: glovebox.v1.ProcessExit
+	(FileOperation)(0),            // 0: glovebox.v1.FileOperation
+	(NetworkKind)(0),              // 1: glovebox.v1.NetworkKind
+	(*Event)(nil),                 // 2: glovebox.v1.Event
+	(*StateChanged)(nil),          // 3: glovebox.v1.StateChanged
+	(*PolicyChanged)(nil),         // 4: glovebox.v1.PolicyChanged
+	(*ProcessStarted)(nil),        // 5: glovebox.v1.ProcessStarted
+	(*ProcessExited)(nil),         // 6: glovebox.v1.ProcessExited
+	(*FileChangeStarted)(nil),     // 7: glovebox.v1.FileChangeStarted
+	(*FileChangeEnded)(nil),       // 8: glovebox.v1.FileChangeEnded
+	(*NetworkEvent)(nil),          // 9: glovebox.v1.NetworkEvent
+	(*NetworkSummary)(nil),        // 10: glovebox.v1.NetworkSummary
+	(*HostSummary)(nil),           // 11: glovebox.v1.HostSummary
+	(*ListEventsRequest)(nil),     // 12: glovebox.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 13: glovebox.v1.ListEventsResponse
+	(*FollowEventsRequest)(nil),   // 14: glovebox.v1.FollowEventsRequest
+	(*FollowEventsResponse)(nil),  // 15: glovebox.v1.FollowEventsResponse
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(*Approval)(nil),              // 17: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),        // 18: glovebox.v1.ApprovalAnswer
+	(*AgentEvent)(nil),            // 19: glovebox.v1.AgentEvent
+	(SessionState)(0),             // 20: glovebox.v1.SessionState
+	(*ProcessExit)(nil),           // 21: glovebox.v1.ProcessExit
 }
 var file_glovebox_v1_event_proto_depIdxs = []int32{
-	12, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
-	2,  // 1: glovebox.v1.Event.state_changed:type_name -> glovebox.v1.StateChanged
-	3,  // 2: glovebox.v1.Event.policy_changed:type_name -> glovebox.v1.PolicyChanged
-	4,  // 3: glovebox.v1.Event.process_started:type_name -> glovebox.v1.ProcessStarted
-	5,  // 4: glovebox.v1.Event.process_exited:type_name -> glovebox.v1.ProcessExited
-	6,  // 5: glovebox.v1.Event.network:type_name -> glovebox.v1.NetworkEvent
-	7,  // 6: glovebox.v1.Event.network_summary:type_name -> glovebox.v1.NetworkSummary
-	13, // 7: glovebox.v1.Event.approval_requested:type_name -> glovebox.v1.Approval
-	14, // 8: glovebox.v1.Event.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	15, // 9: glovebox.v1.Event.agent:type_name -> glovebox.v1.AgentEvent
-	16, // 10: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
-	17, // 11: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
-	0,  // 12: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
-	1,  // 13: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
-	1,  // 14: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
-	8,  // 15: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
-	10, // 16: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
-	9,  // 17: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
-	11, // 18: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
-	17, // [17:19] is the sub-list for method output_type
-	15, // [15:17] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	16, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
+	3,  // 1: glovebox.v1.Event.state_changed:type_name -> glovebox.v1.StateChanged
+	4,  // 2: glovebox.v1.Event.policy_changed:type_name -> glovebox.v1.PolicyChanged
+	5,  // 3: glovebox.v1.Event.process_started:type_name -> glovebox.v1.ProcessStarted
+	6,  // 4: glovebox.v1.Event.process_exited:type_name -> glovebox.v1.ProcessExited
+	9,  // 5: glovebox.v1.Event.network:type_name -> glovebox.v1.NetworkEvent
+	10, // 6: glovebox.v1.Event.network_summary:type_name -> glovebox.v1.NetworkSummary
+	17, // 7: glovebox.v1.Event.approval_requested:type_name -> glovebox.v1.Approval
+	18, // 8: glovebox.v1.Event.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	19, // 9: glovebox.v1.Event.agent:type_name -> glovebox.v1.AgentEvent
+	9,  // 10: glovebox.v1.Event.network_opened:type_name -> glovebox.v1.NetworkEvent
+	7,  // 11: glovebox.v1.Event.file_change_started:type_name -> glovebox.v1.FileChangeStarted
+	8,  // 12: glovebox.v1.Event.file_change_ended:type_name -> glovebox.v1.FileChangeEnded
+	20, // 13: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
+	21, // 14: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
+	0,  // 15: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
+	1,  // 16: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
+	11, // 17: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
+	2,  // 18: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
+	2,  // 19: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
+	12, // 20: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
+	14, // 21: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
+	13, // 22: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
+	15, // 23: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
+	22, // [22:24] is the sub-list for method output_type
+	20, // [20:22] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_event_proto_init() }
@@ -1103,14 +1483,18 @@ func file_glovebox_v1_event_proto_init() {
 		(*Event_ApprovalRequested)(nil),
 		(*Event_ApprovalAnswered)(nil),
 		(*Event_Agent)(nil),
+		(*Event_NetworkOpened)(nil),
+		(*Event_FileChangeStarted)(nil),
+		(*Event_FileChangeEnded)(nil),
 	}
+	file_glovebox_v1_event_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_event_proto_rawDesc), len(file_glovebox_v1_event_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   11,
+			NumEnums:      2,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
