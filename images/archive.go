@@ -100,11 +100,37 @@ func (l layout) blob(_ context.Context, d v1.Descriptor, _ string) (*io.SectionR
 }
 
 // load prefers Docker's manifest: beside it, the index may list platforms that
-// were not saved.
+// were not saved. But that manifest may list only the saving machine's own.
 func (l layout) load(ctx context.Context, tag string, o Options) (source, error) {
-	if r, err := l("manifest.json"); err == nil {
-		return l.loadDocker(r, tag, o)
+	r, err := l("manifest.json")
+	if err != nil {
+		return l.loadIndex(ctx, tag, o)
 	}
+	var all []dockerManifest
+	if err := readDocument("manifest.json", r, "", &all); err != nil {
+		return source{}, err
+	}
+	chosen, name, err := choose(all, tag, func(m dockerManifest) []string { return m.RepoTags })
+	if err != nil {
+		return source{}, err
+	}
+	var src source
+	for _, m := range chosen {
+		if src, err = l.loadDocker(m, o); !errors.Is(err, errWrongPlatform) {
+			break
+		}
+	}
+	if errors.Is(err, errWrongPlatform) {
+		// If the index has no whole image for us either, the platform is still what is wrong.
+		if indexed, indexErr := l.loadIndex(ctx, name, o); indexErr == nil || !errors.Is(indexErr, ErrInvalid) {
+			src, err = indexed, indexErr
+		}
+	}
+	src.name, src.origin = name, "Docker archive"
+	return src, err
+}
+
+func (l layout) loadIndex(ctx context.Context, tag string, o Options) (source, error) {
 	r, err := l("index.json")
 	if err != nil {
 		return source{}, failf(ErrInvalid, "this has neither index.json nor manifest.json: give an OCI layout or the output of `docker save`")
@@ -130,17 +156,9 @@ type dockerManifest struct {
 	Layers   []string
 }
 
-func (l layout) loadDocker(r *io.SectionReader, tag string, o Options) (source, error) {
-	var all []dockerManifest
-	if err := readDocument("manifest.json", r, "", &all); err != nil {
-		return source{}, err
-	}
-	chosen, name, err := choose(all, tag, func(m dockerManifest) []string { return m.RepoTags })
+func (l layout) loadDocker(m dockerManifest, o Options) (source, error) {
+	r, err := l.need(m.Config)
 	if err != nil {
-		return source{}, err
-	}
-	m := chosen[0]
-	if r, err = l.need(m.Config); err != nil {
 		return source{}, err
 	}
 	// The configuration is named by its digest, and holds those of the layers.
@@ -159,7 +177,6 @@ func (l layout) loadDocker(r *io.SectionReader, tag string, o Options) (source, 
 		}
 		sizes[i] = src.layers[i].data.Size()
 	}
-	src.name, src.origin = name, "Docker archive"
 	return src, checkLayerSizes(sizes, o.Limits)
 }
 
@@ -170,7 +187,7 @@ func choose[T any](all []T, tag string, tagsOf func(T) []string) (chosen []T, na
 	for _, entry := range all {
 		tags := tagsOf(entry)
 		names = append(names, cmp.Or(tags...))
-		if tag == "" || slices.ContainsFunc(tags, func(t string) bool { return shortName(t) == shortName(tag) }) {
+		if tag == "" || slices.ContainsFunc(tags, func(t string) bool { return sameTag(t, tag) }) {
 			chosen = append(chosen, entry)
 		}
 	}
@@ -185,4 +202,15 @@ func choose[T any](all []T, tag string, tagsOf func(T) []string) (chosen []T, na
 		return nil, "", failf(ErrInvalid, "there are several images here: choose one of %.500q with --tag", strings.Join(names, ", "))
 	}
 	return chosen, cmp.Or(tag, names[0]), nil
+}
+
+// sameTag also matches Docker's short form of a name with the full one, since a
+// saved image has the first in its manifest and the second in its index.
+func sameTag(a, b string) bool {
+	if shortName(a) == shortName(b) {
+		return true
+	}
+	refA, errA := parseReference(a, false)
+	refB, errB := parseReference(b, false)
+	return errA == nil && errB == nil && refA.Name() == refB.Name()
 }

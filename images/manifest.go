@@ -168,8 +168,10 @@ func pickPlatform(all []v1.Descriptor) (v1.Descriptor, error) {
 	return best, nil
 }
 
+var errWrongPlatform = failf(ErrInvalid, "wrong architecture")
+
 func wrongPlatform(have string) error {
-	return failf(ErrInvalid, "wrong architecture: the image is for %.200q, and guests are linux/amd64; build or pull it with --platform linux/amd64", have)
+	return fmt.Errorf("%w: the image is for %.200q, and guests are linux/amd64; build or pull it with --platform linux/amd64", errWrongPlatform, have)
 }
 
 // readConfig returns a source whose layers still lack their data.

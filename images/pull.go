@@ -21,7 +21,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-const stallTimeout = 2 * time.Minute
+const (
+	stallTimeout = 2 * time.Minute
+	userAgent    = "glovebox"
+)
 
 // ErrRegistry means that a registry could not be reached, or failed.
 var ErrRegistry = errors.New("registry failed")
@@ -58,7 +61,7 @@ func parseReference(reference string, plainHTTP bool) (name.Reference, error) {
 func DockerCredentials(ctx context.Context, reference string) (authn.AuthConfig, error) {
 	ref, err := parseReference(reference, false)
 	if err != nil {
-		return authn.AuthConfig{}, err
+		return authn.AuthConfig{}, nil //nolint:nilerr // It has no login, and Pull says what is wrong with it.
 	}
 	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
 	if err != nil {
@@ -86,11 +89,12 @@ func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
 	if r.Credentials != (authn.AuthConfig{}) {
 		auth = authn.FromConfig(r.Credentials)
 	}
-	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(tlsOnly{base, r.PlainHTTP}), remote.WithUserAgent("glovebox"))
+	guarded := tlsOnly{base, r.PlainHTTP}
+	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(guarded), remote.WithUserAgent(userAgent))
 	if err != nil {
 		return Image{}, err
 	}
-	reg := &registry{puller: puller, repo: ref.Context(), credentials: r.Credentials}
+	reg := &registry{puller: puller, transport: guarded, auth: auth, repo: ref.Context(), credentials: r.Credentials}
 	defer reg.files.close()
 	return s.ingest(ctx, o, func(work string, o Options) (source, error) {
 		reg.work, reg.options = work, o
@@ -175,6 +179,9 @@ func (t tlsOnly) RoundTrip(req *http.Request) (*http.Response, error) {
 // registry asks for every blob by digest, so a manifest's own URLs are never followed.
 type registry struct {
 	puller      *remote.Puller
+	transport   http.RoundTripper
+	auth        authn.Authenticator
+	client      *http.Client // see blobClient
 	repo        name.Repository
 	credentials authn.AuthConfig
 	work        string
@@ -191,14 +198,7 @@ func (r *registry) manifest(ctx context.Context, d v1.Descriptor) (*io.SectionRe
 }
 
 func (r *registry) blob(ctx context.Context, d v1.Descriptor, step string) (*io.SectionReader, error) {
-	l, err := r.puller.Layer(ctx, r.repo.Digest(d.Digest.String()))
-	if err != nil {
-		return nil, r.explain(err)
-	}
-	body, err := l.Compressed()
-	if err != nil {
-		return nil, r.explain(err)
-	}
+	body := &blobReader{ctx: ctx, registry: r, blob: d}
 	defer body.Close()
 	data, err := r.files.spool(r.work, &capped{
 		r.options.meter(ctx, body, step, d.Size), d.Size,
@@ -229,7 +229,7 @@ func (r *registry) explain(err error) error {
 		return failf(fs.ErrPermission, "%s refused access to %s: check the name, and log in with `docker login %[1]s`", host, r.repo.RepositoryStr())
 	case answer != nil && answer.StatusCode == http.StatusNotFound:
 		return failf(ErrNotFound, "%s has no such image: check the name and the tag (%.300s)", host, text)
-	case strings.Contains(text, "error verifying") || strings.Contains(text, "does not match requested digest"):
+	case strings.Contains(text, "does not match requested digest"):
 		return failf(ErrInvalid, "bad digest from %s: %.300s", host, text)
 	}
 	return failf(ErrRegistry, "pull from %s: %.500s", host, text)

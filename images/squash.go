@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 )
 
@@ -20,6 +21,9 @@ func squash(ctx context.Context, out string, produce func(io.Writer) error) erro
 	t := newTool(ctx, "mksquashfs", "-", out, "-tar", "-noappend", "-comp", "lz4", "-no-fragments", "-noI", "-mem", "256M",
 		"-mkfs-time", "0", "-root-mode", "755", "-root-uid", "0", "-root-gid", "0",
 		"-exit-on-error", "-quiet", "-no-progress")
+	if confusesDuplicates(ctx) {
+		t.Args = append(t.Args, "-no-duplicates")
+	}
 	t.Stdin = r
 	done := make(chan error, 1)
 	go func() {
@@ -38,6 +42,13 @@ func squash(ctx context.Context, out string, produce func(io.Writer) error) erro
 		return squashed
 	}
 	return produced
+}
+
+// confusesDuplicates reports whether mksquashfs is 4.5, which gives a file the
+// size of another that differs only in how many zeros end it. 4.5.1 does not.
+func confusesDuplicates(ctx context.Context) bool {
+	version := newTool(ctx, "mksquashfs", "-version")
+	return version.run() == nil && strings.Contains(version.log.String(), "version 4.5 ")
 }
 
 // clearRootTime zeroes the time of the root folder, which mksquashfs 4.5 takes

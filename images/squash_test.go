@@ -25,3 +25,18 @@ func TestRootFolderHasNoTime(t *testing.T) {
 		}
 	}
 }
+
+func TestFilesThatDifferInTheirLastZerosKeepTheirSizes(t *testing.T) {
+	block := strings.Repeat("x", 128<<10)
+	files := map[string]string{"short": block + strings.Repeat("\x00", 10), "long": block + strings.Repeat("\x00", 4096)}
+	root := filepath.Join(t.TempDir(), "root")
+	must(t, squash(t.Context(), root, func(w io.Writer) error {
+		_, err := w.Write(imagetest.Tar(t, file("short", files["short"]), file("long", files["long"])))
+		return err
+	}))
+	for name, want := range files {
+		if got := command(t, "sqfscat", root, name); got != want {
+			t.Errorf("%s has %d bytes, want %d", name, len(got), len(want))
+		}
+	}
+}

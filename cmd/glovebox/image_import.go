@@ -50,8 +50,9 @@ func newImageImportCommand(group *adminGroup) *cobra.Command {
 					return uploadImage(ctx, group.app, cmd, client, &v1.ImportImageRequest{Name: name, Tag: tag}, write)
 				}
 				login, err := registryLogin(ctx, source)
-				if err != nil {
-					return err
+				if err != nil && ctx.Err() == nil {
+					// A public image needs none, and a private one will be refused by name.
+					notef("pulling without a login: %v", err)
 				}
 				stream, err := client.PullImage(ctx, &v1.PullImageRequest{Reference: source, Name: name, Credentials: login, PlainHttp: plainHTTP})
 				if err != nil {

@@ -66,6 +66,25 @@ func writeDockerLogin(h *harness.Host, host string) string {
 	return filepath.Dir(h.WriteFile("docker/config.json", fmt.Sprintf(`{"auths":{%q:{"username":%q,"password":%q}}}`, host, it.Username, it.Password)))
 }
 
+func TestBrokenCredentialHelperDoesNotStopAPublicPull(t *testing.T) {
+	t.Parallel()
+	h, reg := harness.New(t), it.NewRegistry(t, nil)
+	reg.Push(t, "app:1", it.Image(t, "amd64", oci.Config{}, it.Tar(t, it.File("name", rand.Text()))))
+	h.ServeWorld(reg, "private.example.com")
+	h.ServeWorld(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.SetBasicAuth(it.Username, it.Password)
+		reg.ServeHTTP(w, r)
+	}), "public.example.com")
+	h.Env = append(h.Env, "DOCKER_CONFIG="+filepath.Dir(h.WriteFile("docker/config.json", `{"credsStore":"uninstalled"}`)))
+	name := scratchImageName(t, h)
+	if r := h.Run("image", "import", "public.example.com/app:1", name); r.Code != 0 || !strings.Contains(r.Stderr, "docker-credential-uninstalled") {
+		t.Errorf("want the image, and a word on the helper: %s", r)
+	}
+	r := h.Run("image", "import", "private.example.com/app:1", name)
+	wantImageFailure(t, r, "refused access")
+	wantImageFailure(t, r, "docker-credential-uninstalled")
+}
+
 func TestImageFromRegistryWithLogin(t *testing.T) {
 	t.Parallel()
 	h, reg := harness.New(t), it.NewRegistry(t, nil)
