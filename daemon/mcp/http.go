@@ -25,12 +25,13 @@ const (
 	maxBody = 3 << 20
 )
 
-// handler keeps nothing between requests, so a daemon can restart under a client.
+// handler keeps nothing that outlasts a request, so a daemon can restart under a client.
 type handler struct {
 	sessions v1.SessionServiceClient
 	agent    v1.AgentServiceClient
 	protocol http.Handler
 	creating singleflight.Group
+	calls    openCalls
 }
 
 // target is an admitted request, as its tool call sees it.
@@ -47,6 +48,7 @@ type targetKey struct{}
 // conn must have no rights of its own: each call carries the request's key.
 func NewHandler(conn grpc.ClientConnInterface) http.Handler {
 	h := &handler{sessions: v1.NewSessionServiceClient(conn), agent: v1.NewAgentServiceClient(conn)}
+	h.calls.cancels = map[callKey][]*context.CancelFunc{}
 	server := newServer(h.run)
 	h.protocol = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
 		Stateless:           true,
@@ -58,8 +60,10 @@ func NewHandler(conn grpc.ClientConnInterface) http.Handler {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	t := target{r.Context(), strings.TrimSpace(key), strings.Trim(strings.TrimPrefix(r.URL.Path, "/mcp"), "/")}
+	t := target{ctx, strings.TrimSpace(key), strings.Trim(strings.TrimPrefix(r.URL.Path, "/mcp"), "/")}
 	var err error
 	switch {
 	case !strings.EqualFold(scheme, "Bearer") || t.key == "" || !printable(t.key):
@@ -67,15 +71,17 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !printable(t.session):
 		err = status.Error(codes.NotFound, "that is not a session id")
 	case t.session == "":
-		_, err = h.own(t.as(r.Context()), t)
+		_, err = h.own(t.as(ctx), t)
 	default:
-		_, err = h.sessions.GetSession(t.as(r.Context()), &v1.GetSessionRequest{SessionId: t.session})
+		_, err = h.sessions.GetSession(t.as(ctx), &v1.GetSessionRequest{SessionId: t.session})
 	}
 	if err != nil {
 		refuse(w, status.Convert(err))
 		return
 	}
-	h.protocol.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), targetKey{}, t)))
+	r = r.WithContext(context.WithValue(ctx, targetKey{}, t))
+	defer h.calls.track(w, r, t, cancel)()
+	h.protocol.ServeHTTP(w, r)
 }
 
 func printable(s string) bool {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc/status"
@@ -35,6 +36,7 @@ func newServer(run runner) *sdk.Server {
 				if len(r.Params.Arguments) > 0 {
 					call.Input = string([]rune(string(r.Params.Arguments))) // as valid UTF-8
 				}
+				defer reportProgress(ctx, r)()
 				reply, err := run(ctx, call)
 				text, failed := reply.GetResult().GetOutput(), reply.GetResult().GetIsError()
 				if err != nil {
@@ -44,6 +46,32 @@ func newServer(run runner) *sdk.Server {
 			})
 	}
 	return server
+}
+
+// progressInterval is well within the minute after which clients give up on a silent call.
+const progressInterval = 5 * time.Second
+
+// reportProgress tells a client that asked for it that its call goes on. Nothing
+// is sent once stop has returned.
+func reportProgress(ctx context.Context, r *sdk.CallToolRequest) (stop func()) {
+	token := r.Params.GetProgressToken()
+	if token == nil {
+		return func() {}
+	}
+	stopping, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		for waited := progressInterval; ; waited += progressInterval {
+			select {
+			case <-stopping:
+				return
+			case <-time.After(progressInterval):
+			}
+			// A client that has left ends the call by other means.
+			_ = r.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: waited.Seconds(), Message: "still going after " + waited.String()})
+		}
+	}()
+	return func() { close(stopping); <-stopped }
 }
 
 // Stdio says what ServeStdio serves.

@@ -1,10 +1,9 @@
 package e2e
 
 import (
-	"context"
 	_ "embed"
 	"encoding/json"
-	"net"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -116,21 +115,44 @@ func TestMCPPythonClient(t *testing.T) {
 		h := h.For(t)
 		h.MustRun("tenant", "create", "other")
 		other := strings.TrimSpace(h.MustRun("key", "create", "--tenant", "other"))
-		client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			return h.Net.DialHost(ctx, network, address)
-		}}}
 		for key, want := range map[string]int{"": http.StatusUnauthorized, key + "x": http.StatusUnauthorized, other: http.StatusNotFound, key: http.StatusOK} {
-			request, _ := http.NewRequestWithContext(h.Context(), http.MethodPost, url+"/"+id, strings.NewReader(`{"jsonrpc":"2.0","id":1,"method":"tools/list"}`))
-			request.Header = http.Header{"Authorization": {"Bearer " + key}, "Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
-			response, err := client.Do(request)
-			if err != nil {
-				t.Fatal(err)
-			}
-			if response.Body.Close(); response.StatusCode != want {
-				t.Errorf("got %s, want %d", response.Status, want)
+			if got, err := mcpPost(h, url+"/"+id, key, `"id":1,"method":"tools/list"`); got != want {
+				t.Errorf("got %d, %v, want %d", got, err, want)
 			}
 		}
 	})
+	t.Run("HTTP kills a call that is cancelled while its POST stays open", func(t *testing.T) {
+		h := h.For(t)
+		shell := func(command string) string { return h.MustRun("session", "exec", id, "--", "sh", "-c", command) }
+		shell("mkfifo /tmp/began")
+		ended := make(chan error, 1)
+		go func() {
+			_, err := mcpPost(h, url+"/"+id, key, `"id":7,"method":"tools/call","params":{"name":"bash","arguments":{"command":"sleep 3000 & echo $! > /tmp/began; wait"}}`)
+			ended <- err
+		}()
+		pid := strings.TrimSpace(shell("cat /tmp/began"))
+		if got, err := mcpPost(h, url+"/"+id, key, `"method":"notifications/cancelled","params":{"requestId":7}`); got != http.StatusAccepted {
+			t.Fatal(got, err)
+		}
+		h.Eventually("the end of the command", func() bool { return shell("test -e /proc/"+pid+" || echo gone") != "" })
+		if err := <-ended; err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+// mcpPost sends a JSON-RPC message with these fields, and reads the reply to its end.
+func mcpPost(h *harness.Host, url, key, fields string) (status int, _ error) {
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: h.Net.DialHost}}
+	request, _ := http.NewRequestWithContext(h.Context(), http.MethodPost, url, strings.NewReader(`{"jsonrpc":"2.0",`+fields+`}`))
+	request.Header = http.Header{"Authorization": {"Bearer " + key}, "Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, err
+	}
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	return response.StatusCode, err
 }
 
 func TestMCPSavesWorkWhenTheClientLeaves(t *testing.T) {
