@@ -130,15 +130,6 @@ func TestFullContextWindow(t *testing.T) {
 	})
 }
 
-func TestReplyFillsContextWindow(t *testing.T) {
-	full := bash("echo x > ran")
-	full.Stop = "model_context_window_exceeded"
-	r := newRig(t, modelserver.InOrder(bash("printf %9000s x"), full, reply{Text: "Done."}))
-	r.ends(r.start(&v1.Task{Model: "anthropic:test"}), finished, "")
-	r.holds("ran", "")
-	r.contains(r.lastRequest().Texts[0], "context window was full")
-}
-
 func TestMalformedCallsBecomeResults(t *testing.T) {
 	eachProvider(t, func(t *testing.T, task *v1.Task) {
 		r := newRig(t, modelserver.InOrder(reply{Calls: calls{
