@@ -96,7 +96,7 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 		event := stream.Current()
 		err, ended = reply.Accumulate(event), event.Type == "message_stop"
 		inputs[event.Index] += event.Delta.PartialJSON
-		size += len(event.Delta.Text) + len(event.Delta.PartialJSON) + len(event.Delta.Thinking) + len(event.ContentBlock.RawJSON())
+		size += len(event.Delta.Text) + len(event.Delta.PartialJSON) + len(event.Delta.Thinking) + len(event.Delta.Signature) + len(event.ContentBlock.RawJSON())
 		if size > maxReplyBytes {
 			err = errTooLong
 		}
@@ -111,11 +111,11 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 		return nil, failure
 	}
 	turn := anthropicTurn(&reply, inputs)
-	turn.Usage, turn.Refusal = usage, m.endpoint.quote(reply.StopDetails.Explanation)
+	turn.Usage, turn.Refusal = usage, reply.StopDetails.Explanation
 	if category := string(reply.StopDetails.Category); category != "" {
-		turn.Refusal = strings.TrimSpace(turn.Refusal + " (" + m.endpoint.quote(category) + ")")
+		turn.Refusal = strings.TrimSpace(turn.Refusal + " (" + category + ")")
 	}
-	return flagEmpty(turn), nil
+	return m.endpoint.finish(turn)
 }
 
 // anthropicTurn keeps the blocks as they came, less those that the API would

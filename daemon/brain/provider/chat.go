@@ -56,9 +56,7 @@ func (m chatModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, error) 
 	if promptWasCut(r, reply.usage) {
 		return nil, &Error{Text: "the server left out part of the prompt", ContextFull: true, Usage: reply.usage}
 	}
-	turn := reply.turn(r)
-	turn.Refusal = m.endpoint.quote(turn.GetRefusal())
-	return flagEmpty(turn), nil
+	return m.endpoint.finish(reply.turn(r))
 }
 
 func (m chatModel) params(r Request, messages []object) object {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -102,16 +104,25 @@ type Endpoint struct {
 // Format keeps the key, and any password in the URL, out of every message.
 func (Endpoint) Format(f fmt.State, _ rune) { _, _ = f.Write([]byte("[endpoint]")) }
 
-// A reply must fit in one event, beside the provider's own form of it.
-const maxReplyBytes = 1 << 20
+// A reply must fit in one event, beside the provider's own form of it, which
+// JSON's escapes can make several times as long.
+const (
+	maxReplyBytes = 1 << 20
+	maxTurnBytes  = 3 << 20
+)
 
-// flagEmpty sets apart a reply that ended with nothing to say or do.
-func flagEmpty(turn *v1.ModelTurn) *v1.ModelTurn {
+// finish makes a turn fit for the journal, and sets apart one that ended with
+// nothing to say or do.
+func (e Endpoint) finish(turn *v1.ModelTurn) (*v1.ModelTurn, error) {
+	turn.Refusal = e.quote(turn.GetRefusal())
+	if proto.Size(turn) > maxTurnBytes {
+		return nil, &Error{Text: errTooLong.Error(), Usage: turn.GetUsage()}
+	}
 	ended := slices.Contains([]string{StopEndTurn, StopSequence, StopToolUse}, turn.GetStopReason())
 	if ended && len(turn.GetToolCalls()) == 0 && strings.TrimSpace(turn.GetText()) == "" {
 		turn.StopReason, turn.ProviderContent = StopEmpty, nil
 	}
-	return turn
+	return turn, nil
 }
 
 func count(n int64) uint64 { return uint64(max(n, 0)) }

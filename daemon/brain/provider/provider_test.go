@@ -118,6 +118,7 @@ func TestFailuresAreClassified(t *testing.T) {
 		{responses, 429, `{"error":{"code":"rate_limit_exceeded","message":"Request too large for test"}}`, "full"},
 		{chat, 200, events(`{"choices":[{"delta":{},"finish_reason":"insufficient_system_resource"}]}`), "overloaded"},
 		{chat, 200, events(`{"choices":[{"delta":{"content":"` + strings.Repeat("x", maxReplyBytes+1) + `"}}]}`), "lasting"},
+		{chat, 200, events(`{"choices":[{"delta":{"reasoning":"` + strings.Repeat("<", maxReplyBytes/2) + `"},"finish_reason":"stop"}]}`), "lasting"},
 		{chat, 400, `[{"error":{"code":400,"message":"The input exceeds the maximum number of tokens allowed"}}]`, "full"},
 		{chat, 503, `<html>`, "overloaded"},
 		{chat, 307, ``, "lasting"},

@@ -74,7 +74,7 @@ func (m responsesModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, er
 		usage := counts.Cache.usage(counts.Input, counts.Output)
 		if failed := event.failure(); failed != nil {
 			if code, _ := failed.Code.(string); code == "invalid_prompt" || strings.Contains(code, "_policy") {
-				return &v1.ModelTurn{StopReason: StopRefusal, Refusal: m.endpoint.quote(failed.Error()), Usage: usage}, nil
+				return m.endpoint.finish(&v1.ModelTurn{StopReason: StopRefusal, Refusal: failed.Error(), Usage: usage})
 			}
 			failure := m.endpoint.failure(failed, response, "")
 			failure.Usage = usage
@@ -98,8 +98,7 @@ func (m responsesModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, er
 			if err := readItems(turn, items); err != nil {
 				return nil, m.endpoint.failure(err, response, "")
 			}
-			turn.Refusal = m.endpoint.quote(turn.GetRefusal())
-			return flagEmpty(turn), nil
+			return m.endpoint.finish(turn)
 		}
 	}
 	return nil, m.endpoint.failure(cmp.Or(stream.Err(), errCutShort), response, "")
