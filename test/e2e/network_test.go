@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -193,16 +194,17 @@ func TestNetworkOrdinaryClients(t *testing.T) {
 	t.Run("journal", func(t *testing.T) {
 		shell(t, `curl -fsS -d private-body 'http://web.example.com/journaled?private-query'`, "welcome")
 		var events string
+		ended := regexp.MustCompile(`"network":.*"path":"/journaled"`)
 		h := h.For(t)
 		h.Eventually("the request's event", func() bool {
 			events = h.MustRun("session", "events", "--json", id)
-			return strings.Contains(events, `"path":"/journaled"`)
+			return ended.MatchString(events)
 		})
 		for line := range strings.Lines(events) {
-			if strings.Contains(line, `"path":"/journaled"`) {
+			if ended.MatchString(line) {
 				check(t, line, `"host":"web.example.com"`, `"method":"POST"`, `"status":200`, `"bytes_sent":"12"`, `"bytes_received":"8"`, `"rule":"allow[0]: web.example.com"`)
 			}
-			if strings.Contains(line, token) || strings.Contains(line, `"network"`) && strings.Contains(line, "private-") {
+			if strings.Contains(line, token) || strings.Contains(line, `"network`) && strings.Contains(line, "private-") {
 				t.Errorf("a credential, query or body is in %s", line)
 			}
 		}
