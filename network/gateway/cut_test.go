@@ -53,10 +53,10 @@ func TestCutRelayResetsBothEnds(t *testing.T) {
 }
 
 func TestResetThatAWriteMetIsNoEndOfStream(t *testing.T) {
+	r := newRig(t, cutPolicy)
 	for _, ended := range []bool{false, true} {
-		f, release := &fixture{t: t, addr: freshAddress()}, make(chan struct{})
-		newRig(t, cutPolicy) // It skips without root.
-		f.serveTCP(5432, func(c *net.TCPConn) {
+		release := make(chan struct{})
+		f := r.tcpOrigin("db.example.com", 5432, func(c *net.TCPConn) {
 			<-release
 			fmt.Fprint(c, "last words")
 			if ended {
@@ -143,6 +143,23 @@ func TestRealEndDeliversEveryByte(t *testing.T) {
 		if err != nil || !bytes.HasSuffix(got, data) {
 			t.Errorf("got %d bytes and %v", len(got), err)
 		}
+	}
+}
+
+func TestServersEndDuringAnUploadDeliversEveryByte(t *testing.T) {
+	r := newRig(t, cutPolicy)
+	data, stalled := noise(256<<10), make(chan struct{})
+	r.tcpOrigin("db.example.com", 5432, func(c *net.TCPConn) {
+		_, _ = c.Write(data)
+		_ = c.CloseWrite()
+		<-stalled
+	})
+	guest := r.dial("db.example.com:5432")
+	fill(t, guest)
+	close(stalled)
+	r.awaitEvent(func(e Event) bool { return e.Kind == KindConnection })
+	if got, err := io.ReadAll(guest); err != nil || !bytes.Equal(got, data) {
+		t.Errorf("got %d bytes and %v", len(got), err)
 	}
 }
 

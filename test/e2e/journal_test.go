@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -64,6 +66,7 @@ network:
 	run("changes to files", checkFileChanges)
 	run("downloads that SIGKILL cuts", checkCutDownloads)
 	run("exits of detached processes", checkDetachedExits)
+	run("more exits at once than the guest lists", checkManyExits)
 	host.kill(session)
 	host.h.AssertClean(host.Process)
 }
@@ -149,4 +152,23 @@ func checkDetachedExits(s *served, session client.Session) {
 		s.t.Errorf("a later attach got %q", output)
 	}
 	s.awaitExit(session, "at-once", 3)
+}
+
+func checkManyExits(s *served, session client.Session) {
+	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
+		s.t.Skip("set GLOVEBOX_TEST_LONG=1 to start 300 processes")
+	}
+	const count = 300
+	s.sh(session, "mkfifo gate")
+	for i := range count {
+		s.detach(session, fmt.Sprint("many-", i), "read line < gate; exit 9")
+	}
+	// They end while there is no daemon to poll.
+	s.detach(session, "opener", "sleep 3; : > gate")
+	s.Kill()
+	time.Sleep(15 * time.Second)
+	s.Restart()
+	for i := range count {
+		s.awaitExit(session, fmt.Sprint("many-", i), 9)
+	}
 }
