@@ -17,6 +17,8 @@ const (
 	// must not be able to wake this process for each.
 	consoleRest = 20 * time.Millisecond
 	pipeSize    = 64 << 10
+	// scanOverlap is the longest line that a scan sees whole across two reads.
+	scanOverlap = 512
 )
 
 // console keeps the tail of a FIFO that is the VMM's output. The FIFO has a name
@@ -26,19 +28,21 @@ type console struct {
 	file *os.File
 	raw  syscall.RawConn
 	stop chan struct{}
+	// scan sees all of the output, some of it twice.
+	scan func([]byte)
 
 	mu   sync.Mutex // orders reads, and guards text
 	text []byte
 }
 
-func createConsole(path string) (*console, error) {
+func createConsole(path string, scan func([]byte)) (*console, error) {
 	if err := unix.Mkfifo(path, 0o600); err != nil {
 		return nil, fmt.Errorf("create %s: %w", path, err)
 	}
-	return openConsole(path)
+	return openConsole(path, scan)
 }
 
-func openConsole(path string) (*console, error) {
+func openConsole(path string, scan func([]byte)) (*console, error) {
 	// Opened for writing too, it never reads as ended.
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
@@ -49,7 +53,7 @@ func openConsole(path string) (*console, error) {
 		f.Close()
 		return nil, err
 	}
-	c := &console{file: f, raw: raw, stop: make(chan struct{})}
+	c := &console{file: f, raw: raw, stop: make(chan struct{}), scan: scan}
 	go func() {
 		for raw.Read(c.drain) == nil {
 			select {
@@ -74,14 +78,20 @@ func (c *console) drain(fd uintptr) bool {
 		return false
 	}
 	c.text = append(c.text, buf[:n]...)
+	c.scan(c.text[max(0, len(c.text)-n-scanOverlap):])
 	if extra := len(c.text) - consoleTail; extra > 0 {
 		c.text = append(c.text[:0], c.text[extra:]...)
 	}
 	return true
 }
 
-func (c *console) tail() []byte {
+// flush reads what has been written so far.
+func (c *console) flush() {
 	_ = c.raw.Control(func(fd uintptr) { c.drain(fd) }) // fails once closed
+}
+
+func (c *console) tail() []byte {
+	c.flush()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return bytes.Clone(c.text)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +36,16 @@ type firecracker struct{ dir string }
 
 func (firecracker) memoryLimit(v *vm) int64 {
 	return v.spec.MemoryBytes + v.spec.MemoryBytes/32 + firecrackerOverhead
+}
+
+// The errors are EIO, ENOSPC and EDQUOT. A guest can cause others, such as by
+// writing to its read-only root.
+var firecrackerFailedWrite = regexp.MustCompile(`Failed to execute (?:Out|Flush) virtio block request: .{0,100}Os \{ code: (?:5|28|122),`)
+
+func (firecracker) failedWrite() *regexp.Regexp { return firecrackerFailedWrite }
+
+func (firecracker) snapshotSpace(v *vm) (scratch, stored int64) {
+	return v.spec.MemoryBytes, v.spec.MemoryBytes
 }
 
 // id is the VM's, in the alphabet that the jailer accepts.
@@ -189,16 +200,13 @@ func vsockHandshake(conn net.Conn) error {
 	return errors.New("the VMM sent a malformed vsock handshake")
 }
 
-func (d firecracker) pause(ctx context.Context, v *vm) error {
-	api := d.api(v)
-	defer api.close()
-	return api.setState(ctx, "Paused")
-}
+func (d firecracker) pause(ctx context.Context, v *vm) error  { return d.setState(ctx, v, "Paused") }
+func (d firecracker) resume(ctx context.Context, v *vm) error { return d.setState(ctx, v, "Resumed") }
 
-func (d firecracker) resume(ctx context.Context, v *vm) error {
+func (d firecracker) setState(ctx context.Context, v *vm, state string) error {
 	api := d.api(v)
 	defer api.close()
-	if err := api.setState(ctx, "Resumed"); err != nil {
+	if err := api.setState(ctx, state); err != nil {
 		return err
 	}
 	// Firecracker serves requests in turn, so an abandoned snapshot is over by now.

@@ -129,7 +129,7 @@ func (a *firecrackerAPI) boot(ctx context.Context, spec Spec) error {
 
 func (a *firecrackerAPI) load(ctx context.Context, spec Spec, from *snapshot) error {
 	err := outcome(a.ops.LoadSnapshot(ops.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
-		SnapshotPath: new(stateName), ResumeVM: true,
+		SnapshotPath: new(stateName), ResumeVM: !spec.Paused,
 		MemBackend: &models.MemoryBackend{BackendType: new(models.MemoryBackendBackendTypeFile), BackendPath: new(memoryName)},
 	})))
 	if err != nil {

@@ -169,7 +169,7 @@ func TestDescribeExit(t *testing.T) {
 }
 
 func TestConsoleKeepsTheTail(t *testing.T) {
-	c := must(createConsole(filepath.Join(t.TempDir(), consoleName)))(t)
+	c := must(createConsole(filepath.Join(t.TempDir(), consoleName), func([]byte) {}))(t)
 	defer c.close()
 	w := must(c.writer(os.O_WRONLY))(t)
 	defer w.Close()

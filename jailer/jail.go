@@ -94,6 +94,23 @@ func (j jail) readRecord() (record, error) {
 	return r, nil
 }
 
+// IsGone reports whether a VM is known to have no VMM. It needs no installed one.
+func IsGone(host Host, spec Spec) bool {
+	j, err := jailOf(host, spec.ID)
+	if err != nil {
+		return false
+	}
+	rec, err := j.readRecord()
+	if err != nil {
+		return false
+	}
+	p, err := rec.Cgroup.findVMM()
+	if err == nil {
+		p.close()
+	}
+	return errors.Is(err, ErrNotRunning)
+}
+
 // Destroy kills a VM and removes its cgroup and its jail, in whatever state a
 // Start left them. It can be repeated, and returns once the processes are gone.
 func Destroy(ctx context.Context, host Host, spec Spec) error {

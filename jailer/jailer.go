@@ -42,9 +42,18 @@ var (
 	// ErrBadSnapshot means that a snapshot is damaged or belongs to another VMM
 	// or machine. A fault of the host is never reported as this.
 	ErrBadSnapshot = errors.New("snapshot is damaged or incompatible")
+	// ErrForeignSnapshot is the ErrBadSnapshot of a snapshot that is whole, but was
+	// made with another VMM, CPU or host kernel.
+	ErrForeignSnapshot = fmt.Errorf("%w: it was made with another VMM, CPU or host kernel", ErrBadSnapshot)
 	// ErrNotRunning means that the VMM's process is gone.
 	ErrNotRunning = errors.New("VM is not running")
 )
+
+// ExitError is an ErrNotRunning whose cause is known, in the words of VM.Cause.
+type ExitError struct{ Cause string }
+
+func (e ExitError) Error() string { return ErrNotRunning.Error() + ": " + e.Cause }
+func (e ExitError) Unwrap() error { return ErrNotRunning }
 
 // Info describes an installed VMM.
 type Info struct {
@@ -97,6 +106,8 @@ type Spec struct {
 	DiskOpsPerSecond   int64 `json:"disk_ops_per_second,omitempty"`
 	// Snapshot is a folder to restore from. When empty, the VM boots.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Paused leaves a restored VM's CPUs stopped, so that it writes nothing before Resume.
+	Paused bool `json:"-"`
 	// Template marks a boot whose snapshot many clones will share.
 	Template bool `json:"template,omitempty"`
 	// Throwaway ends the VM with this process, even when that is killed.
@@ -106,7 +117,7 @@ type Spec struct {
 // VMM starts and finds VMs. It is safe for concurrent use.
 type VMM interface {
 	Info() Info
-	// Start returns once the guest's CPUs run. A failed Start leaves nothing.
+	// Start returns once the guest's CPUs run, or can with Spec.Paused. A failed Start leaves nothing.
 	Start(ctx context.Context, spec Spec) (VM, error)
 	// Attach finds a VM that this or another process started. Its error wraps
 	// ErrNotRunning when there is none.
@@ -127,9 +138,14 @@ type VM interface {
 	// read-only and out of every VMM's reach. The VM can be resumed afterwards,
 	// also after a failure. The caller copies Disk between Snapshot and Resume.
 	Snapshot(ctx context.Context, dir string) error
+	// SnapshotSpace is the most memory that a snapshot writes: scratch to JailDir,
+	// where it is removed again, and stored to its own folder.
+	SnapshotSpace() (scratch, stored int64)
 	NetNSPath() string
 	PID() int
-	// Done is closed when the VMM has exited, unless Close came first.
+	// Done is closed when the VMM has exited, unless Close came first. A VMM is
+	// killed when a write to Disk fails, since the guest's file system may not
+	// take another one before it is mounted again.
 	Done() <-chan struct{}
 	// Cause says why the VMM exited, in one line that is safe for a terminal. It
 	// is empty until Done.

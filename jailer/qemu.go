@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"regexp"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +34,19 @@ func (qemu) memoryLimit(v *vm) int64 {
 	return limit
 }
 
+// QEMU prints nothing of a failed write, so this is the guest kernel's report.
+var qemuFailedWrite = regexp.MustCompile(`error, dev vdb, sector \d+ op 0x1:`)
+
+func (qemu) failedWrite() *regexp.Regexp { return qemuFailedWrite }
+
+func (qemu) snapshotSpace(v *vm) (scratch, stored int64) {
+	if v.ram.sealed() {
+		// The template's pages are stored beside the VM's own.
+		return 0, 2 * v.spec.MemoryBytes
+	}
+	return 0, v.spec.MemoryBytes
+}
+
 func (d qemu) start(ctx context.Context, v *vm) error {
 	ctx, cancel := context.WithTimeout(ctx, v.snapshotTimeout())
 	defer cancel()
@@ -41,7 +55,7 @@ func (d qemu) start(ctx context.Context, v *vm) error {
 	}
 	return d.converse(ctx, v, func(q *qmp) error {
 		if v.source != nil {
-			if err := d.load(ctx, v, q); err != nil {
+			if err := d.load(ctx, v, q); err != nil || v.spec.Paused {
 				return err
 			}
 		}
@@ -122,6 +136,15 @@ func (d qemu) pause(ctx context.Context, v *vm) error {
 
 func (d qemu) resume(ctx context.Context, v *vm) error {
 	return d.converse(ctx, v, func(q *qmp) error {
+		// What the console said while no process read it is lost.
+		if v.unsettled {
+			if failed, err := q.failedWrites("disk"); err != nil {
+				return err
+			} else if failed {
+				v.markWriteFailed()
+				return linkError{errors.New(causeWriteFailed)}
+			}
+		}
 		if _, err := d.settle(ctx, v, q); err != nil {
 			return err
 		}

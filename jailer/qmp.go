@@ -125,6 +125,27 @@ func (q *qmp) query(command string) (status qmpStatus, err error) {
 	return status, err
 }
 
+// failedWrites reports whether a drive has ever failed a write or a flush.
+func (q *qmp) failedWrites(drive string) (bool, error) {
+	var drives []struct {
+		Device string
+		Stats  struct {
+			Writes  int64 `json:"failed_wr_operations"`
+			Flushes int64 `json:"failed_flush_operations"`
+		}
+	}
+	reply, err := q.call("query-blockstats", nil, nil)
+	if err == nil {
+		err = json.Unmarshal(reply, &drives)
+	}
+	for _, d := range drives {
+		if d.Device == drive {
+			return d.Stats.Writes+d.Stats.Flushes > 0, err
+		}
+	}
+	return false, err
+}
+
 // migrate starts a migration in either direction over stream, and closes stream.
 func (q *qmp) migrate(command string, stream *os.File, withoutMemory bool) error {
 	defer stream.Close()

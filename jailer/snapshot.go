@@ -86,7 +86,7 @@ func openSnapshot(spec Spec, key string, verify bool) (*snapshot, error) {
 	case err != nil || s.Sum != s.sum():
 		return nil, s.bad("its manifest has changed")
 	case s.Key != key:
-		return nil, s.bad("it was made with another VMM, CPU or host kernel")
+		return nil, ErrForeignSnapshot
 	case s.VCPUs != spec.VCPUs || s.MemoryBytes != spec.MemoryBytes:
 		return nil, s.bad("it has %d vCPUs and %d MiB of memory", s.VCPUs, s.MemoryBytes/mib)
 	case !verify:
@@ -165,12 +165,20 @@ func Checkpoint(ctx context.Context, machine VM, dir string) error {
 	if !ok {
 		return errors.New("a checkpoint needs a VM from Start or Attach")
 	}
+	return v.snapshot(ctx, dir, true)
+}
+
+func (v *vm) snapshot(ctx context.Context, dir string, transient bool) error {
 	return v.control(ctx, "snapshot", v.snapshotTimeout(), func(ctx context.Context, v *vm) error {
+		// Memory that has seen a write fail would bring the failure back.
+		if v.console.flush(); v.writeFailed.Err() != nil {
+			return linkError{errors.New(causeWriteFailed)}
+		}
 		w, err := newSnapshotWriter(dir, v.spec, v.vmm.info.Key)
 		if err != nil {
 			return err
 		}
-		w.transient, w.bare = true, v.bare
+		w.transient, w.bare = transient, transient && v.bare
 		if err = v.vmm.driver.snapshot(ctx, v, w); err == nil {
 			err = w.commit()
 		}

@@ -22,7 +22,8 @@ const (
 	// waited for while it saves or loads memory.
 	slowestSnapshot = 4 * mib
 
-	causeOOM = "the host killed the VMM for lack of memory"
+	causeOOM         = "the host killed the VMM for lack of memory"
+	causeWriteFailed = "a write to its disk failed, because the host's disk was full or faulty"
 )
 
 type vm struct {
@@ -35,6 +36,10 @@ type vm struct {
 	memoryLimit int64
 	console     *console
 	process     *process
+
+	// writeFailed ends once a write to the disk is known to have failed.
+	writeFailed     context.Context
+	markWriteFailed context.CancelFunc
 
 	done  chan struct{}
 	cause string // written once, before done is closed
@@ -57,12 +62,23 @@ func (m *vmm) newVM(spec Spec) (*vm, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &vm{vmm: m, spec: spec, jail: j, done: make(chan struct{}), turn: make(chan struct{}, 1)}, nil
+	v := &vm{vmm: m, spec: spec, jail: j, done: make(chan struct{}), turn: make(chan struct{}, 1)}
+	v.writeFailed, v.markWriteFailed = context.WithCancel(context.Background())
+	return v, nil
+}
+
+// scanConsole looks for the report of a failed write. A guest that forges one
+// ends only its own VM, which it can do anyway.
+func (v *vm) scanConsole(text []byte) {
+	if v.vmm.driver.failedWrite().Match(text) {
+		v.markWriteFailed()
+	}
 }
 
 // watch makes p the VM's process.
 func (v *vm) watch(p *process) {
 	v.process = p
+	context.AfterFunc(v.writeFailed, p.kill)
 	go func() {
 		status, err := p.wait()
 		if err != nil {
@@ -70,6 +86,9 @@ func (v *vm) watch(p *process) {
 		}
 		p.close()
 		v.cause = describeExit(status, v.cgroup.oomKilled(), v.console.tail())
+		if v.writeFailed.Err() != nil {
+			v.cause = causeWriteFailed
+		}
 		v.release()
 		close(v.done)
 	}()
@@ -138,34 +157,22 @@ func (v *vm) Dial(ctx context.Context) (net.Conn, error) {
 		return conn, nil
 	}
 	if cause := v.Cause(); cause != "" {
-		err = fmt.Errorf("%w: %s", ErrNotRunning, cause)
+		err = ExitError{cause}
 	}
 	return nil, fmt.Errorf("connect to VM %s: %w", v.spec.ID, err)
 }
 
 func (v *vm) Pause(ctx context.Context) error {
-	return v.control(ctx, "pause", controlTimeout, v.vmm.driver.pause)
+	return v.control(ctx, "pause", v.snapshotTimeout(), v.vmm.driver.pause)
 }
 
 func (v *vm) Resume(ctx context.Context) error {
 	return v.control(ctx, "resume", v.snapshotTimeout(), v.vmm.driver.resume)
 }
 
-func (v *vm) Snapshot(ctx context.Context, dir string) error {
-	return v.control(ctx, "snapshot", v.snapshotTimeout(), func(ctx context.Context, v *vm) error {
-		w, err := newSnapshotWriter(dir, v.spec, v.vmm.info.Key)
-		if err != nil {
-			return err
-		}
-		if err = v.vmm.driver.snapshot(ctx, v, w); err == nil {
-			err = w.commit()
-		}
-		if err != nil {
-			w.discard()
-		}
-		return err
-	})
-}
+func (v *vm) Snapshot(ctx context.Context, dir string) error { return v.snapshot(ctx, dir, false) }
+
+func (v *vm) SnapshotSpace() (scratch, stored int64) { return v.vmm.driver.snapshotSpace(v) }
 
 func (v *vm) snapshotTimeout() time.Duration {
 	return controlTimeout + time.Duration(v.spec.MemoryBytes/slowestSnapshot)*time.Second
@@ -197,7 +204,7 @@ func (v *vm) explain(ctx context.Context, err error) error {
 	// A dying process closes its sockets a moment before it can be waited for.
 	select {
 	case <-v.done:
-		return fmt.Errorf("%w: %s", ErrNotRunning, v.cause)
+		return ExitError{v.cause}
 	case <-time.After(5 * time.Second):
 	case <-ctx.Done():
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,6 +28,9 @@ type driver interface {
 	pause(ctx context.Context, v *vm) error
 	resume(ctx context.Context, v *vm) error
 	snapshot(ctx context.Context, v *vm, w *snapshotWriter) error
+	snapshotSpace(v *vm) (scratch, stored int64)
+	// failedWrite matches what the console says when the host fails a write to the disk.
+	failedWrite() *regexp.Regexp
 }
 
 type vmm struct {
@@ -142,13 +146,13 @@ func (v *vm) launch(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if v.console, err = createConsole(v.jail.path(consoleName)); err != nil {
+	if v.console, err = createConsole(v.jail.path(consoleName), v.scanConsole); err != nil {
 		return err
 	}
 	return v.vmm.driver.start(ctx, v)
 }
 
-func (m *vmm) Attach(_ context.Context, spec Spec) (_ VM, err error) {
+func (m *vmm) Attach(ctx context.Context, spec Spec) (_ VM, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("attach to VM %s: %w", spec.ID, err)
@@ -165,15 +169,18 @@ func (m *vmm) Attach(_ context.Context, spec Spec) (_ VM, err error) {
 	v.cgroup, v.memoryLimit = rec.Cgroup, rec.MemoryLimit
 	p, err := v.cgroup.findVMM()
 	if errors.Is(err, ErrNotRunning) && v.cgroup.oomKilled() {
-		return nil, fmt.Errorf("%w: %s", err, causeOOM)
+		return nil, ExitError{causeOOM}
 	} else if err != nil {
 		return nil, err
 	}
-	if v.console, err = openConsole(v.jail.path(consoleName)); err != nil {
+	if v.console, err = openConsole(v.jail.path(consoleName), v.scanConsole); err != nil {
 		p.close()
 		return nil, err
 	}
-	v.watch(p)
+	v.console.flush()
+	if v.watch(p); v.writeFailed.Err() != nil {
+		return nil, v.explain(ctx, linkError{errors.New(causeWriteFailed)})
+	}
 	m.driver.attach(v)
 	return v, nil
 }
