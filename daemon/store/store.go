@@ -25,6 +25,7 @@ type Store struct {
 	// write has one connection, so this process's writers queue here and not
 	// in SQLite's busy handler, which sleeps.
 	write *sql.DB
+	dir   string
 }
 
 // Open opens or creates the store in dir and brings it to the current format.
@@ -54,7 +55,8 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 			return nil, fmt.Errorf("make the store private: %w", err)
 		}
 	}
-	s := &Store{}
+	spendReserve(dir)
+	s := &Store{dir: dir}
 	s.write, err = connect(path, 1, "_txlock=immediate&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(FAST)")
 	if err != nil {
 		return nil, err
@@ -80,11 +82,20 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 }
 
 // Write runs fn in a transaction that is on disk when Write returns. Once
-// begun it ignores cancellation, so a caller always knows the outcome.
+// begun it ignores cancellation, so a caller always knows the outcome. On a
+// full disk fn may run again, in a second transaction.
 func (s *Store) Write(ctx context.Context, fn func(*sql.Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	err := s.transact(ctx, fn)
+	if err != nil && spendReserve(s.dir) {
+		err = s.transact(ctx, fn)
+	}
+	return err
+}
+
+func (s *Store) transact(ctx context.Context, fn func(*sql.Tx) error) error {
 	tx, err := s.write.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {
 		return err

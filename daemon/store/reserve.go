@@ -1,0 +1,62 @@
+package store
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// reserveName is a file that only takes up room. Removing it lets the store
+	// write on a disk that something else has filled.
+	reserveName  = "store.reserve"
+	reserveBytes = 32 << 20
+	// fullBelow is the free space under which a failure is put down to the disk.
+	fullBelow = 1 << 20
+)
+
+// FreeBytes returns the space that an unprivileged writer has in dir.
+func FreeBytes(dir string) (uint64, error) {
+	var fs unix.Statfs_t
+	err := unix.Statfs(dir, &fs)
+	return fs.Bavail * uint64(fs.Bsize), os.NewSyscallError("statfs", err)
+}
+
+// Reserve sets room aside for the store, if none is and the disk would still
+// have keepFree. A file system that cannot preallocate gets no reserve.
+func (s *Store) Reserve(keepFree uint64) error {
+	path := filepath.Join(s.dir, reserveName)
+	if info, err := os.Stat(path); err == nil && info.Size() == reserveBytes {
+		return nil
+	}
+	if free, err := FreeBytes(s.dir); err != nil || free < keepFree+reserveBytes {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := unix.Fallocate(int(file.Fd()), 0, 0, reserveBytes); !errors.Is(err, unix.EOPNOTSUPP) {
+		return os.NewSyscallError("fallocate", err)
+	}
+	return nil
+}
+
+// spendReserve gives the reserve up if the disk is full, and reports whether it did.
+func spendReserve(dir string) bool {
+	if free, err := FreeBytes(dir); err != nil || free >= fullBelow {
+		return false
+	}
+	if os.Remove(filepath.Join(dir, reserveName)) != nil {
+		return false
+	}
+	// ext4 hands out freed blocks only after its journal commits.
+	if folder, err := os.Open(dir); err == nil {
+		_ = folder.Sync() // the retry shows whether there is room
+		folder.Close()
+	}
+	return true
+}
