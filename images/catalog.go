@@ -163,7 +163,7 @@ func (s *Store) Resolve(tenant, name string) (Image, error) {
 	case !errors.Is(err, fs.ErrNotExist):
 		return image, err
 	case shortName(name) == Base:
-		return Image{}, failf(ErrNotFound, "the base image is not in %s: run `glovebox setup`", s.dir)
+		return Image{}, failf(ErrNotFound, "the base image is not installed: run `glovebox setup`")
 	}
 	return Image{}, failf(ErrNotFound, "there is no image %.300q: see `glovebox image list`, or add it with `glovebox image import`", name)
 }

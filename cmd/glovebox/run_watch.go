@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"strings"
 
@@ -35,6 +36,9 @@ func startWatch(s client.Session, offset uint64, screen *console, show func(even
 		w.err = s.Follow(ctx, offset, func(event *v1.Event) error {
 			// First, since showing an event waits for an open question to close.
 			w.asker.observe(event)
+			if state := event.GetStateChanged(); state.GetStalled() {
+				screen.linef(screen.writer(os.Stderr), "glovebox: %s", describeEvent(event))
+			}
 			w.moreDenials += event.GetNetworkSummary().GetDenied()
 			denial := describeDenial(event.GetNetwork())
 			switch {

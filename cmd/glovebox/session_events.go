@@ -90,7 +90,7 @@ func withReason(text, reason string) string {
 func describeEvent(event *v1.Event) string {
 	switch e := event.Kind.(type) {
 	case *v1.Event_StateChanged:
-		return withReason("session "+enumWord(e.StateChanged.State), e.StateChanged.Reason)
+		return withReason("session "+stateWord(e.StateChanged.State, e.StateChanged.Stalled), e.StateChanged.Reason)
 	case *v1.Event_PolicyChanged:
 		return "policy set"
 	case *v1.Event_ProcessStarted:

@@ -57,7 +57,7 @@ func (a *app) sessionList() *cobra.Command {
 			if s.ExpireTime != nil && s.State != v1.SessionState_SESSION_STATE_ENDED && s.State != v1.SessionState_SESSION_STATE_PAUSED {
 				expires = humanize.Time(s.ExpireTime.AsTime())
 			}
-			rows = append(rows, []any{s.Id, s.Tenant, enumWord(s.State), s.Spec.GetImage(), humanize.Time(s.CreateTime.AsTime()), expires, joinPairs(s.Spec.GetLabels())})
+			rows = append(rows, []any{s.Id, s.Tenant, stateWord(s.State, s.Stalled), s.Spec.GetImage(), humanize.Time(s.CreateTime.AsTime()), expires, joinPairs(s.Spec.GetLabels())})
 		}
 		return a.printRows(cmd, reply, rows)
 	})
@@ -83,7 +83,7 @@ func (a *app) sessionShow() *cobra.Command {
 			return t.AsTime().Local().Format(time.RFC3339)
 		}
 		rows := [][]any{
-			{"ID", info.Id}, {"Tenant", info.Tenant}, {"State", enumWord(info.State)}, {"Reason", info.Reason},
+			{"ID", info.Id}, {"Tenant", info.Tenant}, {"State", stateWord(info.State, info.Stalled)}, {"Reason", info.Reason},
 			{"Image", strings.TrimSpace(spec.GetImage() + " " + info.ImageDigest)}, {"VMM", info.Vmm},
 			{"Machine", fmt.Sprintf("%d vCPU, %s memory, %s disk", spec.GetVcpus(), humanize.IBytes(spec.GetMemoryBytes()), humanize.IBytes(spec.GetDiskBytes()))},
 			{"Writable root", spec.GetWritableRoot()}, {"User", spec.GetUser()}, {"Boots", info.Generation},
@@ -92,6 +92,13 @@ func (a *app) sessionShow() *cobra.Command {
 		}
 		return a.printRows(cmd, info, slices.DeleteFunc(rows, func(row []any) bool { return row[1] == "" }))
 	})
+}
+
+func stateWord(state v1.SessionState, stalled bool) string {
+	if stalled {
+		return "stalled"
+	}
+	return enumWord(state)
 }
 
 func joinPairs(pairs map[string]string) string {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/access"
+	"glovebox/daemon/hostfault"
 )
 
 // abortAfter is how long a call that was told to end may take to do so with its
@@ -66,14 +67,19 @@ func (s *Server) run(ctx context.Context, method string, handler func(context.Co
 }
 
 // finish logs and counts a call, and turns its error into a status. An error
-// that is not one already may name the host's files, so only the operator reads it.
+// that is not one already may name the host's files, so only the operator reads it,
+// as with the cause of a hostfault.Error.
 func (s *Server) finish(method string, who access.Identity, took time.Duration, err error) error {
-	var known interface{ GRPCStatus() *status.Status }
+	var known hostfault.Status
 	switch {
 	case err == nil:
 	case errors.As(err, &known):
-		if err = known.GRPCStatus().Err(); status.Code(err) == codes.Internal && !who.Operator {
-			s.Logger.Warn("call failed", "method", method, "caller", who.Name, "tenant", who.Tenant, "error", known.GRPCStatus().Message())
+		err = known.GRPCStatus().Err()
+		_, ofHost := known.(*hostfault.Error)
+		if ofHost && who.Operator {
+			err = status.Error(status.Code(err), known.Error())
+		} else if !who.Operator && (ofHost || status.Code(err) == codes.Internal) {
+			s.Logger.Warn("call failed", "method", method, "caller", who.Name, "tenant", who.Tenant, "error", known)
 		}
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		err = status.FromContextError(err).Err()

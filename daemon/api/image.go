@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/hostfault"
 	"glovebox/images"
 	"glovebox/network/policy"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -216,11 +217,13 @@ func imageMessage(m images.Image) *v1.Image {
 
 // imageError leaves what it does not know to be logged as the daemon's own fault.
 func imageError(err error) error {
+	if errors.Is(err, syscall.ENOSPC) {
+		return hostfault.New(codes.ResourceExhausted, err, "the host's disk is full: free some space, or remove an image")
+	}
 	for _, known := range []struct {
 		kind error
 		code codes.Code
 	}{
-		{syscall.ENOSPC, codes.ResourceExhausted},
 		{images.ErrTooLarge, codes.ResourceExhausted},
 		{images.ErrInvalid, codes.InvalidArgument},
 		{images.ErrNotFound, codes.NotFound},
@@ -228,9 +231,13 @@ func imageError(err error) error {
 		{images.ErrRegistry, codes.Unavailable},
 		{fs.ErrPermission, codes.PermissionDenied},
 	} {
-		if errors.Is(err, known.kind) {
-			return status.Error(known.code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
+		if !errors.Is(err, known.kind) {
+			continue
 		}
+		if errors.As(err, new(*fs.PathError)) {
+			return hostfault.New(known.code, err, "the host failed at the image: %v", known.kind)
+		}
+		return status.Error(known.code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
 	}
 	return err
 }

@@ -27,7 +27,7 @@ func (s serverService) GetServer(ctx context.Context, _ *v1.GetServerRequest) (*
 	who := caller(ctx)
 	return &v1.GetServerResponse{
 		Version: version.Version, Vmm: s.VMM.Name, VmmVersion: s.VMM.Version, VmmVerified: s.VMM.Verified,
-		Tenant: who.Tenant, Scope: who.Scope, Operator: who.Operator,
+		Tenant: who.Tenant, Scope: who.Scope, Operator: who.Operator, Held: s.Engine != nil && s.Engine.Held(),
 	}, nil
 }
 
@@ -87,11 +87,19 @@ func (s serverService) ListTokenUsage(ctx context.Context, req *v1.ListTokenUsag
 	return page, nil
 }
 
-func (s serverService) Drain(ctx context.Context, _ *v1.DrainRequest) (*v1.DrainResponse, error) {
-	paused, err := s.Engine.Drain(ctx)
-	s.audit(ctx, "drained", "paused", len(paused))
-	if err != nil {
-		return nil, status.Errorf(codes.Aborted, "%d sessions were paused, and these still run:\n%.4000v", len(paused), err)
+func (s serverService) Drain(ctx context.Context, req *v1.DrainRequest) (*v1.DrainResponse, error) {
+	if req.Release {
+		if req.Hold {
+			return nil, status.Error(codes.InvalidArgument, "a drain cannot both hold and release")
+		}
+		s.Engine.Release()
+		s.audit(ctx, "released the drain")
+		return &v1.DrainResponse{}, nil
 	}
-	return &v1.DrainResponse{Paused: uint32(len(paused))}, nil
+	paused, err := s.Engine.Drain(ctx, req.Hold)
+	s.audit(ctx, "drained", "paused", paused, "hold", req.Hold)
+	if err != nil {
+		return nil, status.Errorf(codes.Aborted, "%d sessions were paused, and these still run:\n%.4000v", paused, err)
+	}
+	return &v1.DrainResponse{Paused: uint32(paused)}, nil
 }

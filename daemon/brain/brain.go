@@ -100,6 +100,9 @@ func (b *Brain) with(ctx context.Context, h hands, fn func(*seat) error) error {
 // StartTask begins a conversation, in place of any earlier one, and returns the
 // offset of its first event. The operator needs no grant of the host's keys.
 func (b *Brain) StartTask(ctx context.Context, on *session.Session, operator bool, r *v1.StartTaskRequest) (offset uint64, err error) {
+	if err := on.Wake(ctx); err != nil {
+		return 0, err
+	}
 	err = b.with(ctx, engineHands{on}, func(s *seat) (err error) {
 		offset, err = s.startTask(ctx, operator, r)
 		return err
@@ -110,6 +113,9 @@ func (b *Brain) StartTask(ctx context.Context, on *session.Session, operator boo
 // SendMessage adds a follow-up, starts a run unless one is going, and returns
 // the message's offset.
 func (b *Brain) SendMessage(ctx context.Context, on *session.Session, operator bool, text string) (offset uint64, err error) {
+	if err := on.Wake(ctx); err != nil {
+		return 0, err
+	}
 	err = b.with(ctx, engineHands{on}, func(s *seat) (err error) {
 		offset, err = s.sendMessage(ctx, operator, text)
 		return err
@@ -132,6 +138,8 @@ func (b *Brain) interrupt(ctx context.Context, h hands) error {
 	if err := b.with(ctx, h, func(s *seat) error { l = s.loop; return nil }); err != nil || l == nil {
 		return err
 	}
+	// The running command is killed in the guest. If that cannot wake, the run ends without it.
+	_ = h.Wake(ctx)
 	l.stop(errInterrupted)
 	select {
 	case <-l.done:
@@ -143,6 +151,9 @@ func (b *Brain) interrupt(ctx context.Context, h hands) error {
 
 // CallTool runs one tool call for another harness.
 func (b *Brain) CallTool(ctx context.Context, on *session.Session, r *v1.CallToolRequest) (*v1.ToolResult, error) {
+	if err := on.Wake(ctx); err != nil {
+		return nil, err
+	}
 	s, err := b.sit(engineHands{on})
 	if err != nil {
 		return nil, err

@@ -85,6 +85,8 @@ func (s *seat) runShell(ctx context.Context, c *toolCall, args *tools.Call, limi
 		result := output.Result(args, exit, limit, saved)
 		if errors.Is(err, errNewVM) {
 			result.Note("The VM died as the command ended, so its last writes may be lost.")
+		} else if err != nil {
+			result.Note("The disk was not synced after the command, so its last writes may be lost: %s.", s.describe(err))
 		}
 		return result, nil
 	}
@@ -109,14 +111,14 @@ func (s *seat) runShell(ctx context.Context, c *toolCall, args *tools.Call, limi
 }
 
 // patience ends once a guest has had limit and grace to finish a command. Time
-// in which the session is paused does not count.
+// in which the session is paused or stalled does not count.
 func (s *seat) patience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	const tick = 5 * time.Second
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
 		for waited := -grace; waited < limit && sleep(ctx, tick) == nil; {
-			if s.hands.Info().GetState() != v1.SessionState_SESSION_STATE_PAUSED {
+			if info := s.hands.Info(); info.GetState() != v1.SessionState_SESSION_STATE_PAUSED && !info.GetStalled() {
 				waited += tick
 			}
 		}

@@ -148,6 +148,7 @@ func (r *rig) Info() *v1.Session {
 
 func (r *rig) Context() context.Context                     { return context.Background() }
 func (r *rig) Policy() (policy.Set, error)                  { return r.rules, nil }
+func (r *rig) Wake(context.Context) error                   { return nil }
 func (r *rig) Busy() func()                                 { return func() {} }
 func (r *rig) Ask(ctx context.Context, a *v1.Approval) bool { return r.ask != nil && r.ask(ctx, a) }
 

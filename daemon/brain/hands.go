@@ -18,6 +18,7 @@ type hands interface {
 	Context() context.Context
 	Policy() (policy.Set, error)
 	Busy() (release func())
+	Wake(context.Context) error
 	Ask(context.Context, *v1.Approval) bool
 	Attach(context.Context, *v1.AttachProcessRequest, func(*v1.AttachProcessResponse) error) error
 	beginCall(id string) (end func() []*v1.NetworkEvent)
@@ -33,12 +34,17 @@ type link struct {
 	release    func()
 }
 
+// engineHands never wakes a session that was paused under it: only Wake does.
 type engineHands struct{ *session.Session }
 
 func (h engineHands) beginCall(id string) func() []*v1.NetworkEvent { return h.BeginCall(id).End }
 
+func (h engineHands) Attach(ctx context.Context, r *v1.AttachProcessRequest, send func(*v1.AttachProcessResponse) error) error {
+	return h.Session.Attach(session.Continuing(ctx), r, send)
+}
+
 func (h engineHands) guest(ctx context.Context) (link, error) {
-	lease, err := h.Guest(ctx)
+	lease, err := h.Guest(session.Continuing(ctx))
 	if err != nil {
 		return link{}, err
 	}

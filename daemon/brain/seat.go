@@ -2,11 +2,11 @@ package brain
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/status"
-
+	"glovebox/daemon/hostfault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -103,9 +103,12 @@ func notice(text string) *v1.AgentEvent {
 // describe words an error for the journal, which the tenant reads. One that is
 // not a status may name the host's files, so it goes to the log instead.
 func (s *seat) describe(err error) string {
-	if known, ok := status.FromError(err); ok {
-		return clip(known.Message(), 2000)
+	known, ok := errors.AsType[hostfault.Status](err)
+	if !ok || errors.As(err, new(*hostfault.Error)) {
+		s.Logger.Error("agent step failed", "session", s.id, "error", err)
 	}
-	s.Logger.Error("agent step failed", "session", s.id, "error", err)
+	if ok {
+		return clip(known.GRPCStatus().Message(), 2000)
+	}
 	return "Glovebox failed at this step: its log has the cause"
 }

@@ -83,13 +83,21 @@ func (c *Client) WaitReady(ctx context.Context) error {
 
 // Reset drops the link. Calls in flight fail with Unavailable.
 func (c *Client) Reset() {
-	c.mu.Lock()
-	l := c.link
-	c.mu.Unlock()
-	if l != nil {
-		l.drop(errReset)
+	if l := c.drop(errReset); l != nil {
 		<-l.released
 	}
+}
+
+// Drop is Reset with a cause for those calls. It does not wait for the link to close.
+func (c *Client) Drop(cause error) { c.drop(cause) }
+
+func (c *Client) drop(cause error) *link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.link != nil {
+		c.link.drop(cause)
+	}
+	return c.link
 }
 
 // Close drops the link for good. Later calls fail with Unavailable.

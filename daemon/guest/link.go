@@ -3,6 +3,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
 	"sync/atomic"
 	"time"
@@ -90,7 +91,14 @@ func (l *link) run(dial func(context.Context) (net.Conn, error), limit time.Dura
 }
 
 func (l *link) err() error {
-	return status.Errorf(codes.Unavailable, "the link to the guest dropped: %s", cleanText(context.Cause(l.life).Error()))
+	cause := context.Cause(l.life)
+	// The text around a socket's error names its path on the host.
+	if op, ok := errors.AsType[*net.OpError](cause); ok {
+		cause = op.Err
+	} else if path, ok := errors.AsType[*fs.PathError](cause); ok {
+		cause = path.Err
+	}
+	return status.Errorf(codes.Unavailable, "the link to the guest dropped: %s", cleanText(cause.Error()))
 }
 
 // watchedConn marks its link as dropped before gRPC can fail a call over it.

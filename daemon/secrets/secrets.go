@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/hostfault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -105,7 +106,7 @@ func (v *Vault) sealingKey(tx *sql.Tx) (cipher.AEAD, error) {
 }
 
 func keyError(err error) error {
-	return status.Errorf(codes.FailedPrecondition, "the secrets key cannot be read (%v): restore %s from a backup, or remove it and every secret, then set them again", err, KeyFile)
+	return hostfault.New(codes.FailedPrecondition, err, "the secrets key cannot be read: restore %s from a backup, or remove it and every secret, then set them again", KeyFile)
 }
 
 // List returns a tenant's secrets by name, without their values.

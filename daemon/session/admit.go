@@ -3,7 +3,6 @@ package session
 import (
 	"fmt"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -52,13 +51,16 @@ func (e *Engine) usageLocked(tenant string) (total Usage) {
 // admit reserves a VM's worth of the host and of the tenant's quota for each
 // session, or for none, and makes the sessions known to the engine.
 func (e *Engine) admit(tenant *v1.Tenant, sessions ...*Session) error {
-	if err := e.needSpace(0); err != nil {
-		return err
-	}
+	spaceErr := e.space.check()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	switch {
+	case e.closed:
 		return errClosing
+	case e.Held():
+		return errHeld
+	case spaceErr != nil:
+		return spaceErr
 	}
 	var more Usage
 	for _, s := range sessions {
@@ -99,18 +101,6 @@ func fits(whose string, used, more, limit Usage) error {
 			return status.Errorf(codes.ResourceExhausted, "%s for %s is %s, with %s in use and %s more asked for: ask for less, end a session, or raise it",
 				whose, r.what, r.format(r.limit), r.format(r.used), r.format(r.more))
 		}
-	}
-	return nil
-}
-
-// needSpace checks that writing this many bytes leaves the store its room.
-func (e *Engine) needSpace(bytes uint64) error {
-	var fs unix.Statfs_t
-	if err := unix.Statfs(e.cfg.StateDir, &fs); err != nil {
-		return explain(err)
-	}
-	if free, need := fs.Bavail*uint64(fs.Bsize), bytes+e.cfg.Limits.MinFreeBytes; free < need {
-		return status.Errorf(codes.ResourceExhausted, "the host's disk is full: the state folder has %s free and this needs %s; free some space, or move --state-dir", size(free), size(need))
 	}
 	return nil
 }

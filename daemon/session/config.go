@@ -67,7 +67,8 @@ type Limits struct {
 	VCPUs uint32
 	// DiskBytes defaults to the size of the state folder's file system.
 	DiskBytes uint64
-	// MinFreeBytes must be free on that file system to start a VM.
+	// MinFreeBytes must be free on that file system to start a VM, and for
+	// guests to go on writing.
 	MinFreeBytes uint64
 	// DiskBytesPerSecond and DiskOpsPerSecond bound each guest's disk.
 	DiskBytesPerSecond int64

@@ -189,7 +189,7 @@ func (s *Session) startNew(warm *machine) error {
 
 // fail ends a session that could not start. The caller holds the turn.
 func (s *Session) fail(cause error) {
-	reason := "it could not start: " + describe(cause)
+	reason := "it could not start: " + s.describe(cause)
 	if s.ctx.Err() != nil {
 		reason = "it was killed while starting"
 	}

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -33,8 +34,11 @@ type Engine struct {
 	host  jailer.Host
 	owner *owner
 	// vmm chooses the VMM for new sessions, once.
-	vmm  func() (choice, error)
-	pool *pool
+	vmm   func() (choice, error)
+	pool  *pool
+	space *space
+	// drained is set from a drain until a release, and held likewise by a drain with a hold.
+	drained, held atomic.Bool
 	// creating orders creations that share an idempotency key.
 	creating keyedLock
 
@@ -72,10 +76,12 @@ func Open(ctx context.Context, cfg Config) (*Engine, error) {
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	e.vmm = sync.OnceValues(e.chooseVMM)
 	e.pool = &pool{engine: e}
+	e.space = newSpace(cfg.StateDir, cfg.Limits.MinFreeBytes)
 	var err error
 	if e.owner, err = newOwner(filepath.Join(cfg.StateDir, "owners"), cfg.Daemon); err != nil {
 		return nil, explain(err)
 	}
+	e.background(e.watchSpace)
 	if err := e.recover(ctx); err != nil {
 		return nil, errors.Join(explain(err), e.Close())
 	}
@@ -131,27 +137,6 @@ func (e *Engine) Close() error {
 	e.pool.empty()
 	e.cfg.Journal.Flush()
 	return errors.Join(err, e.owner.release())
-}
-
-// Drain pauses every running session, and returns those that it paused. One
-// failure does not stop the rest.
-func (e *Engine) Drain(ctx context.Context) ([]*v1.Session, error) {
-	var mu sync.Mutex
-	var drained []*v1.Session
-	err := e.each(func(s *Session) error {
-		if state := s.Info().State; state != running && state != starting {
-			return nil
-		}
-		if err := s.pause(ctx, "the host was drained"); err != nil {
-			return fmt.Errorf("session %s: %w", s.id, err)
-		}
-		mu.Lock()
-		defer mu.Unlock()
-		drained = append(drained, s.Info())
-		return nil
-	})
-	e.pool.empty()
-	return drained, err
 }
 
 // Live returns this engine's sessions that have not ended.

@@ -82,7 +82,7 @@ func (s *Session) pollExits(m *machine) {
 			return
 		case <-time.After(wait):
 		}
-		if s.await(ctx, func() bool { return !s.frozen }) != nil {
+		if s.await(ctx, func() bool { return !s.frozen && !m.stalled }) != nil {
 			return
 		}
 		ids := m.exits.pending()

@@ -23,15 +23,22 @@ func (s *Session) Fork(ctx context.Context, count uint32) (children []*Session, 
 		return nil, invalid("%d forks is too many: the limit is %d at a time", count, maxForks)
 	}
 	err = s.change(ctx, func() error {
-		if err := s.buryDead(); err != nil {
+		if err := s.syncVM(); err != nil {
 			return err
 		}
-		if s.record().Snapshot == "" {
-			if err := s.wake(false, 0); err != nil {
+		// After a failed resume, the stored memory may no longer match the disk.
+		if r := s.record(); r.Snapshot == "" || r.Resuming != "" {
+			if err := s.wake(preferMemory, 0); err != nil {
 				return err
 			}
 		}
-		if children, err = s.conceive(int(max(count, 1))); err == nil {
+		count = max(count, 1)
+		release, err := s.reserveForFork(count)
+		if err != nil {
+			return err
+		}
+		defer release()
+		if children, err = s.createForks(int(count)); err == nil {
 			err = s.copyTo(children)
 		}
 		for _, child := range children {
@@ -48,8 +55,20 @@ func (s *Session) Fork(ctx context.Context, count uint32) (children []*Session, 
 	return children, nil
 }
 
-// conceive admits and stores the children, whose turns are held on return.
-func (s *Session) conceive(count int) (children []*Session, err error) {
+func (s *Session) reserveForFork(count uint32) (release func(), err error) {
+	e := s.engine
+	if e.Held() {
+		return nil, errHeld
+	}
+	need := uint64(count) * e.space.forCopy(e.disk(s.id))
+	if m := s.machine(); m != nil {
+		need += e.space.forSnapshot(m, e.folder(s.id))
+	}
+	return e.space.reserve(s.ctx, need)
+}
+
+// createForks admits and stores the children, whose turns are held on return.
+func (s *Session) createForks(count int) (children []*Session, err error) {
 	e := s.engine
 	// Read first: a run that starts later is in neither the log nor the VM.
 	steps, err := e.cfg.Journal.Steps(s.ctx, s.id)
@@ -71,7 +90,7 @@ func (s *Session) conceive(count int) (children []*Session, err error) {
 		r.info.Id, r.info.ParentId, r.info.State, r.info.Reason = newID(), s.id, starting, ""
 		r.info.CreateTime = timestamppb.Now()
 		r.info.ExpireTime = timestamppb.New(r.info.CreateTime.AsTime().Add(r.info.Spec.Lifetime.AsDuration()))
-		r.Request, r.Snapshot, r.LifeLeft = "", "", 0
+		r.Request, r.Snapshot, r.LifeLeft, r.info.Stalled = "", "", 0, false
 		child := e.newSession(r)
 		child.policy = current
 		child.turn <- struct{}{}

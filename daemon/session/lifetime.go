@@ -7,12 +7,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-const (
-	reasonExpired = "its lifetime ran out"
-	reasonIdle    = "it was idle"
-	// retryDelay spaces the tries of a timed pause that fails.
-	retryDelay = time.Minute
-)
+// retryDelay spaces the tries of a timed pause that fails.
+const retryDelay = time.Minute
 
 // Extend makes the session live this long from now, or from its resume.
 func (s *Session) Extend(ctx context.Context, lifetime time.Duration) error {
@@ -41,7 +37,7 @@ func (s *Session) checkLifetime(ctx context.Context, lifetime time.Duration) err
 }
 
 // Busy marks a run of the session's agent, which keeps it from idling.
-func (s *Session) Busy() (release func()) { return s.occupy(&s.busy) }
+func (s *Session) Busy() (release func()) { return s.occupy(new(int)) }
 
 // occupy counts something that keeps the session from idling, also in counter.
 // Releasing twice counts once.
@@ -106,9 +102,7 @@ func (s *Session) onTimer() {
 		case at.IsZero() || time.Now().Before(at):
 			return nil
 		case pause:
-			err := s.suspend(reason)
-			s.modify(func() { s.held = err == nil })
-			return err
+			return s.suspend(reason)
 		}
 		return s.destroy(reason)
 	})

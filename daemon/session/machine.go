@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -46,6 +44,13 @@ type machine struct {
 	// stale says that the guest has to be prepared again before its next call.
 	stale atomic.Bool
 	exits exitWatch
+	// stalled, which Session.mu guards, says that the VM stands still for lack of
+	// space. stalling is set while that is being changed.
+	stalled  bool
+	stalling atomic.Bool
+	// stopsMu is held across each stop and start of the CPUs, and guards stops.
+	stopsMu sync.Mutex
+	stops   stopReason
 	// ctx ends when the VM dies or the handles are dropped.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -58,10 +63,10 @@ type launch struct {
 	// diskFrom is copied to the folder as its disk. Empty keeps the one there.
 	diskFrom string
 	snapshot string
+	// paused leaves a restored VM stopped.
+	paused   bool
 	template bool
 }
-
-var errNoAnswer = errors.New("the guest did not answer")
 
 // startMachine starts a VM and returns before its agent has answered.
 func (e *Engine) startMachine(ctx context.Context, l launch) (_ *machine, err error) {
@@ -115,7 +120,7 @@ func (e *Engine) jailSpec(l launch, uid int) jailer.Spec {
 		ID: newID(), UID: uid, VCPUs: int(l.shape.VCPUs), MemoryBytes: int64(l.shape.MemoryBytes),
 		Kernel: l.shape.Kernel, Initramfs: l.shape.Initramfs, Root: l.shape.ImagePath, KernelArgs: []string{root},
 		Disk: e.disk(l.folder), DiskBytesPerSecond: e.cfg.Limits.DiskBytesPerSecond, DiskOpsPerSecond: e.cfg.Limits.DiskOpsPerSecond,
-		Snapshot: l.snapshot, Template: l.template, Throwaway: !e.cfg.Daemon,
+		Snapshot: l.snapshot, Paused: l.paused, Template: l.template, Throwaway: !e.cfg.Daemon,
 	}
 }
 
@@ -156,8 +161,12 @@ func (e *Engine) attachMachine(ctx context.Context, r vmRecord) (*machine, error
 	}
 	m.connect(vmm.Info())
 	if m.namespace, err = netns.Open(m.vm.NetNSPath()); err == nil {
-		// The daemon may have died in the middle of a snapshot.
-		err = m.vm.Resume(ctx)
+		// The last daemon may have left it running or stopped.
+		if level, _ := e.space.shortage(); level == noSpace {
+			m.stalled, err = true, m.stop(ctx, forSpace)
+		} else {
+			err = m.vm.Resume(ctx)
+		}
 	}
 	if err != nil {
 		m.drop()
@@ -176,6 +185,37 @@ func (m *machine) connect(vmm jailer.Info) {
 		case <-m.ctx.Done():
 		}
 	}()
+}
+
+// stopReason is a set of reasons for a VM's CPUs to stand still.
+type stopReason uint8
+
+const (
+	forSnapshot stopReason = 1 << iota
+	forSpace
+)
+
+// stop stops the CPUs, which run again only when every reason is gone.
+func (m *machine) stop(ctx context.Context, why stopReason) error {
+	m.stopsMu.Lock()
+	defer m.stopsMu.Unlock()
+	if m.stops == 0 {
+		if err := m.vm.Pause(ctx); err != nil {
+			return err
+		}
+	}
+	m.stops |= why
+	return nil
+}
+
+// run takes a reason away. It may follow a stop that failed.
+func (m *machine) run(ctx context.Context, why stopReason) error {
+	m.stopsMu.Lock()
+	defer m.stopsMu.Unlock()
+	if m.stops &^= why; m.stops != 0 {
+		return nil
+	}
+	return m.vm.Resume(ctx)
 }
 
 // bound returns a context that also ends with the VM, and after the time that
@@ -212,9 +252,9 @@ func (e *Engine) prepare(ctx context.Context, m *machine, req *guestv1.PrepareRe
 		case err == nil || ctx.Err() != nil:
 			return ctx.Err()
 		case m.ctx.Err() != nil:
-			return fmt.Errorf("%w: its VM ended (%s); check --kernel, --image and --memory, or run `glovebox doctor`%s", errNoAnswer, m.vm.Cause(), m.lastWords())
+			return noAnswer(": its VM ended (%s); check --kernel, --image and --memory, or run `glovebox doctor`%s", m.vm.Cause(), m.lastWords())
 		case bounded.Err() != nil:
-			return fmt.Errorf("%w within %s; check --kernel, or run `glovebox doctor`%s", errNoAnswer, e.cfg.BootTimeout, m.lastWords())
+			return noAnswer(" within %s; check --kernel, or run `glovebox doctor`%s", e.cfg.BootTimeout, m.lastWords())
 		}
 		return err
 	}
@@ -268,7 +308,7 @@ func (e *Engine) steps(steps ...step) error {
 			done()
 		}
 		if _, forUser := status.FromError(err); !forUser {
-			return fmt.Errorf("%s: %w", s.name, err)
+			return stepError{s.name, err}
 		} else if err != nil {
 			return err
 		}

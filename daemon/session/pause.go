@@ -3,14 +3,10 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/jailer"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -23,29 +19,38 @@ const (
 	snapshotPrefix = "snapshot-"
 )
 
-// Pause stores the session's memory and ends its VM. A failure leaves it running.
-func (s *Session) Pause(ctx context.Context) error { return s.pause(ctx, "it was told to pause") }
+// Why a session is paused or has ended. A paused session's reason decides
+// whether its agent's run may wake it, so these belong to the store's format.
+const (
+	reasonAsked   = "it was told to pause"
+	reasonDrained = "the host was drained"
+	reasonExpired = "its lifetime ran out"
+	reasonIdle    = "it was idle"
+)
 
-func (s *Session) pause(ctx context.Context, reason string) error {
-	return s.change(ctx, func() error {
-		err := s.suspend(reason)
-		s.modify(func() { s.held = err == nil })
-		return err
-	})
+// Pause stores the session's memory and ends its VM. A failure leaves it running.
+func (s *Session) Pause(ctx context.Context) error {
+	return s.change(ctx, func() error { return s.suspend(reasonAsked) })
 }
 
 // suspend is Pause for the holder of the turn.
 func (s *Session) suspend(reason string) error {
-	if err := s.buryDead(); err != nil {
+	if err := s.syncVM(); err != nil {
 		return err
 	}
 	e, m := s.engine, s.machine()
-	if s.record().info.State == paused {
+	if info := s.record().info; info.State == paused && info.Reason == reason {
 		return nil
+	} else if info.State == paused {
+		return s.update(func(r *record) { r.info.Reason = reason })
 	}
 	name := ""
 	if m != nil {
-		var err error
+		release, err := e.space.reserve(s.ctx, e.space.forSnapshot(m, e.folder(s.id)))
+		if err != nil {
+			return err
+		}
+		defer release()
 		if name, err = s.freeze(m, true); err != nil {
 			return err
 		}
@@ -75,24 +80,16 @@ func (s *Session) suspend(reason string) error {
 }
 
 // freeze stops the VM and stores its memory under the name that it returns.
-// After a failure the VM runs on.
+// The caller has reserved the space. After a failure the VM runs on.
 func (s *Session) freeze(m *machine, durable bool) (name string, err error) {
 	e := s.engine
-	if err := e.needSpace(s.size.MemoryBytes); err != nil {
-		return "", err
-	}
 	s.modify(func() { s.frozen = true })
 	grace, cancel := context.WithTimeout(s.ctx, leaseGrace)
 	defer cancel()
 	_ = s.await(grace, func() bool { return s.leases == 0 }) // calls that outlast the grace are cut
 	if durable {
-		// The disk then stands alone, should the memory ever fail to load. A
-		// guest that will not sync loses only its own writes.
-		ctx, cancel := context.WithTimeout(s.ctx, syncTimeout)
-		defer cancel()
-		if _, err := m.client.Control.Sync(ctx, &guestv1.SyncRequest{}); err != nil {
-			e.cfg.Logger.Warn("a guest did not sync its disk", "session", s.id, "error", err)
-		}
+		// The disk then stands alone, should the memory ever fail to load.
+		s.syncGuest()
 	}
 	name = snapshotPrefix + newID()
 	if err := e.snapshot(s.ctx, m, filepath.Join(e.folder(s.id), name), durable); err != nil {
@@ -102,11 +99,25 @@ func (s *Session) freeze(m *machine, durable bool) (name string, err error) {
 	return name, nil
 }
 
+// syncGuest puts the guest's writes on its disk. A guest that will not do that
+// loses only its own.
+func (s *Session) syncGuest() {
+	m := s.machine()
+	if m == nil || s.isStalled(m) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, syncTimeout)
+	defer cancel()
+	if _, err := m.client.Control.Sync(ctx, &guestv1.SyncRequest{}); err != nil {
+		s.engine.cfg.Logger.Warn("a guest did not sync its disk", "session", s.id, "error", err)
+	}
+}
+
 // snapshot leaves the VM stopped. Only a durable one outlasts a crash of the host.
 func (e *Engine) snapshot(ctx context.Context, m *machine, dir string, durable bool) error {
 	m.client.Reset()
 	return e.steps(
-		step{"stop the VM", func() error { return m.vm.Pause(ctx) }},
+		step{"stop the VM", func() error { return m.stop(ctx, forSnapshot) }},
 		step{"store the memory", func() error {
 			if durable {
 				return m.vm.Snapshot(ctx, dir)
@@ -118,112 +129,12 @@ func (e *Engine) snapshot(ctx context.Context, m *machine, dir string, durable b
 
 // thaw lets a frozen VM run again.
 func (s *Session) thaw(m *machine) error {
-	err := m.vm.Resume(s.ctx)
+	err := m.run(s.ctx, forSnapshot)
 	// A call that raced the freeze may have dialled the stopped VM.
 	m.client.Reset()
 	m.stale.Store(true)
 	s.modify(func() { s.frozen = false })
 	return err
-}
-
-// Resume gives a paused or stopped session a VM again. Cold drops the stored
-// memory and boots the disk.
-func (s *Session) Resume(ctx context.Context, cold bool, lifetime *durationpb.Duration) error {
-	if lifetime != nil {
-		if err := s.checkLifetime(ctx, lifetime.AsDuration()); err != nil {
-			return err
-		}
-	}
-	return s.change(ctx, func() error {
-		if cold && s.record().info.State == running && s.machine() != nil && s.machine().ctx.Err() == nil {
-			return status.Errorf(codes.FailedPrecondition, "session %s is running: pause it first", s.id)
-		}
-		return s.wake(cold, lifetime.AsDuration())
-	})
-}
-
-// wake makes sure that the session has a VM. The caller holds the turn.
-func (s *Session) wake(cold bool, lifetime time.Duration) (err error) {
-	if err := s.buryDead(); err != nil {
-		return err
-	}
-	if s.machine() != nil {
-		if lifetime > 0 {
-			return s.extend(lifetime)
-		}
-		return nil
-	}
-	e := s.engine
-	tenant, err := e.tenant(s.ctx, s.tenant)
-	if err == nil {
-		err = e.admit(tenant, s)
-	}
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil {
-			e.reserve(s, false)
-		}
-	}()
-	if r := s.record(); r.Resuming != "" {
-		if err := s.settleFailedResume("an earlier resume failed"); err != nil {
-			return err
-		}
-	}
-	switch r := s.record(); {
-	case r.Snapshot != "" && !cold:
-		return s.restore(lifetime)
-	case r.info.State == paused:
-		if err := s.markStopped("its stored memory was dropped"); err != nil {
-			return err
-		}
-	}
-	e.reserve(s, true)
-	return s.boot(lifetime)
-}
-
-func (s *Session) restore(lifetime time.Duration) error {
-	e, r := s.engine, s.record()
-	stamp, err := diskStamp(e.disk(s.id))
-	if err == nil {
-		err = s.update(func(r *record) { r.Resuming = stamp })
-	}
-	if err != nil {
-		return err
-	}
-	m, err := e.startMachine(s.ctx, launch{shape: r.Shape, folder: s.id, snapshot: filepath.Join(e.folder(s.id), r.Snapshot)})
-	if err == nil {
-		err = s.activate(m, "resumed", lifetime)
-	}
-	if err != nil {
-		return errors.Join(explain(err), s.settleFailedResume("resuming failed: "+describe(err)))
-	}
-	s.removeUsedSnapshot(r.Snapshot)
-	return nil
-}
-
-// settleFailedResume keeps the stored memory only if the VM wrote nothing:
-// older memory on a newer disk would corrupt the guest's file system.
-func (s *Session) settleFailedResume(reason string) error {
-	if stamp, err := diskStamp(s.engine.disk(s.id)); err != nil || stamp != s.record().Resuming {
-		return s.markStopped(reason)
-	}
-	return s.update(func(r *record) { r.Resuming = "" })
-}
-
-// diskStamp changes with every write. It holds the host's boot id, because a
-// crash of the host can keep a write and lose its time.
-func diskStamp(path string) (string, error) {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	if err != nil {
-		return "", err
-	}
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprintf("%d %.36s", info.ModTime().UnixNano(), boot), nil
 }
 
 // removeStraySnapshots removes those that the record does not name. A VM that
@@ -232,7 +143,7 @@ func (s *Session) removeStraySnapshots() {
 	folder := s.engine.folder(s.id)
 	entries, _ := os.ReadDir(folder) // a missing folder has none
 	for _, entry := range entries {
-		if name := entry.Name(); name != "disk" && name != s.record().Snapshot {
+		if name := entry.Name(); strings.HasPrefix(name, snapshotPrefix) && name != s.record().Snapshot {
 			if err := os.RemoveAll(filepath.Join(folder, name)); err != nil {
 				s.engine.cfg.Logger.Warn("a snapshot was not removed", "session", s.id, "error", err)
 			}

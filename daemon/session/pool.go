@@ -80,7 +80,7 @@ func (p *pool) warmDefault() {
 	}
 	if err != nil {
 		if _, noVMM := e.vmm(); noVMM == nil && e.ctx.Err() == nil {
-			e.cfg.Logger.Warn(LogPoolFailed, "error", describe(err))
+			e.cfg.Logger.Warn(LogPoolFailed, "error", err)
 		}
 		return
 	}
@@ -97,6 +97,9 @@ func (p *pool) want(sh shape) {
 func (p *pool) shelve(sh shape, isDefault bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.engine.Held() {
+		return
+	}
 	s := p.shelfLocked(sh)
 	if s == nil {
 		s = &shelf{shape: sh, wanted: time.Now()}
@@ -139,7 +142,7 @@ func (p *pool) fill() {
 		err := p.add(ctx, short.shape)
 		close(done)
 		if err != nil && ctx.Err() == nil {
-			e.cfg.Logger.Warn(LogPoolFailed, "error", describe(err))
+			e.cfg.Logger.Warn(LogPoolFailed, "error", err)
 			// The next session of this shape asks again.
 			p.remove(func(_ int, s *shelf) bool { return s == short })
 		}
@@ -149,7 +152,7 @@ func (p *pool) fill() {
 
 func (p *pool) add(ctx context.Context, sh shape) error {
 	e := p.engine
-	if err := e.needSpace(0); err != nil {
+	if err := e.space.check(); err != nil {
 		return err
 	}
 	return e.fromTemplate(ctx, sh, newID(), func(m *machine) error {

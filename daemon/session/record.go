@@ -53,6 +53,8 @@ type detail struct {
 	// Resuming is the disk's stamp from before a VM was let loose on it. The
 	// snapshot matches the disk only while the stamp does.
 	Resuming string `json:"resuming,omitempty"`
+	// ResumingVM is that VM. It had loaded the whole snapshot by then.
+	ResumingVM string `json:"resuming_vm,omitempty"`
 }
 
 func (r record) clone() record {
@@ -62,7 +64,7 @@ func (r record) clone() record {
 }
 
 func (r record) stateEvent() *v1.Event {
-	change := &v1.StateChanged{State: r.info.State, Reason: r.info.Reason, Generation: r.info.Generation}
+	change := &v1.StateChanged{State: r.info.State, Reason: r.info.Reason, Generation: r.info.Generation, Stalled: r.info.Stalled}
 	return &v1.Event{Kind: &v1.Event_StateChanged{StateChanged: change}}
 }
 

@@ -9,9 +9,14 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+
+	"glovebox/daemon/hostfault"
 	"glovebox/jailer"
 	"glovebox/network/policy"
 )
+
+const causeGone = "the VM was gone when the daemon started"
 
 // recover takes the records of each engine whose lock is free. Only a daemon
 // takes a daemon's.
@@ -66,7 +71,7 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 	var strays []vmRecord
 	for _, vm := range slices.Backward(vms) {
 		_, newer := kept[vm.Folder]
-		if !newer && slices.ContainsFunc(records, func(r record) bool { return r.info.Id == vm.Folder && r.keepsVM() }) {
+		if !newer && slices.ContainsFunc(records, func(r record) bool { return r.keeps(vm) }) {
 			kept[vm.Folder] = vm
 		} else {
 			strays = append(strays, vm)
@@ -98,8 +103,10 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 	return nil
 }
 
-func (r record) keepsVM() bool {
-	return !r.Throwaway && (r.info.State == running || r.info.State == paused && r.Resuming != "")
+// keeps reports whether vm is the session's own and whole. The VM of a resume
+// that did not get as far as its record may hold only a part of the memory.
+func (r record) keeps(vm vmRecord) bool {
+	return r.info.Id == vm.Folder && !r.Throwaway && (r.info.State == running || r.info.State == paused && r.ResumingVM == vm.Spec.ID)
 }
 
 // adopt settles one inherited session. vm is its VM's record, if it may keep one.
@@ -134,25 +141,75 @@ func (s *Session) adopt(ctx context.Context, vm *vmRecord) error {
 		s.policy = parsed
 		s.armLocked()
 	})
-	defer s.removeStraySnapshots()
-	cause := "the VM was gone when the daemon started"
-	if vm != nil {
-		m, err := e.attachMachine(ctx, *vm)
-		if err == nil {
-			// The guest is asked nothing here: a hung one must not delay the rest.
-			if err = s.serve(m); err == nil {
-				e.reserve(s, true)
-				m.stale.Store(true)
-				return s.markRunning(m, "", 0)
-			}
-			m.drop()
-		}
-		if !errors.Is(err, jailer.ErrNotRunning) {
-			cause = "the VM could not be taken over: " + describe(err)
-		}
-		e.discard(&machine{vmRecord: *vm})
+	if vm == nil {
+		return s.settleLostVM(causeGone)
 	}
-	switch {
+	e.reserve(s, true)
+	s.unattached = vm
+	if err = s.reattach(ctx); s.unattached != nil {
+		e.background(s.keepReattaching)
+	}
+	return err
+}
+
+// reattach takes over the unattached VM. It gives the VM up only once that is
+// known to be dead: any other failure may be the host's, and pass.
+func (s *Session) reattach(ctx context.Context) error {
+	e := s.engine
+	m, err := e.attachMachine(ctx, *s.unattached)
+	if err == nil {
+		// The guest is asked nothing here: a hung one must not delay the rest.
+		m.stale.Store(true)
+		if err = s.serve(m); err == nil {
+			err = s.markRunning(m, "resumed", 0)
+		}
+		if err == nil {
+			s.unattached = nil
+			s.removeStraySnapshots()
+			return nil
+		}
+		s.modify(func() { s.vm, s.frozen = nil, false })
+		m.drop()
+	}
+	if exit, ok := errors.AsType[jailer.ExitError](err); ok {
+		return s.abandonVM("the VM died: " + exit.Cause)
+	}
+	if jailer.IsGone(e.host, s.unattached.Spec) {
+		return s.abandonVM(causeGone)
+	}
+	return hostfault.New(codes.Unavailable, err, "session %s's VM still runs, but the daemon has not been able to take it over: "+
+		"call again, or give up its processes with `glovebox session resume --cold`", s.id)
+}
+
+// keepReattaching tries again, since without its gateway the guest has no network.
+func (s *Session) keepReattaching() {
+	e := s.engine
+	for wait, attached := time.Second, false; !attached && sleep(e.ctx, wait) == nil && s.ctx.Err() == nil; wait = min(2*wait, sweepInterval) {
+		err := s.change(e.ctx, func() error {
+			defer func() { attached = s.unattached == nil }()
+			return s.syncVM()
+		})
+		if err != nil && e.ctx.Err() == nil && s.ctx.Err() == nil {
+			e.cfg.Logger.Error("a VM was not taken over, and will be tried again", "session", s.id, "error", err)
+		}
+	}
+}
+
+// abandonVM removes the unattached VM.
+func (s *Session) abandonVM(cause string) error {
+	// The disk must never have two VMs, so a failure keeps this one on record.
+	if err := s.engine.undoVM(*s.unattached); err != nil {
+		return err
+	}
+	s.unattached = nil
+	return s.settleLostVM(cause)
+}
+
+// settleLostVM records that an inherited session has no VM.
+func (s *Session) settleLostVM(cause string) error {
+	defer s.removeStraySnapshots()
+	s.engine.reserve(s, false)
+	switch r := s.record(); {
 	case r.info.State == running:
 		return s.markStopped(cause)
 	case r.Resuming != "":

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -70,20 +72,20 @@ func (s *Session) markRunning(m *machine, reason string, lifetime time.Duration)
 				r.info.ExpireTime = timestamppb.New(time.Now().Add(life))
 			}
 			r.info.State, r.info.Reason = running, reason
-			r.Snapshot, r.Resuming, r.LifeLeft = "", "", 0
+			r.Snapshot, r.Resuming, r.ResumingVM, r.LifeLeft = "", "", "", 0
 		})
 		if err != nil {
 			return err
 		}
 	}
 	s.modify(func() {
-		s.frozen, s.held = false, false
+		s.frozen = false
 		s.armLocked()
 	})
 	s.watchStoredExits(m)
 	context.AfterFunc(m.ctx, func() {
 		s.engine.background(func() {
-			if err := s.change(s.engine.ctx, s.buryDead); err != nil && s.ctx.Err() == nil && s.engine.ctx.Err() == nil {
+			if err := s.change(s.engine.ctx, s.syncVM); err != nil && s.ctx.Err() == nil && s.engine.ctx.Err() == nil {
 				s.engine.cfg.Logger.Error("a VM's death was not recorded", "session", s.id, "error", err)
 			}
 		})
@@ -91,8 +93,12 @@ func (s *Session) markRunning(m *machine, reason string, lifetime time.Duration)
 	return nil
 }
 
-// buryDead records why the session's VM died, if it has, and removes the rest of it.
-func (s *Session) buryDead() error {
+// syncVM brings the session in line with its VM. It takes over one that is
+// unattached, and of one that has died it records why and removes the rest.
+func (s *Session) syncVM() error {
+	if s.unattached != nil {
+		return s.reattach(s.ctx)
+	}
 	m := s.machine()
 	if m == nil && s.record().info.State == running {
 		return s.markStopped("the VM died")
@@ -116,7 +122,7 @@ func (s *Session) markStopped(reason string) error {
 		}
 		r.info.State, r.info.Reason = stopped, reason
 		r.info.Generation++
-		r.Snapshot, r.Resuming, r.LifeLeft = "", "", 0
+		r.Snapshot, r.Resuming, r.ResumingVM, r.LifeLeft = "", "", "", 0
 	})
 }
 
@@ -124,7 +130,7 @@ func (s *Session) markStopped(reason string) error {
 // old binaries, so it takes today's.
 func (s *Session) boot(lifetime time.Duration) error {
 	e, sh := s.engine, s.record().Shape
-	boot, err := e.cfg.Images.Boot(e.cfg.AgentPath, e.cfg.Kernel)
+	boot, err := e.bootFiles()
 	if err != nil {
 		return err
 	}
@@ -133,7 +139,7 @@ func (s *Session) boot(lifetime time.Duration) error {
 		return err
 	}
 	if s.record().info.Vmm == "firecracker" && vmm.Name != "firecracker" {
-		return errors.New("the session ran on Firecracker and this daemon uses QEMU, which isolates less: start the daemon with --vmm firecracker")
+		return status.Error(codes.FailedPrecondition, "the session ran on Firecracker and this daemon uses QEMU, which isolates less: start the daemon with --vmm firecracker")
 	}
 	if old := sh; old.Kernel != boot.Kernel || old.Initramfs != boot.Initramfs || old.VMMDir != vmm.Dir {
 		sh.Kernel, sh.Initramfs, sh.VMMDir = boot.Kernel, boot.Initramfs, vmm.Dir

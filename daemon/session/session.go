@@ -32,6 +32,8 @@ type Session struct {
 	end context.CancelCauseFunc
 	// turn is held for each change of state, and taken before saving and mu.
 	turn chan struct{}
+	// unattached, which the turn guards, is an inherited VM that is yet to be taken over.
+	unattached *vmRecord
 	// saving orders changes to the record, and is taken before mu.
 	saving sync.Mutex
 
@@ -41,14 +43,11 @@ type Session struct {
 	vm     *machine
 	// frozen keeps new calls off vm while a snapshot is taken.
 	frozen bool
-	// held keeps a running task from waking a session that was told to pause.
-	held bool
 	// changed is closed and replaced when rec, vm, frozen or leases change.
 	changed chan struct{}
-	// leases counts short calls, active everything that keeps the session from
-	// idling, and busy the runs of its agent.
-	leases, active, busy int
-	lastActive           time.Time
+	// leases counts short calls, and active everything that keeps the session from idling.
+	leases, active int
+	lastActive     time.Time
 	// lastLoss says why the generation last grew.
 	lastLoss  string
 	timer     *time.Timer
@@ -125,7 +124,9 @@ func (s *Session) update(change func(*record), events ...*v1.Event) error {
 	old := s.record()
 	r := old.clone()
 	change(&r)
-	if r.info.State != old.info.State {
+	r.info.Stalled = r.info.Stalled && r.info.State == running
+	changed := r.info.State != old.info.State || r.info.Stalled != old.info.Stalled || r.info.Reason != old.info.Reason
+	if changed {
 		events = append(events, r.stateEvent())
 	}
 	if err := s.engine.cfg.Step("save the session"); err != nil {
@@ -136,7 +137,7 @@ func (s *Session) update(change func(*record), events ...*v1.Event) error {
 	if err := s.engine.cfg.Journal.Commit(context.Background(), s.id, save, events...); err != nil {
 		return err
 	}
-	if r.info.State != old.info.State {
+	if changed {
 		state := strings.ToLower(strings.TrimPrefix(r.info.State.String(), "SESSION_STATE_"))
 		s.engine.cfg.Logger.Info("session changed state", "session", s.id, "tenant", s.tenant, "state", state, "reason", r.info.Reason)
 	}

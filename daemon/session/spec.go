@@ -134,9 +134,9 @@ func checkEnv(env map[string]string) error {
 
 // shapeFor finds what a session with this completed spec boots with today.
 func (e *Engine) shapeFor(tenant string, spec *v1.SessionSpec) (shape, images.Image, error) {
-	boot, err := e.cfg.Images.Boot(e.cfg.AgentPath, e.cfg.Kernel)
+	boot, err := e.bootFiles()
 	if err != nil {
-		return shape{}, images.Image{}, status.Error(codes.FailedPrecondition, describe(err))
+		return shape{}, images.Image{}, err
 	}
 	image, err := e.cfg.Images.Resolve(tenant, spec.Image)
 	if err != nil {

@@ -79,7 +79,7 @@ func (e *Engine) fromTemplate(ctx context.Context, sh shape, folder string, read
 	err := e.cloneTemplate(ctx, sh, folder, ready)
 	// On a loaded host, an emulated guest's kernel has on rare occasions panicked as it
 	// started. Nothing of a session has run by then, so a second try is safe.
-	if c, _ := e.vmm(); errors.Is(err, errNoAnswer) && c.vmm.Info().Emulated && strings.Contains(err.Error(), "Fatal exception") {
+	if c, _ := e.vmm(); isNoAnswer(err) && c.vmm.Info().Emulated && strings.Contains(err.Error(), "Fatal exception") {
 		e.cfg.Logger.Warn("an emulated guest crashed as it started, and gets one more try", "error", err)
 		return e.cloneTemplate(ctx, sh, folder, ready)
 	}
@@ -103,7 +103,7 @@ func (e *Engine) cloneTemplate(ctx context.Context, sh shape, folder string, rea
 			if err == nil {
 				err = ready(m)
 			}
-			if rebuilt || !errors.Is(err, jailer.ErrBadSnapshot) && !errors.Is(err, errNoAnswer) {
+			if rebuilt || !errors.Is(err, jailer.ErrBadSnapshot) && !isNoAnswer(err) {
 				return err
 			}
 			e.cfg.Logger.Warn("rebuilding a damaged template", "template", filepath.Base(t.dir), "error", err)
@@ -155,6 +155,11 @@ func (e *Engine) buildTemplate(ctx context.Context, t template, sh shape) error 
 	if _, err := m.client.Control.Sync(ctx, &guestv1.SyncRequest{}); err != nil {
 		return err
 	}
+	release, err := e.space.reserve(ctx, e.space.forSnapshot(m, t.dir))
+	if err != nil {
+		return err
+	}
+	defer release()
 	if err := e.snapshot(ctx, m, t.memory(), true); err != nil {
 		return err
 	}
@@ -183,7 +188,7 @@ func (e *Engine) warm(ctx context.Context, m *machine, req *guestv1.PrepareReque
 			_, err = stream.Recv()
 		}
 		if bounded.Err() != nil && !errors.Is(err, io.EOF) {
-			return errors.Join(ctx.Err(), fmt.Errorf("%w: the image's %q did not end", errNoAnswer, argv[0]))
+			return errors.Join(ctx.Err(), noAnswer(": the image's %q did not end", argv[0]))
 		}
 	}
 	return nil

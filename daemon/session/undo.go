@@ -38,6 +38,9 @@ func (s *Session) Kill(_ context.Context, reason string) error {
 func (s *Session) destroy(reason string) error {
 	s.end(endedError(s.id, reason))
 	m := s.detach()
+	if s.unattached != nil {
+		m, s.unattached = &machine{vmRecord: *s.unattached}, nil
+	}
 	markEnded := func() error {
 		if s.record().info.State == ended {
 			return nil

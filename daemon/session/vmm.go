@@ -7,6 +7,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/hostfault"
+	"glovebox/images"
 	"glovebox/jailer"
 )
 
@@ -45,9 +47,18 @@ func (e *Engine) chooseVMM() (c choice, err error) {
 		if c.fallback != "" {
 			err = errors.Join(fmt.Errorf("no VMM can run here: %s", c.fallback), err)
 		}
-		return choice{}, status.Error(codes.FailedPrecondition, describe(err))
+		return choice{}, status.Error(codes.FailedPrecondition, clip(err.Error(), 2048))
 	}
 	return c, nil
+}
+
+// bootFiles returns the kernel and the initramfs of a VM that boots today.
+func (e *Engine) bootFiles() (images.Boot, error) {
+	boot, err := e.cfg.Images.Boot(e.cfg.AgentPath, e.cfg.Kernel)
+	if err != nil && !isDiskFull(err) {
+		return boot, hostfault.New(codes.FailedPrecondition, err, "the host has nothing to boot")
+	}
+	return boot, explain(err)
 }
 
 func (e *Engine) installFirecracker() (string, error) {

@@ -75,10 +75,10 @@ func (s Session) ExportArchive(ctx context.Context, path, user string) (io.ReadC
 	return r, nil
 }
 
-// WriteFile fills a file with what write produces. If write fails, the file is
-// unchanged. A nil mode keeps an existing file's.
+// WriteFile fills a file with what write produces, durably. If write fails, the
+// file is unchanged. A nil mode keeps an existing file's.
 func (s Session) WriteFile(ctx context.Context, path, user string, mode *uint32, write func(io.Writer) error) error {
-	first := &v1.WriteFileRequest{SessionId: s.ID, Path: path, User: user, Mode: mode}
+	first := &v1.WriteFileRequest{SessionId: s.ID, Path: path, User: user, Mode: mode, Sync: true}
 	return upload(ctx, s.Files.WriteFile, first, func(data []byte) *v1.WriteFileRequest { return &v1.WriteFileRequest{Data: data} }, write)
 }
 

@@ -1,0 +1,59 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+var errHeld = status.Error(codes.FailedPrecondition, "the host is drained and held, so no session can start or wake: wait for its restart, or run `glovebox drain --release`")
+
+// Drain pauses every running session, and counts those that it paused. One
+// failure does not stop the rest. With hold, no VM starts until Release.
+func (e *Engine) Drain(ctx context.Context, hold bool) (int, error) {
+	e.drained.Store(true)
+	if hold {
+		// Under the lock of admit, so that the list below has all that were admitted.
+		e.mu.Lock()
+		e.held.Store(true)
+		e.mu.Unlock()
+	}
+	var count atomic.Int64
+	err := e.each(func(s *Session) error {
+		// The state is read with the turn held, since a start or a wake may be under way.
+		err := s.change(ctx, func() error {
+			if err := s.syncVM(); err != nil || s.machine() == nil {
+				return err
+			}
+			if err := s.suspend(reasonDrained); err != nil {
+				// The host may go down anyway, and then only the disk is left.
+				s.syncGuest()
+				return err
+			}
+			count.Add(1)
+			return nil
+		})
+		if err != nil && (s.ctx.Err() == nil || e.ctx.Err() != nil) {
+			return fmt.Errorf("session %s: %w", s.id, err)
+		}
+		return nil
+	})
+	e.pool.empty()
+	return int(count.Load()), err
+}
+
+// Release ends a hold, and lets the runs of drained sessions wake them.
+func (e *Engine) Release() {
+	e.held.Store(false)
+	e.drained.Store(false)
+	for _, s := range e.Live() {
+		s.modify(func() {})
+	}
+	e.pool.warmDefault()
+}
+
+// Held reports whether a drain keeps VMs from starting.
+func (e *Engine) Held() bool { return e.held.Load() }
