@@ -20,6 +20,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -58,6 +59,23 @@ func Main(m *testing.M) {
 		os.RemoveAll(builtDir)
 	}
 	os.Exit(code)
+}
+
+// InPrivateMounts starts the test binary again in a mount namespace of its own,
+// and returns only there. Call it first in a TestMain.
+func InPrivateMounts() {
+	const marker = "GLOVEBOX_TEST_PRIVATE_MOUNTS"
+	if os.Getenv(marker) != "" || os.Geteuid() != 0 {
+		return
+	}
+	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), marker+"=1"), os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	if err := cmd.Run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
 }
 
 func repository() (string, error) {
@@ -121,6 +139,12 @@ type Host struct {
 // and its files are removed.
 func New(t testing.TB) *Host {
 	t.Helper()
+	return NewIn(t, "")
+}
+
+// NewIn is New with the host's files under dir.
+func NewIn(t testing.TB, dir string) *Host {
+	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Skip("this test makes namespaces and jails, which needs root")
 	}
@@ -130,7 +154,7 @@ func New(t testing.TB) *Host {
 	h.AssetsDir, err = assetsDir()
 	h.check(err)
 	// t.TempDir's long names would not fit in a socket's address.
-	root, err := os.MkdirTemp("", "gb")
+	root, err := os.MkdirTemp(dir, "gb")
 	h.check(err)
 	t.Cleanup(func() {
 		if err := os.RemoveAll(root); err != nil {

@@ -22,7 +22,7 @@ import (
 // modules are all that the lab can use: it loads none on demand.
 var modules = []string{
 	"virtio_pci", "virtio_blk", "virtio_console", "virtiofs", "overlay", "ext4", "kvm_amd",
-	"tun", "veth", "nf_tables", "nft_tproxy", "nft_reject", "nft_reject_ipv4",
+	"loop", "tun", "veth", "nf_tables", "nft_tproxy", "nft_reject", "nft_reject_ipv4",
 }
 
 // leftOut are the folders of the assets that are empty in the lab, which cannot
