@@ -89,7 +89,7 @@ func (s *Session) wake(mode wakeMode, lifetime time.Duration) (err error) {
 		e.cfg.Logger.Warn("a session's stored memory cannot be loaded, so its disk is booted", "session", s.id, "error", err)
 		reason = whyUnloadable(err) + ", so its processes are lost"
 	}
-	if s.record().info.State == paused {
+	if s.record().Snapshot != "" {
 		if err := s.markStopped(reason); err != nil {
 			return err
 		}

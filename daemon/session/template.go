@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -188,7 +189,8 @@ func (e *Engine) warm(ctx context.Context, m *machine, req *guestv1.PrepareReque
 			_, err = stream.Recv()
 		}
 		if bounded.Err() != nil && !errors.Is(err, io.EOF) {
-			return errors.Join(ctx.Err(), noAnswer(": the image's %q did not end", argv[0]))
+			// A caller that gave up is no sign of a damaged template.
+			return cmp.Or(ctx.Err(), noAnswer(": the image's %q did not end", argv[0]))
 		}
 	}
 	return nil

@@ -154,7 +154,8 @@ func (s *soak) judge(op string, err error) bool {
 }
 
 // checkJournals allows one cause for the loss of a guest's processes: a write
-// that failed because the disk filled faster than any daemon could act.
+// that failed because the disk filled faster than any daemon could act. On QEMU
+// it also counts the emulated kernel's oops that docs/sessions.md describes.
 func (s *soak) checkJournals() {
 	for _, id := range strings.Fields(s.h.MustRun("session", "list", "--all", "--quiet")) {
 		s.must(s.api.Session(id).History(s.h.Context(), 0, func(event *v1.Event) error {
@@ -164,6 +165,8 @@ func (s *soak) checkJournals() {
 			case change.GetState() != stopped:
 			case strings.Contains(change.Reason, "a write to its disk failed"):
 				s.count("VMs booted again after a failed write")
+			case harness.VMM() == "qemu" && strings.Contains(change.Reason, "Fatal exception in interrupt"):
+				s.count("emulated kernels crashed")
 			default:
 				s.t.Errorf("session %s stopped because %q", id, change.Reason)
 			}
