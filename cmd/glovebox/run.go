@@ -37,9 +37,6 @@ The exit status is the command's. 124 is a timeout, 125 a failure of Glovebox,
 			if err != nil {
 				return err
 			}
-			if spec.Cwd == "" && flags.workspace.dir != "" {
-				spec.Cwd = guestWorkspace
-			}
 			return a.withThrowaway(cmd.Context(), &flags, screen.keyboard, func(t *throwaway) error {
 				return a.run(t, screen, process, spec)
 			})
@@ -53,6 +50,7 @@ The exit status is the command's. 124 is a timeout, 125 a failure of Glovebox,
 }
 
 func (a *app) run(t *throwaway, screen *console, process processFlags, spec *v1.ProcessSpec) error {
+	t.workspace.neverCompared = !t.onDaemon && !t.workspace.wantsOut()
 	if err := t.workspace.copyIn(t.interrupts.ctx, t.Session); err != nil {
 		return t.interrupts.or(err)
 	}
@@ -70,6 +68,9 @@ func (a *app) run(t *throwaway, screen *console, process processFlags, spec *v1.
 		saved, err := t.save(false)
 		if saveErr = err; saved != nil && a.json {
 			printResult(os.Stdout, runResult{SessionID: t.ID, Workspace: saved})
+		}
+		if saved != nil && saved.Patch != "" {
+			noteIgnored(uint64(saved.Changes.Ignored))
 		}
 		if err == nil && saved != nil && len(saved.Problems) > 0 {
 			saveErr = exitCode(exitFailure)

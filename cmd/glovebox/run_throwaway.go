@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,6 +64,7 @@ func (a *app) withThrowaway(ctx context.Context, f *throwawayFlags, keyboard *te
 	if err != nil {
 		return err
 	}
+	spec.ProjectDir = f.workspace.project()
 	t := &throwaway{timeout: time.Duration(f.timeout), onDaemon: a.server != "", interrupts: catchInterrupts(ctx)}
 	if t.workspace, err = f.workspace.open(); err != nil {
 		return err
@@ -103,17 +105,28 @@ func (a *app) withThrowaway(ctx context.Context, f *throwawayFlags, keyboard *te
 	return fn(t)
 }
 
-// save brings the workspace out. No single signal stops it.
+// save brings the work out. No single signal stops it. The result is nil when
+// nothing was asked for.
 func (t *throwaway) save(always bool) (*workspace.Saved, error) {
+	if !always && !t.workspace.wantsOut() {
+		return nil, nil
+	}
 	ctx, cancel := t.interrupts.shield()
 	defer cancel()
-	if always || t.workspace.wantsOut() {
-		t.wake(ctx)
+	t.wake(ctx)
+	// The default project directory is known only once the session has run.
+	err := t.Retry(ctx, func() error {
+		reply, err := t.Sessions.GetSession(ctx, &v1.GetSessionRequest{SessionId: t.ID})
+		t.info = cmp.Or(reply.GetSession(), t.info)
+		return err
+	})
+	saved := &workspace.Saved{Changes: workspace.Changes{Files: []workspace.Change{}}}
+	if err == nil || t.info.Spec.GetProjectDir() != "" {
+		saved, err = t.workspace.save(ctx, t.Session, t.info, always)
 	}
-	saved, err := t.workspace.save(ctx, t.Session, t.info.Spec.GetDiskBytes(), always)
 	if err != nil && t.onDaemon {
 		t.keep = true
-		err = fmt.Errorf("%w; the session is left running: try `glovebox session cp %s:%s DIR`", err, t.ID, guestWorkspace)
+		err = fmt.Errorf("%w; the session is left running: try `glovebox session cp %s:%s DIR`", err, t.ID, projectDir(t.info))
 	}
 	return saved, err
 }

@@ -21,10 +21,11 @@ func newSessionCommand(a *app) *cobra.Command {
 	group.Long = "A session is a policy, a disk and a journal, with a microVM while it runs.\nThese commands need `glovebox serve`."
 	group.Example = `  id=$(glovebox session create --workspace .)
   glovebox session exec $id -- make test
+  glovebox session diff $id > work.patch
   glovebox session cp $id:/workspace/report.html .
   glovebox session kill $id`
 	group.AddCommand(a.sessionCreate(), a.sessionList(), a.sessionShow(), a.sessionExec(), a.sessionShell(), a.sessionProcesses(), a.sessionLogs(),
-		a.sessionCopy(), a.sessionForward(), a.sessionTask(), a.sessionSend(), a.sessionInterrupt(), a.sessionEvents(),
+		a.sessionCopy(), a.sessionDiff(), a.sessionForward(), a.sessionTask(), a.sessionSend(), a.sessionInterrupt(), a.sessionEvents(),
 		a.sessionPolicy(), a.sessionExtend(), a.sessionPause(), a.sessionResume(), a.sessionFork(), a.sessionKill())
 	return group
 }

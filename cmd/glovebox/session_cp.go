@@ -71,7 +71,8 @@ session's working folder. As with cp -r, a source goes inside a target folder
 that exists, and DIR/. names a folder's contents. - is standard input or output.
 
 Everything goes in, files that git ignores too. A folder comes out only into a
-new or empty folder, with the same care as --out.`
+new or empty folder, with the same care as --out. Holes and hard links are kept.
+If a file cannot be copied, the others still are, and the status is 125.`
 	cmd.Example = "  glovebox session cp data.csv $id:\n  glovebox session cp $id:/workspace/dist ./dist\n  glovebox session cp $id:build.log - | tail"
 	cmd.Flags().StringVarP(&t.guestUser, "user", "u", "", "the guest's user (default: the session's)")
 	return cmd
@@ -116,6 +117,9 @@ func (t *transfer) in(ctx context.Context) error {
 		if info.IsDir() {
 			return t.folderIn(ctx)
 		}
+		if hasHoles(source, info) {
+			return t.sparseFileIn(ctx, source, info)
+		}
 		mode, t.meter.total = new(uint32(info.Mode().Perm())), uint64(info.Size())
 	}
 	// A read of a pipe cannot be cancelled, so it is not waited for.
@@ -140,9 +144,12 @@ func (t *transfer) folderIn(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
-	err = t.ImportArchive(ctx, t.guest, t.guestUser, func(w io.Writer) error { return source.Pack(ctx, io.MultiWriter(w, t.meter)) })
+	err = t.ImportArchive(ctx, t.guest, t.guestUser, nil, func(w io.Writer) error { return source.Pack(ctx, io.MultiWriter(w, t.meter)) })
 	t.meter.done = uint64(source.Bytes)
 	reportOmissions("left out", source.LeftOut)
+	if err == nil && workspace.AnyLost(source.LeftOut) {
+		return fmt.Errorf("%s was copied only in part", t.host)
+	}
 	return err
 }
 
@@ -156,7 +163,7 @@ func (t *transfer) out(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	spec, isDir := session.Session.GetSpec(), info.Type == v1.FileType_FILE_TYPE_DIRECTORY
+	isDir := info.Type == v1.FileType_FILE_TYPE_DIRECTORY
 	var target fs.FileInfo
 	_ = t.hostUser.Do(func() error {
 		target, _ = os.Stat(t.host)
@@ -167,10 +174,17 @@ func (t *transfer) out(ctx context.Context) error {
 		return nil
 	})
 	if isDir {
-		return t.folderOut(ctx, int64(spec.GetDiskBytes()))
+		return t.folderOut(ctx, folderLimit(ctx, t.Session, session.Session))
 	}
 	if target != nil && t.host != "-" && !target.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file: name a file, or - for standard output", t.host)
+	}
+	limit := folderLimit(ctx, t.Session, session.Session) + int64(session.Session.GetSpec().GetMemoryBytes())
+	if t.host != "-" && info.Size > minSparseFile {
+		// An old guest agent makes archives only of folders.
+		if err := t.sparseFileOut(ctx, limit); errnoName(err) != "ENOTDIR" {
+			return err
+		}
 	}
 	file, info, err := t.ReadFile(ctx, t.guest, t.guestUser)
 	if err != nil {
@@ -179,10 +193,9 @@ func (t *transfer) out(ctx context.Context) error {
 	defer file.Close()
 	t.meter.total = info.GetSize()
 	receive := func(w io.Writer) error {
-		limit := int64(spec.GetDiskBytes() + spec.GetMemoryBytes())
 		n, err := io.CopyBuffer(io.MultiWriter(w, t.meter), io.LimitReader(file, limit+1), make([]byte, 256<<10))
 		if n > limit {
-			return fmt.Errorf("%s is larger than the session's disk and memory together", t.guest)
+			return t.tooLarge()
 		}
 		return err
 	}
@@ -201,6 +214,10 @@ func (t *transfer) out(ctx context.Context) error {
 		_ = os.Chtimes(f.Name(), time.Time{}, info.GetModifyTime().AsTime())
 		return nil
 	})
+}
+
+func (t *transfer) tooLarge() error {
+	return fmt.Errorf("%s is larger than the session's disk and memory together", t.guest)
 }
 
 func (t *transfer) folderOut(ctx context.Context, limit int64) error {
@@ -223,5 +240,8 @@ func (t *transfer) folderOut(ctx context.Context, limit int64) error {
 		return fmt.Errorf("%s holds only part of %s: %w", t.host, t.guest, err)
 	}
 	reportOmissions("not copied", tree.Dropped)
+	if workspace.AnyLost(tree.Dropped) {
+		return fmt.Errorf("%s holds only part of %s", t.host, t.guest)
+	}
 	return nil
 }

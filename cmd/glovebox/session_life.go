@@ -26,6 +26,7 @@ func (a *app) sessionCreate() *cobra.Command {
 			return err
 		}
 		spec := request.Spec
+		spec.ProjectDir = workspace.project()
 		if !cmd.Flags().Changed("approval-timeout") {
 			spec.ApprovalTimeout = nil
 		}

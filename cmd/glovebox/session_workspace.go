@@ -1,20 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
 
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/workspace"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const (
@@ -44,27 +48,38 @@ func openAsInvoker(name string) (f *os.File, err error) {
 
 // workspaceFlags say what is copied in and out.
 type workspaceFlags struct {
-	dir     string
-	options workspace.Options
-	targets workspace.Targets
+	dir, projectDir string
+	options         workspace.Options
+	targets         workspace.Targets
 }
 
 func (w *workspaceFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&w.dir, "workspace", "", "copy the folder `DIR` to /workspace")
+	flags.StringVar(&w.projectDir, "project-dir", "", "the guest's folder `PATH` that holds the work, and where commands start (default: /workspace, or without --workspace the image's WORKDIR if it can be written)")
 	flags.StringArrayVar(&w.options.Include, "include", nil, "copy in what matches `PATTERN` though git ignores it; can be repeated")
 	flags.StringArrayVar(&w.options.Exclude, "exclude", nil, "leave out what matches `PATTERN`; can be repeated")
 }
 
 func (w *workspaceFlags) registerOut(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&w.targets.Out, "out", "", "at the end, copy /workspace to the new or empty folder `DIR`")
+	cmd.Flags().StringVar(&w.targets.Out, "out", "", "at the end, copy the project folder to the new or empty folder `DIR`")
 	cmd.Flags().StringVar(&w.targets.Patch, "patch", "", "at the end, write the changes to `FILE`, for git apply")
+}
+
+// project is the spec's project directory. Empty leaves the choice to the server.
+func (w *workspaceFlags) project() string {
+	if w.projectDir == "" && w.dir != "" {
+		return guestWorkspace
+	}
+	return w.projectDir
 }
 
 // sessionWorkspace is one session's workspace, on its way in and out.
 type sessionWorkspace struct {
 	*workspace.Source
 	workspaceFlags
+	// neverCompared spares the host a baseline that nothing could use.
+	neverCompared bool
 }
 
 // open checks the flags, so call it before a VM starts.
@@ -79,12 +94,11 @@ func (w *workspaceFlags) open() (*sessionWorkspace, error) {
 	if err := w.targets.Check(user); err != nil {
 		return nil, err
 	}
-	w.options.ForPatch = w.targets.Patch != ""
 	source, err := workspace.Open(user, w.dir, w.options)
 	if err != nil {
 		return nil, err
 	}
-	return &sessionWorkspace{source, *w}, nil
+	return &sessionWorkspace{Source: source, workspaceFlags: *w}, nil
 }
 
 // copyIn copies --workspace, if given, and says what it left out.
@@ -92,8 +106,15 @@ func (w *sessionWorkspace) copyIn(ctx context.Context, s client.Session) error {
 	if w.dir == "" {
 		return nil
 	}
+	baseline, err := w.DiffOptions(ctx)
+	if err != nil {
+		return fmt.Errorf("copy in %s: %w", w.dir, err)
+	}
+	if w.neverCompared {
+		baseline = nil
+	}
 	meter := newProgress("copying in")
-	err := s.ImportArchive(ctx, guestWorkspace, "", func(to io.Writer) error { return w.Pack(ctx, io.MultiWriter(to, meter)) })
+	err = s.ImportArchive(ctx, guestWorkspace, "", baseline, func(to io.Writer) error { return w.Pack(ctx, io.MultiWriter(to, meter)) })
 	meter.clear()
 	if errnoName(err) == "ENOSPC" {
 		return fmt.Errorf("%s does not fit on the session's disk: raise --disk, or leave files out with --exclude", w.dir)
@@ -112,24 +133,41 @@ func (w *sessionWorkspace) copyIn(ctx context.Context, s client.Session) error {
 func (w *sessionWorkspace) wantsOut() bool { return w.targets.Out != "" || w.targets.Patch != "" }
 
 // save brings the workspace out, and says where it is. With always, changed
-// work is kept even without --out. The result is nil when nothing was asked for.
-func (w *sessionWorkspace) save(ctx context.Context, s client.Session, diskBytes uint64, always bool) (*workspace.Saved, error) {
-	if !always && !w.wantsOut() {
-		return nil, nil
-	}
+// work is kept even without --out.
+func (w *sessionWorkspace) save(ctx context.Context, s client.Session, info *v1.Session, always bool) (*workspace.Saved, error) {
 	targets := w.targets
 	targets.Always = always
 	meter := newProgress("saving")
-	saved, err := w.Save(ctx, workspace.Export{Name: s.ID, Limit: int64(diskBytes), Open: func() (io.ReadCloser, error) {
-		// As root, so that no file's owner or mode can keep it from being saved.
-		archive, err := s.ExportArchive(ctx, guestWorkspace, "0")
-		return meter.watch(archive), err
-	}}, targets)
+	saved, err := w.Save(workspace.Export{
+		Name: s.ID, Limit: folderLimit(ctx, s, info),
+		Open: func() (io.ReadCloser, error) {
+			// As root, so that no file's owner or mode can keep it from being saved.
+			archive, err := s.ExportArchive(ctx, projectDir(info), "0")
+			return meter.watch(archive), err
+		},
+		Diff: func(patch io.Writer) (*v1.DiffSessionResponse, error) {
+			detail := v1.DiffDetail_DIFF_DETAIL_UNSPECIFIED
+			if patch == nil {
+				detail = v1.DiffDetail_DIFF_DETAIL_NAMES
+			}
+			diff, err := s.Diff(ctx, patch, detail)
+			if _, fromServer := status.FromError(err); err != nil && fromServer {
+				err = errors.New(message(err))
+			}
+			return diff, err
+		},
+	}, targets)
 	meter.clear()
+	reportOmissions("not saved", saved.Dropped)
 	for _, problem := range saved.Problems {
 		notef("%s", problem)
 	}
-	reportOmissions("not saved", saved.Dropped)
+	if saved.Changes.Unknown != "" && targets.Patch == "" {
+		notef("the changes could not be listed: %s", saved.Changes.Unknown)
+	}
+	if saved.Patch != "" {
+		defer notef("patch written to %s", saved.Patch)
+	}
 	switch {
 	case err != nil && saved.Dir != "":
 		return saved, fmt.Errorf("only part of the workspace was saved, in %s: %w", saved.Dir, err)
@@ -140,10 +178,28 @@ func (w *sessionWorkspace) save(ctx context.Context, s client.Session, diskBytes
 	case !saved.Changes.Any():
 		notef("the workspace did not change")
 	}
-	if saved.Patch != "" {
-		notef("patch written to %s", saved.Patch)
-	}
 	return saved, nil
+}
+
+// projectDir is /workspace for a session that is older than the field.
+func projectDir(info *v1.Session) string {
+	return cmp.Or(info.GetSpec().GetProjectDir(), guestWorkspace)
+}
+
+// folderLimit is the most that a folder from a session may take on the host. Beside
+// the disk's files it may hold the image's, whose size is known only compressed.
+func folderLimit(ctx context.Context, s client.Session, info *v1.Session) int64 {
+	const compression = 8
+	limit := info.GetSpec().GetDiskBytes()
+	// The base image has no project in it.
+	if info.GetSpec().GetImage() == "base" {
+		return int64(limit)
+	}
+	list, _ := s.Images.ListImages(ctx, &v1.ListImagesRequest{})
+	if i := slices.IndexFunc(list.GetImages(), func(image *v1.Image) bool { return image.Digest == info.ImageDigest }); i >= 0 {
+		limit += compression * list.Images[i].SizeBytes
+	}
+	return int64(limit)
 }
 
 // reportOmissions prints a line for each reason.

@@ -20,6 +20,10 @@ func (s agentService) StartTask(ctx context.Context, r *v1.StartTaskRequest) (*v
 	if err != nil {
 		return nil, err
 	}
+	// The model is told of it.
+	if _, err := on.ProjectDir(ctx); err != nil {
+		return nil, err
+	}
 	offset, err := s.Brain.StartTask(ctx, on, caller(ctx).Operator, r)
 	return &v1.StartTaskResponse{Offset: offset}, err
 }
@@ -52,6 +56,10 @@ func (s agentService) InterruptTask(ctx context.Context, r *v1.InterruptTaskRequ
 func (s agentService) CallTool(ctx context.Context, r *v1.CallToolRequest) (*v1.CallToolResponse, error) {
 	on, err := s.session(ctx, r.GetSessionId())
 	if err != nil {
+		return nil, err
+	}
+	// The editor's relative paths start at it.
+	if _, err := on.ProjectDir(ctx); err != nil {
 		return nil, err
 	}
 	result, err := s.Brain.CallTool(ctx, on, r)

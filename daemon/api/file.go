@@ -54,7 +54,9 @@ func (s fileService) WriteFile(in grpc.ClientStreamingServer[v1.WriteFileRequest
 }
 
 func (s fileService) ImportArchive(in grpc.ClientStreamingServer[v1.ImportArchiveRequest, v1.ImportArchiveResponse]) error {
-	return upload(s.Server, in, v1.FileOperation_FILE_OPERATION_IMPORT, v1.FileServiceClient.ImportArchive)
+	tee := &baselineTee{ClientStreamingServer: in, server: s.Server}
+	defer tee.close()
+	return upload(s.Server, tee, v1.FileOperation_FILE_OPERATION_IMPORT, v1.FileServiceClient.ImportArchive)
 }
 
 type fileRequest interface {

@@ -1,6 +1,7 @@
 package brain
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -10,14 +11,17 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
+// projectDir is /workspace for a session that is older than the field.
+func projectDir(spec *v1.SessionSpec) string { return cmp.Or(spec.GetProjectDir(), "/workspace") }
+
 func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string {
 	var b strings.Builder
 	say := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
 	say("You work unattended on a task in an isolated Linux VM, through a shell and a text editor. " +
 		"Check your work, then end with a short answer that says what you did and what is left.")
 
-	say("\nFiles\nThe task's files are in /workspace, and only that folder is handed back. The disk holds %s and the memory %s.",
-		humanize.IBytes(spec.GetDiskBytes()), humanize.IBytes(spec.GetMemoryBytes()))
+	say("\nFiles\nThe task's files are in %s, and only that folder is handed back. The disk holds %s and the memory %s.",
+		projectDir(spec), humanize.IBytes(spec.GetDiskBytes()), humanize.IBytes(spec.GetMemoryBytes()))
 	if spec.GetWritableRoot() {
 		say("The whole file system is writable, as far as its permissions allow.")
 	} else {

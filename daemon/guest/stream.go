@@ -78,7 +78,7 @@ func (s *stream) RecvMsg(m any) error {
 
 func (s *stream) receiveLimit() time.Duration {
 	switch {
-	case s.oneReply:
+	case s.oneReply, s.method == guestv1.GuestService_ScanDirectory_FullMethodName:
 		return s.client.patience.disk
 	case !s.received || s.exited:
 		return s.client.patience.reply

@@ -136,6 +136,10 @@ func (e *Engine) plan(caller Caller, tenant *v1.Tenant, asked *v1.SessionSpec) (
 	if err != nil {
 		return record{}, nil, err
 	}
+	cwd, err := planProject(spec, image.WorkDir)
+	if err != nil {
+		return record{}, nil, err
+	}
 	env := map[string]string{}
 	for _, pair := range image.Env {
 		if key, value, ok := strings.Cut(pair, "="); ok && key != "" {
@@ -149,7 +153,7 @@ func (e *Engine) plan(caller Caller, tenant *v1.Tenant, asked *v1.SessionSpec) (
 			Id: newID(), Tenant: tenant.Name, Spec: spec, State: starting, ImageDigest: image.Digest, Vmm: vmm.Name, WorkDir: image.WorkDir,
 			CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(now.Add(spec.Lifetime.AsDuration())),
 		},
-		detail: detail{Shape: sh, User: cmp.Or(spec.User, image.User), Env: env, Cwd: image.WorkDir, Throwaway: !e.cfg.Daemon, Trusted: trusted},
+		detail: detail{Shape: sh, User: cmp.Or(spec.User, image.User), Env: env, Cwd: cwd, Throwaway: !e.cfg.Daemon, Trusted: trusted},
 	}, parsed, nil
 }
 

@@ -41,6 +41,8 @@ type Engine struct {
 	drained, held atomic.Bool
 	// creating orders creations that share an idempotency key.
 	creating keyedLock
+	// diffing orders each session's comparisons.
+	diffing keyedLock
 
 	// ctx ends when Close begins. work counts what Close waits for.
 	ctx  context.Context

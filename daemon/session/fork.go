@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -135,7 +136,7 @@ func (s *Session) copyTo(children []*Session) (err error) {
 	first := children[0]
 	copyDisk := func(child *Session, from string) error {
 		return e.steps(step{"copy the disk", func() error {
-			return e.makeFolder(launch{shape: r.Shape, folder: child.id, diskFrom: e.disk(from)})
+			return cmp.Or(e.makeFolder(launch{shape: r.Shape, folder: child.id, diskFrom: e.disk(from)}), e.shareBaseline(from, child.id))
 		}})
 	}
 	err = copyDisk(first, s.id)

@@ -38,6 +38,8 @@ type detail struct {
 	User string            `json:"user,omitempty"`
 	Env  map[string]string `json:"env,omitempty"`
 	Cwd  string            `json:"cwd,omitempty"`
+	// ProjectIsWorkDir says that the project directory is WORKDIR only by default.
+	ProjectIsWorkDir bool `json:"project_is_workdir,omitempty"`
 	// Throwaway says that no daemon made the session.
 	Throwaway bool `json:"throwaway,omitempty"`
 	// Trusted says that the operator wrote the policy.

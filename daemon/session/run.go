@@ -21,6 +21,9 @@ func (s *Session) activate(m *machine, reason string, lifetime time.Duration) er
 		err = s.prepare(s.ctx, m)
 	}
 	if err == nil {
+		err = s.settleProject(s.ctx, m)
+	}
+	if err == nil {
 		err = s.markRunning(m, reason, lifetime)
 	}
 	if err != nil {

@@ -25,6 +25,8 @@ type Session struct {
 	network  *journal.NetworkLog
 	// sent counts the bytes that the gateway has sent upstream, over all the session's VMs.
 	sent atomic.Int64
+	// baselineInFlight counts the bytes of imports that are being copied to the baseline.
+	baselineInFlight atomic.Int64
 
 	// ctx ends when this engine stops serving the session. Its cause is the
 	// error that calls get from then on.

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/guest-agent/internal/fault"
-	"glovebox/guest-agent/internal/tarstream"
+	"glovebox/proto/filetar"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -26,7 +26,7 @@ func (s *Service) ImportArchive(stream v1.FileService_ImportArchiveServer) error
 	} else if err != nil {
 		return err
 	}
-	in := &tarstream.Receiver{Data: first.GetData(), Next: func() ([]byte, error) {
+	in := &filetar.Receiver{Data: first.GetData(), Next: func() ([]byte, error) {
 		req, err := stream.Recv()
 		return req.GetData(), err
 	}}
@@ -49,7 +49,7 @@ func unpack(dir string, in io.Reader) error {
 		return pathError("open", dir, err)
 	}
 	defer unix.Close(root)
-	u := &unpacker{root: root, archive: tar.NewReader(in), buf: make([]byte, 128<<10), current: -1}
+	u := &unpacker{root: root, archive: filetar.NewReader(in), current: -1}
 	defer u.leave()
 
 	var folders []*tar.Header
@@ -93,8 +93,7 @@ func syncFolder(dir string) error {
 
 type unpacker struct {
 	root    int
-	archive *tar.Reader
-	buf     []byte
+	archive *filetar.Reader
 	// current is the last entry's folder, which is usually the next one's too.
 	current     int
 	currentName string
@@ -188,8 +187,12 @@ func (u *unpacker) file(dir int, base string, h *tar.Header) error {
 	}
 	f := os.NewFile(uintptr(fd), base)
 	defer f.Close()
-	// Hiding the file's ReadFrom makes the copy use the buffer.
-	if _, err := io.CopyBuffer(struct{ io.Writer }{f}, u.archive, u.buf); err != nil {
+	if u.archive.Sparse() {
+		err = errors.Join(u.archive.CopyTo(filetar.WithoutZeros{WriterAt: f}), f.Truncate(h.Size))
+	} else {
+		err = u.archive.CopyTo(f)
+	}
+	if err != nil {
 		_ = unix.Unlinkat(dir, base, 0)
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			return fault.Invalid("the archive ends inside this file")

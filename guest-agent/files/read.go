@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -85,9 +86,18 @@ func statRegular(op, path string) (fs.FileInfo, error) {
 // ExportArchive implements the service.
 func (s *Service) ExportArchive(req *v1.ExportArchiveRequest, stream v1.FileService_ExportArchiveServer) error {
 	return s.as(req, func(c call) error {
+		exact := req.GetExact()
+		options := tarstream.Options{Links: exact, Holes: exact, KeepGoing: exact}
+		if info, err := os.Stat(c.path); exact && err == nil && info.Mode().IsRegular() {
+			file, err := filepath.EvalSymlinks(c.path)
+			if err != nil {
+				return err
+			}
+			options = tarstream.Options{Holes: true, Names: []string{filepath.Base(c.path)}, Source: func(string) string { return file }}
+		}
 		return tarstream.Send(
 			func(data []byte) error { return stream.Send(&v1.ExportArchiveResponse{Data: data}) },
-			func(w io.Writer) error { return tarstream.Write(stream.Context(), w, c.path, tarstream.Options{}) },
+			func(w io.Writer) error { return tarstream.Write(stream.Context(), w, c.path, options) },
 		)
 	})
 }

@@ -109,6 +109,7 @@ func (s *Service) StatFile(_ context.Context, req *v1.StatFileRequest) (*v1.Stat
 	reply := &v1.StatFileResponse{}
 	return reply, s.as(req, func(c call) (err error) {
 		reply.Info, err = c.stat(c.path, stat)
+		reply.Writable = unix.Faccessat2(unix.AT_FDCWD, c.path, unix.W_OK, unix.AT_EACCESS) == nil
 		return err
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"glovebox/guest-agent/internal/tarstream"
 )
@@ -16,7 +17,7 @@ import (
 func (m *Machine) ExportRoot(ctx context.Context, w io.Writer, caPEM []byte) error {
 	view, image, upper := m.stage+"/view", m.stage+"/image", m.stage+"/disk/rootfs/upper"
 	return tarstream.Write(ctx, w, view, tarstream.Options{
-		Faithful: true,
+		Faithful: true, Links: true,
 		Source: func(name string) string {
 			path := "/" + name
 			if !m.layer.generated[path] {
@@ -35,4 +36,15 @@ func (m *Machine) ExportRoot(ctx context.Context, w io.Writer, caPEM []byte) err
 			return func(bundle []byte) []byte { return bytes.ReplaceAll(bundle, caPEM, nil) }
 		},
 	})
+}
+
+// InImage returns where the image's own copy of a directory can be read, or "" if
+// it has none that the guest sees.
+func (m *Machine) InImage(dir string) string {
+	image := m.stage + "/image"
+	dir = resolve(image, dir)
+	if _, isDir := ownerOf(image + dir); !isDir || strings.HasPrefix(dir+"/", "/tmp/") || strings.HasPrefix(dir+"/", "/run/") {
+		return ""
+	}
+	return image + dir
 }

@@ -29,6 +29,7 @@ type Client struct {
 	Events    v1.EventServiceClient
 	Agent     v1.AgentServiceClient
 	Approvals v1.ApprovalServiceClient
+	Images    v1.ImageServiceClient
 
 	conn *grpc.ClientConn
 }
@@ -42,6 +43,7 @@ func New(conn *grpc.ClientConn) *Client {
 		Events:    v1.NewEventServiceClient(conn),
 		Agent:     v1.NewAgentServiceClient(conn),
 		Approvals: v1.NewApprovalServiceClient(conn),
+		Images:    v1.NewImageServiceClient(conn),
 		conn:      conn,
 	}
 }

@@ -8,28 +8,17 @@ import (
 
 	"google.golang.org/grpc"
 
+	"glovebox/proto/filetar"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // streamReader reads the data of a stream's messages.
 type streamReader struct {
-	next   func() ([]byte, error)
-	data   []byte
+	io.Reader
 	cancel context.CancelFunc
 }
 
-func (r *streamReader) Read(p []byte) (n int, err error) {
-	for len(r.data) == 0 {
-		if r.data, err = r.next(); err != nil {
-			return 0, err
-		}
-	}
-	n = copy(p, r.data)
-	r.data = r.data[n:]
-	return n, nil
-}
-
-func (r *streamReader) Close() error {
+func (r streamReader) Close() error {
 	r.cancel()
 	return nil
 }
@@ -46,26 +35,18 @@ func (s Session) ReadFile(ctx context.Context, path, user string) (io.ReadCloser
 		cancel()
 		return nil, nil, err
 	}
-	return &streamReader{data: first.Data, cancel: cancel, next: func() ([]byte, error) {
+	return streamReader{&filetar.Receiver{Data: first.Data, Next: func() ([]byte, error) {
 		reply, err := stream.Recv()
 		return reply.GetData(), err
-	}}, first.Info, nil
+	}}, cancel}, first.Info, nil
 }
 
-// ExportArchive opens a folder as a tar stream, which the guest writes.
+// ExportArchive opens a folder as a tar stream, which the guest writes for a filetar.Reader.
 func (s Session) ExportArchive(ctx context.Context, path, user string) (io.ReadCloser, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	r := &streamReader{cancel: cancel}
-	err := s.Retry(ctx, func() error {
-		stream, err := s.Files.ExportArchive(ctx, &v1.ExportArchiveRequest{SessionId: s.ID, Path: path, User: user})
-		if err != nil {
-			return err
-		}
-		r.next = func() ([]byte, error) {
-			reply, err := stream.Recv()
-			return reply.GetData(), err
-		}
-		r.data, err = r.next()
+	r := streamReader{cancel: cancel}
+	err := s.Retry(ctx, func() (err error) {
+		r.Reader, err = filetar.Receive(s.Files.ExportArchive(ctx, &v1.ExportArchiveRequest{SessionId: s.ID, Path: path, User: user, Exact: true}))
 		return err
 	})
 	if err != nil {
@@ -82,9 +63,10 @@ func (s Session) WriteFile(ctx context.Context, path, user string, mode *uint32,
 	return upload(ctx, s.Files.WriteFile, first, func(data []byte) *v1.WriteFileRequest { return &v1.WriteFileRequest{Data: data} }, write)
 }
 
-// ImportArchive unpacks into a folder the tar stream that write produces.
-func (s Session) ImportArchive(ctx context.Context, path, user string, write func(io.Writer) error) error {
-	first := &v1.ImportArchiveRequest{SessionId: s.ID, Path: path, User: user}
+// ImportArchive unpacks into a folder the tar stream that write produces. With
+// options, the archive joins the session's baseline.
+func (s Session) ImportArchive(ctx context.Context, path, user string, baseline *v1.DiffOptions, write func(io.Writer) error) error {
+	first := &v1.ImportArchiveRequest{SessionId: s.ID, Path: path, User: user, Baseline: new(baseline != nil), DiffOptions: baseline}
 	return upload(ctx, s.Files.ImportArchive, first, func(data []byte) *v1.ImportArchiveRequest { return &v1.ImportArchiveRequest{Data: data} }, write)
 }
 

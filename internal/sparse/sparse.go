@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"glovebox/proto/filetar"
 )
 
 const block = 4096
@@ -83,22 +86,17 @@ func create(dst, src string, fill func(out, in *os.File) error) error {
 
 // extents calls fn for each run of data, with f positioned at its start.
 func extents(f *os.File, fn func(offset, length int64) error) error {
-	for end := int64(0); ; {
-		start, err := f.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return nil
-		}
-		if err != nil {
+	all, err := filetar.Extents(f, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	for _, e := range all {
+		if _, err := f.Seek(e.Offset, io.SeekStart); err != nil {
 			return err
 		}
-		if end, err = f.Seek(start, unix.SEEK_HOLE); err != nil {
-			return err
-		}
-		if _, err := f.Seek(start, io.SeekStart); err != nil {
-			return err
-		}
-		if err := fn(start, end-start); err != nil {
+		if err := fn(e.Offset, e.Length); err != nil {
 			return err
 		}
 	}
+	return nil
 }

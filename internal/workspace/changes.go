@@ -1,10 +1,7 @@
 package workspace
 
 import (
-	"context"
-	"path"
-	"slices"
-	"strings"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 // Kinds of change.
@@ -14,81 +11,46 @@ const (
 	Deleted  = "deleted"
 )
 
-// A Change is one file that differs from what was copied in.
+var kinds = map[v1.FileDiffKind]string{
+	v1.FileDiffKind_FILE_DIFF_KIND_ADDED:    Added,
+	v1.FileDiffKind_FILE_DIFF_KIND_MODIFIED: Modified,
+	v1.FileDiffKind_FILE_DIFF_KIND_DELETED:  Deleted,
+}
+
+// A Change is one file that differs from the session's baseline.
 type Change struct {
 	Path string `json:"path"`
 	Kind string `json:"kind"`
 }
 
-// Changes compare a guest's workspace with what was copied in.
+// Changes compare a guest's project directory with the session's baseline.
 type Changes struct {
 	Files []Change `json:"files"`
-	// Ignored counts the new files that the host's ignore rules or --exclude cover.
+	// Ignored counts the new files that the ignore rules or --exclude cover.
 	Ignored int `json:"ignored"`
 	// Refs is true when a commit, a branch or a tag was made, moved or removed.
 	Refs bool `json:"refs"`
+	// Unknown says why there was no comparison.
+	Unknown string `json:"unknown,omitempty"`
 }
 
-// Any reports whether there is anything to keep.
-func (c Changes) Any() bool { return len(c.Files) > 0 || c.Ignored > 0 || c.Refs }
+// Any reports whether there may be anything to keep.
+func (c Changes) Any() bool { return len(c.Files) > 0 || c.Ignored > 0 || c.Refs || c.Unknown != "" }
 
-func (s *Source) compare(ctx context.Context, tree *Tree) Changes {
-	c := Changes{Files: []Change{}}
-	note := func(name, kind string) {
-		if _, inGit := gitPath(name); inGit {
-			c.Refs = c.Refs || isRef(name)
-		} else {
-			c.Files = append(c.Files, Change{name, kind})
-		}
+func changesOf(diff *v1.DiffSessionResponse) Changes {
+	c := Changes{Files: []Change{}, Ignored: int(diff.GetSummary().GetIgnoredFiles()), Refs: diff.GetSummary().GetRefsChanged()}
+	for _, f := range diff.GetFiles() {
+		c.Files = append(c.Files, Change{f.Path, kinds[f.Kind]})
 	}
-	for name, before := range s.files {
-		if after, ok := tree.files[name]; ok && !after.same(before) {
-			note(name, Modified)
-		} else if !ok && !tree.unknown[name] {
-			note(name, Deleted)
-		}
-	}
-	added := map[*repository][]string{}
-	for name := range tree.files {
-		if _, ok := s.files[name]; ok {
-			continue
-		}
-		if _, inGit := gitPath(name); inGit {
-			note(name, Added)
-		} else if s.exclude.matchWithin(name) {
-			c.Ignored++
-		} else {
-			r := s.repositoryOf(name)
-			added[r] = append(added[r], name)
-		}
-	}
-	for r, names := range added {
-		ignored := map[string]bool{}
-		if r != nil {
-			// If git fails, the files count as changes: too many is the safe side.
-			list, _ := r.wouldIgnore(ctx, names)
-			for _, name := range list {
-				ignored[name] = !s.include.matchWithin(name)
-			}
-		}
-		for _, name := range names {
-			if ignored[name] {
-				c.Ignored++
-			} else {
-				note(name, Added)
-			}
-		}
-	}
-	slices.SortFunc(c.Files, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
 	return c
 }
 
-func (s *Source) repositoryOf(name string) *repository {
-	for name != "." {
-		name = path.Dir(name)
-		if r := s.repositories[name]; r != nil {
-			return r
+// NotInPatch lists the changes that a patch does not hold.
+func NotInPatch(diff *v1.DiffSessionResponse) (omissions []Omission) {
+	for _, f := range diff.GetFiles() {
+		if f.Omitted != "" {
+			omissions = append(omissions, Omission{Path: f.Path, Reason: f.Omitted, Lost: f.Lost})
 		}
 	}
-	return nil
+	return omissions
 }

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"archive/tar"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"glovebox/proto/filetar"
 )
 
 // Limits on an archive, beside its size.
@@ -23,17 +24,25 @@ const (
 	maxDepth     = 256
 	maxOmissions = 1000
 	blockSize    = 4096
+	// maxZeros is how much an archive may spend on holes that it spells out, as an
+	// old guest agent's does.
+	maxZeros = 64 << 30
 )
 
 // A Tree is a folder that was filled from a guest's archive.
 type Tree struct {
 	Dir string
-	// Dropped lists the first entries that were refused.
+	// Dropped lists the first entries that were refused, and the first that were lost.
 	Dropped []Omission
 
-	files map[string]file
-	// unknown holds refused paths, so that they do not pass for deletions.
-	unknown map[string]bool
+	// full says that a file was lost because the folder's file system is full.
+	full bool
+}
+
+// A file is a regular file or a symbolic link that has been saved.
+type file struct {
+	symlink bool
+	size    int64
 }
 
 // archiveError is a fault of the stream, which another folder would not cure.
@@ -64,13 +73,18 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 type extractor struct {
 	*Tree
 	root *os.Root
-	// base is what was copied in, or nil.
-	base map[string]file
-	dirs map[string]time.Time
+	in   *boundedReader
+	// ownSettings is the Source's, or nil.
+	ownSettings map[string]string
+	files       map[string]file
+	dirs        map[string]time.Time
 	// room is what is left of the limit, counted in blocks as the guest's disk does.
-	room      int64
+	room int64
+	// zeros is what is left of maxZeros.
+	zeros int64
+	// listed counts the omissions in Dropped, by whether they are losses.
+	listed    map[bool]int
 	nameBytes int
-	buffer    []byte
 	git       gitState
 }
 
@@ -84,16 +98,20 @@ func Extract(user User, dir string, archive io.Reader, limit int64) (tree *Tree,
 	return tree, err
 }
 
-func extract(dir string, archive io.Reader, limit int64, base map[string]file) (*Tree, error) {
-	tree := &Tree{Dir: dir, files: map[string]file{}, unknown: map[string]bool{}}
+func extract(dir string, archive io.Reader, limit int64, ownSettings map[string]string) (*Tree, error) {
+	tree := &Tree{Dir: dir}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return tree, err
 	}
 	defer root.Close()
-	x := &extractor{Tree: tree, root: root, base: base, dirs: map[string]time.Time{".": {}}, room: limit, buffer: make([]byte, 256<<10)}
-	// Headers, and files that are passed over, get as much again.
-	err = x.readAll(tar.NewReader(&boundedReader{archive, 2*limit + 1<<20}))
+	x := &extractor{
+		Tree: tree, root: root, ownSettings: ownSettings, files: map[string]file{}, dirs: map[string]time.Time{".": {}},
+		// Headers, and files that are passed over, get as much again.
+		in:   &boundedReader{archive, 2*limit + 1<<20},
+		room: limit, zeros: maxZeros, listed: map[bool]int{},
+	}
+	err = x.readAll(filetar.NewReader(x.in))
 	if disarmErr := x.disarmGit(); disarmErr != nil {
 		return tree, errors.Join(disarmErr, emptyDir(dir))
 	}
@@ -103,13 +121,13 @@ func extract(dir string, archive io.Reader, limit int64, base map[string]file) (
 	return tree, err
 }
 
-func (x *extractor) readAll(archive *tar.Reader) error {
+func (x *extractor) readAll(archive *filetar.Reader) error {
 	for count := 0; ; count++ {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) && !errors.As(err, new(archiveError)) {
 			return nil
 		}
-		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+		if err != nil {
 			return archiveError{err}
 		}
 		x.nameBytes += len(h.Name)
@@ -117,6 +135,9 @@ func (x *extractor) readAll(archive *tar.Reader) error {
 			return archiveError{fmt.Errorf("the archive has more than %d entries, or %d MiB of names", maxEntries, maxNameBytes>>20)}
 		}
 		name := path.Clean(h.Name)
+		if skipped := h.PAXRecords[filetar.RecordSkipped]; skipped != "" {
+			x.void(skipped, fmt.Sprintf("it could not be read: %.200s", h.PAXRecords[filetar.RecordReason]))
+		}
 		if name == "." || h.Typeflag == tar.TypeXGlobalHeader {
 			continue
 		}
@@ -125,36 +146,54 @@ func (x *extractor) readAll(archive *tar.Reader) error {
 		switch {
 		case err == nil:
 		case errors.As(err, &why):
-			x.drop(name, string(why))
+			x.drop(name, string(why), false)
 		case errors.As(err, new(archiveError)), errors.Is(err, io.ErrUnexpectedEOF):
 			return archiveError{err}
 		case errors.Is(err, fs.ErrExist), errors.Is(err, syscall.ENAMETOOLONG), errors.Is(err, syscall.EINVAL),
-			errors.Is(err, syscall.EILSEQ), errors.Is(err, syscall.EMLINK):
-			x.drop(name, cause(err).Error())
+			errors.Is(err, syscall.EILSEQ), errors.Is(err, syscall.EMLINK), errors.Is(err, syscall.EFBIG), errors.As(err, new(loss)):
+			x.drop(name, cause(err).Error(), true)
+		case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+			x.full = true
+			x.drop(name, cause(err).Error(), true)
 		default:
 			return err
 		}
 	}
 }
 
-// A refusal is why one entry is dropped. An empty one is not reported.
+// A refusal is why one entry is dropped by design. An empty one is not reported.
 type refusal string
 
 func (r refusal) Error() string { return string(r) }
 
-func (x *extractor) drop(name, reason string) {
-	x.unknown[name] = true
-	if reason != "" && len(x.Dropped) < maxOmissions {
-		x.Dropped = append(x.Dropped, Omission{name[:min(len(name), maxPath)], reason})
+// A loss is why an entry that may be work cannot be saved.
+type loss string
+
+func (l loss) Error() string { return string(l) }
+
+const errTooLarge = loss("it does not fit in the size of the session's disk")
+
+func (x *extractor) drop(name, reason string, lost bool) {
+	if reason != "" && x.listed[lost] < maxOmissions {
+		x.listed[lost]++
+		x.Dropped = append(x.Dropped, Omission{Path: strings.Clone(name[:min(len(name), maxPath)]), Reason: reason, Lost: lost})
 	}
 }
 
-func (x *extractor) entry(name string, h *tar.Header, contents io.Reader) error {
+// void removes what arrived of a file that the guest could not read to its end.
+func (x *extractor) void(name, reason string) {
+	if _, ok := x.files[name]; ok && x.root.Remove(name) == nil {
+		delete(x.files, name)
+	}
+	x.drop(name, reason, true)
+}
+
+func (x *extractor) entry(name string, h *tar.Header, contents *filetar.Reader) error {
 	if !filepath.IsLocal(name) {
-		return refusal("its path leaves the folder")
+		return loss("its path leaves the folder")
 	}
 	if len(name) > maxPath || strings.Count(name, "/") >= maxDepth {
-		return refusal("its path is too long")
+		return loss("its path is too long")
 	}
 	if err := x.screenGit(name, h, contents); err != nil {
 		return err
@@ -176,8 +215,8 @@ func (x *extractor) entry(name string, h *tar.Header, contents io.Reader) error 
 	case tar.TypeLink:
 		target := path.Clean(h.Linkname)
 		record, ok := x.files[target]
-		if !ok || record.mode == modeSymlink {
-			return refusal("a hard link to something that is not a saved file")
+		if !ok || record.symlink {
+			return loss("a hard link to something that is not a saved file")
 		}
 		if err := x.root.Link(target, name); err != nil {
 			return err
@@ -190,7 +229,7 @@ func (x *extractor) entry(name string, h *tar.Header, contents io.Reader) error 
 
 func (x *extractor) reserve(size int64) error {
 	if size < 0 || size > x.room {
-		return refusal("it does not fit in the size of the session's disk")
+		return errTooLarge
 	}
 	x.room -= (size + blockSize - 1) / blockSize * blockSize
 	return nil
@@ -204,7 +243,7 @@ func (x *extractor) mkdir(name string, mode fs.FileMode) error {
 		return err
 	}
 	if _, ok := x.files[name]; ok {
-		return refusal("its path passes through a file or a link")
+		return loss("its path passes through a file or a link")
 	}
 	if err := x.reserve(blockSize); err != nil {
 		return err
@@ -217,25 +256,45 @@ func (x *extractor) mkdir(name string, mode fs.FileMode) error {
 	return nil
 }
 
-func (x *extractor) regular(name string, h *tar.Header, contents io.Reader) error {
-	// Size counts a sparse file's holes too.
-	if err := x.reserve(h.Size); err != nil {
-		return err
+func (x *extractor) regular(name string, h *tar.Header, contents *filetar.Reader) error {
+	stored := contents.Stored()
+	if stored > x.room+x.zeros {
+		return errTooLarge
 	}
-	mode := fs.FileMode(h.Mode).Perm() | 0o400
-	f, err := x.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	f, err := x.root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, fs.FileMode(h.Mode).Perm()|0o400)
 	if err != nil {
 		return err
 	}
-	sum := sha256.New()
-	_, err = io.CopyBuffer(io.MultiWriter(f, sum), contents, x.buffer)
+	// What takes no room counts against x.zeros, and not against the archive's size.
+	roomBefore := x.room
+	x.in.left += stored
+	if err = contents.CopyTo(filetar.WithoutZeros{WriterAt: chargedFile{f, x}}); err == nil {
+		err = f.Truncate(h.Size)
+	}
+	written := min(stored, roomBefore-x.room)
+	x.in.left, x.zeros = x.in.left-written, x.zeros-(stored-written)
 	if err = errors.Join(err, f.Close()); err != nil {
-		_ = x.root.Remove(name)
+		if x.root.Remove(name) == nil {
+			x.room = roomBefore
+		}
 		return err
 	}
 	_ = x.root.Chtimes(name, time.Time{}, h.ModTime)
-	x.files[name] = file{mode: gitMode(mode), size: h.Size, sum: [sha256.Size]byte(sum.Sum(nil))}
+	x.files[name] = file{size: h.Size}
 	return nil
+}
+
+// chargedFile takes the blocks that are written from the extractor's room.
+type chargedFile struct {
+	file *os.File
+	x    *extractor
+}
+
+func (c chargedFile) WriteAt(p []byte, offset int64) (int, error) {
+	if err := c.x.reserve(offset%blockSize + int64(len(p))); err != nil {
+		return 0, err
+	}
+	return c.file.WriteAt(p, offset)
 }
 
 // symlink keeps any target: nothing here follows a link.
@@ -252,7 +311,7 @@ func (x *extractor) symlink(name, target string) error {
 	if err := x.root.Symlink(target, name); err != nil {
 		return err
 	}
-	x.files[name] = file{mode: modeSymlink, size: int64(len(target)), sum: sha256.Sum256([]byte(target))}
+	x.files[name] = file{symlink: true}
 	return nil
 }
 

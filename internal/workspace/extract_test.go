@@ -63,7 +63,7 @@ func extractAndCheck(t *testing.T, outside string, archive []byte) (string, erro
 			t.Errorf("%s was written", name)
 		}
 		if info.Mode().IsRegular() {
-			sizes[info.Sys().(*syscall.Stat_t).Ino] = info.Size()
+			sizes[info.Sys().(*syscall.Stat_t).Ino] = info.Sys().(*syscall.Stat_t).Blocks * 512
 		}
 		return nil
 	}))
@@ -89,7 +89,7 @@ func TestHostileArchives(t *testing.T) {
 	}
 }
 
-func TestSparseBombIsPassedOver(t *testing.T) {
+func TestTerabyteOfHolesCostsNoTime(t *testing.T) {
 	guest := t.TempDir()
 	sh(t, guest, `truncate -s 1T bomb; echo work > work`)
 	for _, format := range []string{"gnu", "posix"} {

@@ -3,7 +3,9 @@ package workspace
 import (
 	"archive/tar"
 	"cmp"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -12,7 +14,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
+
+	"glovebox/internal/gitpath"
 )
 
 // gitData matches what is kept of a git folder: history and state, and nothing
@@ -25,7 +28,6 @@ var (
 	notableInGit = regexp.MustCompile(`(?i)(^|/)(hooks/[^/.]+|commondir|alternates|git-rebase-todo)$`)
 	// openInGit matches the folders in which a file of any name is kept.
 	openInGit = regexp.MustCompile(`/(refs|logs|reftable|lfs|objects)/`)
-	refInGit  = regexp.MustCompile(`^(HEAD|packed-refs|refs/.+|reftable/.+)$`)
 
 	sha256Setting   = regexp.MustCompile(`(?im)^\s*objectformat\s*=\s*"?sha256`)
 	reftableSetting = regexp.MustCompile(`(?im)^\s*refstorage\s*=\s*"?reftable`)
@@ -39,45 +41,16 @@ type gitState struct {
 	pointers map[string]string
 }
 
-// meansDotGit reports whether some file system takes a name for ".git".
-func meansDotGit(name string) bool {
-	name = strings.Map(func(r rune) rune {
-		if unicode.Is(unicode.Cf, r) {
-			return -1
-		}
-		return r
-	}, name)
-	for part := range strings.SplitSeq(name, `\`) {
-		part, _, _ = strings.Cut(part, ":")
-		part = strings.TrimRight(part, ". ")
-		if strings.EqualFold(part, ".git") || strings.EqualFold(part, "git~1") {
-			return true
-		}
-	}
-	return false
-}
-
-// gitPath returns the part of a path below its first ".git".
-func gitPath(name string) (rest string, ok bool) {
-	_, rest, ok = strings.Cut("/"+name+"/", "/.git/")
-	return strings.TrimSuffix(rest, "/"), ok
-}
-
-func isRef(name string) bool {
-	rest, _ := gitPath(name)
-	return refInGit.MatchString(rest)
-}
-
 // screenGit refuses an entry through which git would run or read what the guest chose.
 func (x *extractor) screenGit(name string, h *tar.Header, contents io.Reader) error {
 	seen := false
 	for part := range strings.SplitSeq(name, "/") {
-		if meansDotGit(part) && (part != ".git" || seen) {
+		if gitpath.MeansDotGit(part) && (part != ".git" || seen) {
 			return refusal("its name could pass for .git")
 		}
 		seen = seen || part == ".git"
 	}
-	rest, ok := gitPath(name)
+	rest, ok := gitpath.InGit(name)
 	switch {
 	case !ok, rest == "" && h.Typeflag == tar.TypeDir:
 		return nil
@@ -91,7 +64,7 @@ func (x *extractor) screenGit(name string, h *tar.Header, contents io.Reader) er
 	case path.Base(rest) == "config":
 		x.git.noteFormat(path.Dir(name), contents)
 	case notableInGit.MatchString(rest):
-		return refusal("git would run or follow it")
+		return refusal(gitpath.ReasonObeyed)
 	}
 	return refusal("")
 }
@@ -100,7 +73,7 @@ func (g *gitState) notePointer(name string, contents io.Reader) {
 	data, _ := io.ReadAll(io.LimitReader(contents, maxPath))
 	target, ok := strings.CutPrefix(strings.TrimSpace(string(data)), "gitdir: ")
 	target = path.Join(path.Dir(name), target)
-	rest, _ := gitPath(target)
+	rest, _ := gitpath.InGit(target)
 	if ok && strings.HasPrefix(rest, "modules/") && !openInGit.MatchString(rest+"/") && len(g.pointers) < maxOmissions {
 		if g.pointers == nil {
 			g.pointers = map[string]string{}
@@ -129,36 +102,21 @@ func (g *gitState) noteFormat(gitDir string, contents io.Reader) {
 // disarmGit does what needs the whole tree. Git takes any folder that has HEAD,
 // objects and refs for a repository, whatever its name, and obeys its config.
 func (x *extractor) disarmGit() error {
-	const head, objects, refs, commondir = 1, 2, 4, 8
-	marks := map[string]int{}
-	mark := func(name string) {
-		for i, marker := range []string{"HEAD", "objects", "refs", "commondir"} {
-			if foldsTo(path.Base(name), marker) {
-				marks[path.Dir(name)] |= 1 << i
-			}
-		}
-	}
+	repositories := gitpath.Repositories{}
 	for name := range x.files {
-		mark(name)
+		repositories.Add(name)
 	}
 	for name := range x.dirs {
-		mark(name)
-	}
-	isGitDir := func(dir string) bool {
-		m := marks[dir]
-		return m&head != 0 && (m&commondir != 0 || m&objects != 0 && m&refs != 0)
+		repositories.Add(name)
 	}
 	for name, record := range x.files {
-		dir, base := path.Dir(name), path.Base(name)
-		if original, ok := x.base[name]; ok && original.same(record) {
-			continue
-		}
 		var err error
-		switch {
-		case isGitDir(dir) && slices.ContainsFunc([]string{"config", "config.worktree", "commondir", "hooks"}, func(s string) bool { return foldsTo(base, s) }),
-			dir != "." && isGitDir(path.Dir(dir)) && foldsTo(path.Base(dir), "hooks"):
-			err = x.remove(name, "git would run or follow it")
-		case base == "index" && (isGitDir(dir) || path.Base(dir) == ".git"):
+		switch dir := path.Dir(name); {
+		case repositories.Obeys(name):
+			if own := x.ownSettings[name]; own == "" || record.symlink || own != fingerprint(x.root, name) {
+				err = x.remove(name, gitpath.ReasonObeyed)
+			}
+		case path.Base(name) == "index" && (repositories.Has(dir) || path.Base(dir) == ".git"):
 			err = x.cleanIndex(name, record)
 		}
 		if err != nil {
@@ -166,23 +124,33 @@ func (x *extractor) disarmGit() error {
 		}
 	}
 	for dir, config := range x.git.formats {
-		if isGitDir(dir) {
+		if repositories.Has(dir) {
 			if err := x.create(dir+"/config", []byte(config)); err != nil && !errors.Is(err, fs.ErrExist) {
 				return err
 			}
 		}
 	}
-	x.embedSubmodules(isGitDir)
+	x.embedSubmodules(repositories.Has)
 	return nil
 }
 
-func foldsTo(name, want string) bool {
-	return strings.EqualFold(strings.TrimRight(name, ". "), want)
+// fingerprint stands for a file's contents and whether it can be run. It is empty
+// for a file too large to be a setting or a hook.
+func fingerprint(root *os.Root, name string) string {
+	info, err := root.Lstat(name)
+	if err != nil || info.Size() > 1<<20 {
+		return ""
+	}
+	data, err := root.ReadFile(name)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprintf("%o %x", info.Mode()&0o100, sha256.Sum256(data))
 }
 
 func (x *extractor) remove(name, reason string) error {
 	delete(x.files, name)
-	x.drop(name, reason)
+	x.drop(name, reason, false)
 	return x.root.Remove(name)
 }
 
@@ -197,7 +165,7 @@ func (x *extractor) create(name string, data []byte) error {
 
 func (x *extractor) cleanIndex(name string, record file) error {
 	var cleaned []byte
-	if record.mode != modeSymlink && record.size <= maxNameBytes {
+	if !record.symlink && record.size <= maxNameBytes {
 		data, err := x.root.ReadFile(name)
 		if err != nil {
 			return err

@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"io"
 	"io/fs"
 	"os"
@@ -10,6 +11,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"glovebox/daemon/diff"
+	guestv1 "glovebox/proto/glovebox/guest/v1"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const testLimit = 64 << 20
@@ -43,16 +48,27 @@ func want(t testing.TB, got, want string) {
 	}
 }
 
+// baselines holds what the daemon would, for each folder that stands for a guest.
+var baselines = map[string]*diff.Source{}
+
 // copyIn packs a folder and unpacks it with tar(1), in place of a guest.
 func copyIn(t testing.TB, dir string, o Options) (_ *Source, guest string) {
 	t.Helper()
-	o.ForPatch = true
 	s, err := Open(User{}, dir, o)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
 	var archive bytes.Buffer
+	options := &v1.DiffOptions{}
+	if dir != "" {
+		options, err = s.DiffOptions(t.Context())
+		must(t, err)
+	}
+	must(t, diff.CheckOptions(options))
 	must(t, s.Pack(t.Context(), &archive))
-	guest = t.TempDir()
+	guest, packed := t.TempDir(), archive.Bytes()
+	baselines[guest] = &diff.Source{Dir: "/workspace", Options: options, Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(packed)), nil
+	}}
 	cmd := exec.Command("tar", "-xp", "-C", guest)
 	cmd.Stdin = &archive
 	if out, err := cmd.CombinedOutput(); err != nil {
@@ -62,16 +78,24 @@ func copyIn(t testing.TB, dir string, o Options) (_ *Source, guest string) {
 }
 
 func exportOf(guest string) Export {
-	return Export{Name: "test", Limit: testLimit, Open: func() (io.ReadCloser, error) {
-		archive, err := exec.Command("tar", "-cS", "-C", guest, ".").Output()
+	open := func() (io.ReadCloser, error) {
+		archive, err := exec.Command("tar", "-cS", "--format=posix", "--sparse-version=0.1", "-C", guest, ".").Output()
 		return io.NopCloser(bytes.NewReader(archive)), err
+	}
+	current := &diff.Source{Dir: "/workspace", Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) { return open() }}
+	return Export{Name: "test", Limit: testLimit, Open: open, Diff: func(w io.Writer) (*v1.DiffSessionResponse, error) {
+		result, err := diff.Write(context.Background(), w, diff.Request{Baseline: []*diff.Source{baselines[guest]}, Current: current})
+		if err != nil {
+			return nil, err
+		}
+		return &v1.DiffSessionResponse{Files: result.Files, Summary: result.Summary}, nil
 	}}
 }
 
 func save(t testing.TB, s *Source, guest string) *Saved {
 	t.Helper()
 	dir := t.TempDir()
-	saved, err := s.Save(t.Context(), exportOf(guest), Targets{Out: dir + "/out", Patch: dir + "/patch"})
+	saved, err := s.Save(exportOf(guest), Targets{Out: dir + "/out", Patch: dir + "/patch"})
 	must(t, err)
 	if len(saved.Problems) > 0 {
 		t.Fatal(saved.Problems)

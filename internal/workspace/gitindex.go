@@ -5,7 +5,8 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/binary"
-	"strings"
+
+	"glovebox/internal/gitpath"
 )
 
 // cleanIndex returns a git index without its optional extensions, or nil if it
@@ -57,7 +58,7 @@ func cleanIndex(data []byte, wide bool) []byte {
 		if version < 4 {
 			at = (at + 7) &^ 7
 		}
-		if at > len(rest) || len(name) >= lengthMask || len(name) != int(flags&lengthMask) || !gitAccepts(name) {
+		if at > len(rest) || len(name) >= lengthMask || len(name) != int(flags&lengthMask) || !gitpath.InWorkTree(name) {
 			return nil
 		}
 		rest = rest[at:]
@@ -72,14 +73,4 @@ func cleanIndex(data []byte, wide bool) []byte {
 	}
 	sum.Write(entries)
 	return sum.Sum(bytes.Clone(entries))
-}
-
-// gitAccepts reports whether a path is inside a working tree and outside its .git.
-func gitAccepts(name string) bool {
-	for part := range strings.SplitSeq(name, "/") {
-		if part == "" || part == "." || part == ".." || meansDotGit(part) {
-			return false
-		}
-	}
-	return true
 }

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bufio"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -13,20 +12,25 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
+
+	"glovebox/internal/gitpath"
+	"glovebox/proto/filetar"
 )
 
 // packer writes one archive.
 type packer struct {
 	*Source
-	ctx    context.Context
-	tar    *tar.Writer
-	buffer []byte
+	ctx context.Context
+	tar *filetar.Writer
 	// held are ignored folders, which go in only if something below them does.
-	held    []*tar.Header
-	spooled int64
+	held []*tar.Header
+	// firstNames holds the name that each file with several has gone in under.
+	firstNames map[inode]string
+	filtered   map[string]filteredFile
 }
+
+type inode struct{ device, number uint64 }
 
 // A scope is what holds for the entries of one folder.
 type scope struct {
@@ -37,7 +41,7 @@ type scope struct {
 // Pack writes the folder to w as a tar archive. Call it once.
 func (s *Source) Pack(ctx context.Context, w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
-	p := &packer{Source: s, ctx: ctx, tar: tar.NewWriter(buffered), buffer: make([]byte, 256<<10)}
+	p := &packer{Source: s, ctx: ctx, tar: filetar.NewWriter(buffered), firstNames: map[inode]string{}, filtered: map[string]filteredFile{}}
 	if s.dir != "" {
 		if err := s.user.Do(p.top); err != nil {
 			return err
@@ -56,7 +60,7 @@ func (p *packer) top() error {
 	}
 	defer root.Close()
 	var in scope
-	if !p.verbatim {
+	if !p.options.Verbatim {
 		if in.repository, err = p.topRepository(p.ctx); err != nil {
 			return err
 		}
@@ -78,7 +82,7 @@ func (p *packer) entries(root *os.Root, dir string, in scope) error {
 		return err
 	}
 	slices.Sort(names)
-	if !p.verbatim && dir != "." && slices.Contains(names, ".git") {
+	if !p.options.Verbatim && dir != "." && slices.Contains(names, ".git") {
 		if in.repository, err = p.openRepository(p.ctx, filepath.Join(p.dir, dir), dir); err != nil {
 			return err
 		}
@@ -92,11 +96,11 @@ func (p *packer) entries(root *os.Root, dir string, in scope) error {
 		if err := p.ctx.Err(); err != nil {
 			return err
 		}
-		if base == ".git" && !p.verbatim {
+		if base == ".git" && !p.options.Verbatim {
 			continue
 		}
 		name := path.Join(dir, base)
-		if !p.verbatim && isBareSecret(root, names, base) {
+		if !p.options.Verbatim && isBareSecret(root, names, base) {
 			p.leaveOut(name, "credentials in a bare repository")
 			continue
 		}
@@ -105,8 +109,8 @@ func (p *packer) entries(root *os.Root, dir string, in scope) error {
 		switch {
 		case err == nil:
 		case errors.As(err, &pathErr) && errors.Is(pathErr, fs.ErrNotExist):
-		case errors.As(err, &pathErr) && errors.Is(pathErr, fs.ErrPermission) && !p.verbatim:
-			p.leaveOut(name, "you cannot read it")
+		case errors.As(err, &pathErr) && errors.Is(pathErr, fs.ErrPermission):
+			p.LeftOut = append(p.LeftOut, Omission{Path: name, Reason: "you cannot read it", Lost: true})
 		default:
 			return err
 		}
@@ -120,18 +124,18 @@ func (p *packer) entry(root *os.Root, name string, in scope) error {
 	if err != nil {
 		return err
 	}
-	if p.exclude.match(name, info.IsDir()) {
+	if p.exclude.Match(name, info.IsDir()) {
 		p.leaveOut(name, ReasonExcluded)
 		return nil
 	}
 	wasIgnored := in.ignored
-	in.included = p.include.match(name, info.IsDir()) || in.included
+	in.included = p.include.Match(name, info.IsDir()) || in.included
 	in.ignored = !in.included && (in.ignored || in.repository != nil && in.repository.ignored[name])
 	if in.ignored && !wasIgnored {
 		p.leaveOut(name, ReasonIgnored)
 	}
 	switch {
-	case in.ignored && (!info.IsDir() || !p.include.reachInto(name)):
+	case in.ignored && (!info.IsDir() || !p.include.ReachInto(name)):
 		return nil
 	case info.IsDir():
 		below, err := root.OpenRoot(base)
@@ -153,7 +157,7 @@ func (p *packer) entry(root *os.Root, name string, in scope) error {
 		if h.Linkname, err = root.Readlink(base); err != nil {
 			return err
 		}
-		return p.add(h, strings.NewReader(h.Linkname))
+		return p.add(h, nil)
 	case info.Mode().IsRegular():
 		return p.copy(root, base, name)
 	}
@@ -186,45 +190,45 @@ func (p *packer) copy(root *os.Root, from, name string) error {
 	if err != nil {
 		return err
 	}
-	h := header(name, tar.TypeReg, info)
-	h.Size = info.Size()
-	return p.add(h, f)
+	if _, inGit := gitpath.InGit(name); !inGit && gitpath.MayBeObeyed(name) {
+		p.ownSettings[name] = fingerprint(root, from)
+	}
+	st := info.Sys().(*syscall.Stat_t)
+	id := inode{st.Dev, st.Ino}
+	if first, ok := p.firstNames[id]; ok {
+		h := header(name, tar.TypeLink, info)
+		h.Linkname = first
+		err = p.add(h, nil)
+	} else if err = p.addFile(name, f, info); err == nil && st.Nlink > 1 {
+		p.firstNames[id] = name
+	}
+	if as, ok := p.filtered[name]; ok && err == nil {
+		return p.addFilterRecords(f, info, as)
+	}
+	return err
 }
 
-// add writes a file or a link, and records it for the comparison at the end.
-func (p *packer) add(h *tar.Header, contents io.Reader) error {
+func (p *packer) addFile(name string, f *os.File, info fs.FileInfo) error {
+	h := header(name, tar.TypeReg, info)
+	h.Size = info.Size()
+	err := p.add(h, f)
+	if errors.Is(err, filetar.ErrShrank) {
+		return fmt.Errorf("%s shrank while it was copied: try again, or leave it out with --exclude", name)
+	}
+	return err
+}
+
+// add writes and counts an entry. Its contents are f's, or else for the caller to write.
+func (p *packer) add(h *tar.Header, f *os.File) error {
 	if err := p.release(); err != nil {
 		return err
 	}
-	if err := p.tar.WriteHeader(h); err != nil {
-		return err
-	}
-	record := file{mode: gitMode(h.FileInfo().Mode()), size: h.Size + int64(len(h.Linkname)), offset: p.spooled}
-	sum := sha256.New()
-	var to []io.Writer
-	_, inGit := gitPath(h.Name)
-	if !inGit || isRef(h.Name) {
-		to = append(to, sum)
-	}
-	if h.Typeflag == tar.TypeReg {
-		to = append(to, p.tar)
-	}
-	if !inGit {
+	if _, inGit := gitpath.InGit(h.Name); !inGit {
 		p.Files++
-		if p.spool != nil {
-			to = append(to, p.spool)
-			p.spooled += record.size
-		}
 	}
-	n, err := io.CopyBuffer(io.MultiWriter(to...), io.LimitReader(contents, record.size), p.buffer)
-	if err != nil {
-		return err
+	p.Bytes += h.Size
+	if f == nil {
+		return p.tar.WriteHeader(h)
 	}
-	if n < record.size {
-		return fmt.Errorf("%s shrank while it was copied: try again, or leave it out with --exclude", h.Name)
-	}
-	p.Bytes += n
-	sum.Sum(record.sum[:0])
-	p.files[h.Name] = record
-	return nil
+	return p.tar.WriteFile(h, f)
 }

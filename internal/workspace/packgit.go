@@ -3,6 +3,7 @@ package workspace
 import (
 	"archive/tar"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -11,6 +12,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"glovebox/internal/gitignore"
+	"glovebox/internal/gitpath"
 )
 
 // What goes in of a git folder. Hooks, settings, and the folders of other
@@ -28,9 +32,8 @@ func (p *packer) repository(r *repository) error {
 	if r == nil {
 		return nil
 	}
-	p.repositories[r.at] = r
 	to := path.Join(r.at, ".git")
-	if p.exclude.match(to, true) {
+	if p.exclude.Match(to, true) {
 		p.leaveOut(to, ReasonExcluded)
 		return nil
 	}
@@ -56,7 +59,11 @@ func (p *packer) repository(r *repository) error {
 	for _, dir := range []string{to, to + "/objects", to + "/refs"} {
 		p.held = append(p.held, &tar.Header{Name: dir + "/", Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Now()})
 	}
-	if err := p.addText(to+"/config", config); err != nil {
+	filters, err := p.filters(r, from, to)
+	if err != nil {
+		return err
+	}
+	if err := p.addText(to+"/config", config+filters); err != nil {
 		return err
 	}
 	return p.gitContents(from, to)
@@ -118,16 +125,13 @@ func (p *packer) gitParts(gitDir, to string, parts []string) error {
 		return err
 	}
 	defer root.Close()
-	wanted := patterns{}
-	for _, part := range parts {
-		wanted = append(wanted, &pattern{parts: strings.Split(part, "/"), anchored: true})
-	}
+	wanted := gitignore.ParseFile("/" + strings.Join(parts, "\n/"))
 	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || name == "." {
 			return errors.Join(err, p.ctx.Err())
 		}
-		switch keep := wanted.matchWithin(name); {
-		case entry.IsDir() && (name == "objects/info" || !keep && !wanted.reachInto(name)):
+		switch keep := wanted.MatchWithin(name); {
+		case entry.IsDir() && (name == "objects/info" || !keep && !wanted.ReachInto(name)):
 			return fs.SkipDir
 		case entry.IsDir() && name != "objects" && name != "refs":
 			return p.tar.WriteHeader(&tar.Header{Name: to + "/" + name + "/", Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Now()})
@@ -149,7 +153,11 @@ func (p *packer) gitParts(gitDir, to string, parts []string) error {
 }
 
 func (p *packer) addText(name, text string) error {
-	return p.add(&tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o644, Size: int64(len(text)), ModTime: time.Now()}, strings.NewReader(text))
+	if err := p.add(&tar.Header{Name: name, Typeflag: tar.TypeReg, Mode: 0o644, Size: int64(len(text)), ModTime: time.Now()}, nil); err != nil {
+		return err
+	}
+	_, err := io.WriteString(p.tar, text)
+	return err
 }
 
 // snapshot makes a repository whose one commit is a subfolder as HEAD has it.
@@ -181,7 +189,7 @@ func (p *packer) snapshot(r *repository) (*repository, error) {
 		return made, p.ctx.Err()
 	}
 	g := made.git
-	g.env = slices.Concat(g.env, []string{"GIT_ALTERNATE_OBJECT_DIRECTORIES=" + quotePath(r.commonDir+"/objects"),
+	g.env = slices.Concat(g.env, []string{"GIT_ALTERNATE_OBJECT_DIRECTORIES=" + gitpath.ForceQuote(r.commonDir+"/objects"),
 		"GIT_AUTHOR_NAME=Glovebox", "GIT_AUTHOR_EMAIL=glovebox@localhost", "GIT_COMMITTER_NAME=Glovebox", "GIT_COMMITTER_EMAIL=glovebox@localhost"})
 	commit, err := g.output(p.ctx, "Start from "+r.prefix+" at HEAD\n", "commit-tree", tree)
 	if err != nil {

@@ -3,7 +3,6 @@ package workspace
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path"
@@ -29,8 +28,16 @@ type repository struct {
 	standIn bool
 }
 
-// topRepository finds the repository of the workspace's own folder, or nil.
-func (s *Source) topRepository(ctx context.Context) (*repository, error) {
+// topRepository returns the repository of the workspace's own folder, or nil.
+func (s *Source) topRepository(ctx context.Context) (_ *repository, err error) {
+	if !s.searched {
+		s.top, err = s.findTopRepository(ctx)
+		s.searched = err == nil
+	}
+	return s.top, err
+}
+
+func (s *Source) findTopRepository(ctx context.Context) (*repository, error) {
 	own, err := os.Stat(s.dir)
 	if err != nil {
 		return nil, err
@@ -186,38 +193,4 @@ func (r *repository) load(ctx context.Context) error {
 	list, err = r.output(ctx, "", "config", "--list", "--show-scope", "-z")
 	r.settings = parseSettings(list)
 	return err
-}
-
-// wouldIgnore returns those of the workspace's paths that the host's rules
-// ignore. The names come from the guest, and git reads them only as data.
-func (r *repository) wouldIgnore(ctx context.Context, names []string) ([]string, error) {
-	var in strings.Builder
-	for _, name := range names {
-		if r.at != "." {
-			name = name[len(r.at)+1:]
-		}
-		// Git refuses the whole list for one path behind a symbolic link.
-		dir := filepath.Join(r.dir, path.Dir(name))
-		if !behindLink(r.dir, dir) {
-			fmt.Fprintf(&in, "./%s\x00", name)
-		}
-	}
-	out, err := r.output(ctx, in.String(), "check-ignore", "--no-index", "--stdin", "-z")
-	if exit := (interface{ ExitCode() int })(nil); errors.As(err, &exit) && exit.ExitCode() == 1 {
-		return nil, nil
-	}
-	ignored := splitNUL(out)
-	for i, name := range ignored {
-		ignored[i] = path.Join(r.at, name)
-	}
-	return ignored, err
-}
-
-func behindLink(top, dir string) bool {
-	for ; len(dir) > len(top); dir = filepath.Dir(dir) {
-		if info, err := os.Lstat(dir); err == nil && info.Mode()&os.ModeSymlink != 0 {
-			return true
-		}
-	}
-	return false
 }

@@ -2,25 +2,31 @@ package workspace
 
 import (
 	"bufio"
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
+
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 // exportAttempts covers a VM that dies, or a daemon that restarts, during the export.
 const exportAttempts = 3
 
-// Export is a guest's workspace.
+// Export is a guest's project directory.
 type Export struct {
 	// Name is the session's id.
 	Name string
-	// Limit is the size of the session's disk.
+	// Limit is the most that the folder may take.
 	Limit int64
 	// Open starts the archive from its beginning.
 	Open func() (io.ReadCloser, error)
+	// Diff compares the directory with the session's baseline. It writes the patch to w, unless that is nil.
+	Diff func(w io.Writer) (*v1.DiffSessionResponse, error)
 }
 
 // Saved says where a guest's work is.
@@ -30,29 +36,71 @@ type Saved struct {
 	Patch   string     `json:"patch,omitempty"`
 	Changes Changes    `json:"changes"`
 	Dropped []Omission `json:"dropped,omitempty"`
-	// Problems say why the work is not where it was asked for.
+	// Problems say why not all of the work is where it was asked for.
 	Problems []string `json:"problems,omitempty"`
 }
 
 // Save brings a guest's work out, to another place if a target fails. With an
 // error, the result's Dir holds the part that arrived, if any did.
-func (s *Source) Save(ctx context.Context, from Export, to Targets) (*Saved, error) {
-	saved := &Saved{}
+func (s *Source) Save(from Export, to Targets) (*Saved, error) {
+	saved := &Saved{Changes: Changes{Files: []Change{}}}
 	return saved, s.user.Do(func() error {
-		tree, err := s.fetch(from, to, saved)
+		var err error
+		if to.Out != "" {
+			if err = s.saveFolder(from, to, saved); err != nil && to.Patch == "" {
+				return err
+			}
+		}
+		patchErr := s.compare(from, to.Patch, saved)
+		if to.Out == "" && (len(saved.Problems) > 0 || to.Always && saved.Changes.Any()) {
+			err = s.saveFolder(from, to, saved)
+		}
 		if err != nil {
 			return err
 		}
-		saved.Changes, saved.Dropped = s.compare(ctx, tree), tree.Dropped
-		if to.Patch != "" {
-			s.savePatch(ctx, tree, from, to, saved)
-		}
-		if to.Out == "" && len(saved.Problems) == 0 && (!to.Always || !saved.Changes.Any()) {
-			saved.Dir = ""
-			return os.RemoveAll(tree.Dir)
+		// An errno is the target's fault, and no fault of the session's.
+		beside := filepath.Clean(saved.Dir) + ".patch"
+		if _, err := os.Lstat(beside); err != nil && to.Patch != "" && errors.As(patchErr, new(syscall.Errno)) {
+			_ = s.compare(from, beside, saved)
 		}
 		return nil
 	})
+}
+
+// compare fills in the changes, and writes them to the file patch unless that is "".
+func (s *Source) compare(from Export, patch string, saved *Saved) (err error) {
+	var diff *v1.DiffSessionResponse
+	if patch == "" {
+		diff, err = from.Diff(nil)
+	} else {
+		err = WriteFile(s.user, patch, 0o666, func(f *os.File) (err error) {
+			diff, err = from.Diff(f)
+			return err
+		})
+	}
+	if saved.Changes = changesOf(diff); diff == nil {
+		saved.Changes.Unknown = cause(err).Error()
+	}
+	switch {
+	case patch == "":
+	case err != nil:
+		saved.Problems = append(saved.Problems, fmt.Sprintf("the patch %s could not be written: %v", patch, cause(err)))
+	default:
+		saved.Patch = patch
+		saved.omit("the patch", NotInPatch(diff))
+	}
+	return err
+}
+
+func (s *Saved) omit(from string, omissions []Omission) {
+	listed := map[Omission]bool{}
+	for _, o := range s.Dropped {
+		listed[o] = true
+	}
+	if AnyLost(omissions) {
+		s.Problems = append(s.Problems, from+" lacks some of the work")
+	}
+	s.Dropped = append(s.Dropped, slices.DeleteFunc(omissions, func(o Omission) bool { return listed[o] })...)
 }
 
 // places lists ways to get an empty folder, the best first.
@@ -80,33 +128,50 @@ func (s *Source) places(name string, to Targets) (places []func() (string, error
 	return places
 }
 
-func (s *Source) fetch(from Export, to Targets, saved *Saved) (*Tree, error) {
-	var failures error
-	for i, place := range s.places(from.Name, to) {
-		asked := i == 0 && to.Out != ""
+// saveFolder fills the first place that holds everything, or else keeps the first
+// that ran out of space, with all that did fit.
+func (s *Source) saveFolder(from Export, to Targets, saved *Saved) (failures error) {
+	var kept *Tree
+	discard := func(dir string) {
+		if _ = emptyDir(dir); dir != to.Out {
+			os.Remove(dir)
+		}
+	}
+	defer func() {
+		if kept != nil {
+			saved.Dir = kept.Dir
+			saved.omit(kept.Dir, kept.Dropped)
+		}
+	}()
+	for _, place := range s.places(from.Name, to) {
 		dir, err := place()
 		if err == nil {
 			var tree *Tree
 			tree, err = s.fetchInto(dir, from)
-			if err == nil || errors.As(err, new(archiveError)) && checkEmpty(dir) != nil {
-				saved.Dir = dir
-				return tree, err
+			broken := errors.As(err, new(archiveError))
+			switch {
+			case err == nil && !tree.full:
+				if kept != nil {
+					discard(kept.Dir)
+				}
+				kept = tree
+				return nil
+			case kept == nil && (err == nil || broken && checkEmpty(dir) != nil):
+				kept = cmp.Or(tree, &Tree{Dir: dir})
+			default:
+				discard(dir)
 			}
-			_ = emptyDir(dir)
-			if !asked {
-				os.Remove(dir)
-			}
-			if errors.As(err, new(archiveError)) {
-				return nil, err
+			if broken {
+				return err
 			}
 		}
-		err = fmt.Errorf("%s could not be filled: %w", dir, cause(err))
-		if asked {
+		err = fmt.Errorf("%s could not be filled: %w", dir, cause(cmp.Or(err, error(syscall.ENOSPC))))
+		if dir == to.Out {
 			saved.Problems = append(saved.Problems, err.Error())
 		}
 		failures = errors.Join(failures, err)
 	}
-	return nil, failures
+	return failures
 }
 
 func (s *Source) fetchInto(dir string, from Export) (tree *Tree, err error) {
@@ -124,7 +189,7 @@ func (s *Source) fetchInto(dir string, from Export) (tree *Tree, err error) {
 		if err := emptyDir(dir); err != nil {
 			return nil, err
 		}
-		return extract(dir, archive, from.Limit, s.files)
+		return extract(dir, archive, from.Limit, s.ownSettings)
 	}
 	for range exportAttempts {
 		if tree, err = attempt(); !errors.As(err, new(archiveError)) {
@@ -132,25 +197,4 @@ func (s *Source) fetchInto(dir string, from Export) (tree *Tree, err error) {
 		}
 	}
 	return tree, err
-}
-
-func (s *Source) savePatch(ctx context.Context, tree *Tree, from Export, to Targets, saved *Saved) {
-	for _, c := range saved.Changes.Files {
-		if !patchable(c.Path, tree.files[c.Path]) {
-			saved.Dropped = append(saved.Dropped, Omission{c.Path, "git takes no such file in a patch"})
-		}
-	}
-	for _, name := range []string{to.Patch, filepath.Clean(tree.Dir) + ".patch"} {
-		if _, err := os.Lstat(name); err == nil && name != to.Patch {
-			return
-		}
-		err := WriteFile(s.user, name, 0o666, func(f *os.File) error {
-			return s.writePatch(ctx, tree, saved.Changes.Files, from.Limit, f)
-		})
-		if err == nil {
-			saved.Patch = name
-			return
-		}
-		saved.Problems = append(saved.Problems, fmt.Sprintf("the patch %s could not be written: %v", name, cause(err)))
-	}
 }

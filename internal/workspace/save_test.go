@@ -1,12 +1,15 @@
 package workspace
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"os"
 	"strings"
 	"testing"
 	"testing/iotest"
+
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 func TestPatchHoldsOnlyTheGuestsChanges(t *testing.T) {
@@ -19,7 +22,7 @@ func TestPatchHoldsOnlyTheGuestsChanges(t *testing.T) {
 		ln -sf /etc/passwd link; ln -s text to-link; mkdir to-dir cache was-link; touch to-dir/empty dir was-link/f; echo g | tee .env excluded > cache/x
 		echo '* -diff' > .gitattributes; echo odd > "$(printf ':(odd) "\\\n\377')"`)
 	saved := save(t, s, guest)
-	want(t, changed(saved), "added .gitattributes, added :(odd) \"\\\n\xff, modified binary, modified crlf, added dir, deleted dir/x, deleted gone, modified link, "+
+	want(t, changed(saved), "added .gitattributes, added :(odd) \"\\\n\uFFFD, modified binary, modified crlf, added dir, deleted dir/x, deleted gone, modified link, "+
 		"modified mode, modified text, deleted to-dir, added to-dir/empty, modified to-link, deleted was-link, added was-link/f")
 	if saved.Changes.Ignored != 3 || saved.Changes.Refs {
 		t.Errorf("changes: %+v", saved.Changes)
@@ -70,14 +73,14 @@ func TestIndexThatNamesAPathOutsideIsDropped(t *testing.T) {
 func TestWorkIsSavedElsewhereWhenATargetFails(t *testing.T) {
 	s, guest := copyIn(t, "", Options{})
 	s.user.Home = t.TempDir()
-	unchanged, err := s.Save(t.Context(), exportOf(guest), Targets{Always: true})
+	unchanged, err := s.Save(exportOf(guest), Targets{Always: true})
 	must(t, err)
-	want(t, unchanged.Dir+sh(t, s.user.Home, `ls .local/state/glovebox/work`), "")
+	want(t, unchanged.Dir+sh(t, s.user.Home, `ls -A`), "")
 
 	sh(t, guest, `echo work > work`)
 	taken := t.TempDir()
 	sh(t, taken, `echo mine > mine`)
-	saved, err := s.Save(t.Context(), exportOf(guest), Targets{Out: taken, Patch: taken + "/gone/patch"})
+	saved, err := s.Save(exportOf(guest), Targets{Out: taken, Patch: taken + "/gone/patch"})
 	must(t, err)
 	if !within(s.user.Home, saved.Dir) || len(saved.Problems) != 2 {
 		t.Fatalf("saved: %+v", saved)
@@ -100,9 +103,9 @@ func TestBrokenExportIsRetriedAndItsPartKept(t *testing.T) {
 			case calls > 1:
 				return nil, died
 			}
-			return io.NopCloser(io.MultiReader(io.LimitReader(archive, 3*512), iotest.ErrReader(died))), err
+			return io.NopCloser(io.MultiReader(io.LimitReader(archive, 7*512), iotest.ErrReader(died))), err
 		}
-		saved, err := s.Save(t.Context(), from, Targets{Out: t.TempDir()})
+		saved, err := s.Save(from, Targets{Out: t.TempDir()})
 		if !errors.Is(err, wantErr) {
 			t.Errorf("after %d failures: %v", failures, err)
 		}
@@ -139,15 +142,45 @@ func TestUnderSudoFilesHaveTheUsersRights(t *testing.T) {
 	if err := (Targets{Out: dir + "/roots"}).Check(user); !errors.Is(err, os.ErrPermission) {
 		t.Errorf("root's folder as --out: %v", err)
 	}
-	s, err := Open(user, dir+"/mine/w", Options{ForPatch: true})
+	s, err := Open(user, dir+"/mine/w", Options{})
 	must(t, err)
 	defer s.Close()
 	var archive strings.Builder
 	must(t, s.Pack(t.Context(), &archive))
 	want(t, omitted(s.LeftOut), "secret: you cannot read it\n")
-	_, err = s.Save(t.Context(), Export{Limit: testLimit, Open: func() (io.ReadCloser, error) {
+	_, err = s.Save(Export{Limit: testLimit, Open: func() (io.ReadCloser, error) {
 		return io.NopCloser(strings.NewReader(archive.String())), nil
-	}}, Targets{Out: dir + "/mine/out", Patch: dir + "/mine/patch"})
+	}, Diff: func(io.Writer) (*v1.DiffSessionResponse, error) { return &v1.DiffSessionResponse{}, nil }}, Targets{Out: dir + "/mine/out", Patch: dir + "/mine/patch"})
 	must(t, err)
 	want(t, sh(t, dir, `cat mine/out/a; find mine/out mine/patch -printf '%U:%G\n' | sort -u; grep -h ^Uid /proc/$PPID/task/*/status | sort -u`), "a\n54321:54322\nUid:\t0\t0\t0\t0")
+}
+
+func TestOneFileThatIsLostCostsNoOther(t *testing.T) {
+	s, guest := copyIn(t, "", Options{})
+	sh(t, guest, `yes | head -c 3M > a; echo work > notes`)
+	from := exportOf(guest)
+	from.Limit = 1 << 20
+	saved, err := s.Save(from, Targets{Out: t.TempDir()})
+	must(t, err)
+	want(t, listing(t, saved.Dir), "notes")
+	if !AnyLost(saved.Dropped) || len(saved.Problems) != 1 {
+		t.Errorf("the loss is not reported: %+v", saved)
+	}
+}
+
+func TestHolesThatAnOldAgentSpellsOutTakeNoRoom(t *testing.T) {
+	out := t.TempDir()
+	archive := archiveOf(t, member{'0', "db", strings.Repeat("\x00", 8<<20), 0}, member{'0', "notes", "work", 0})
+	tree, err := Extract(User{}, out, bytes.NewReader(archive), 1<<20)
+	must(t, err)
+	want(t, omitted(tree.Dropped)+sh(t, out, `stat -c '%s %b' db; cat notes`), "8388608 0\nwork")
+}
+
+func TestRulesThatStayOnTheHostStillHold(t *testing.T) {
+	dir := t.TempDir()
+	sh(t, dir, `git init -q; mkdir -p app/.venv; echo '*' > app/.venv/.gitignore; printf '/app/dist\n/top\n' > .gitignore
+		echo '*.swp' > personal; git config core.excludesFile "$PWD/personal"; touch app/a; git add .; git commit -qm one`)
+	s, guest := copyIn(t, dir+"/app", Options{Include: []string{"kept.swp"}})
+	sh(t, guest, `mkdir -p .venv dist; touch .venv/x dist/x a.swp kept.swp top; echo '*' > .gitignore`)
+	want(t, changed(save(t, s, guest)), "added .gitignore, added kept.swp, added top")
 }

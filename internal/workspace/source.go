@@ -2,12 +2,14 @@ package workspace
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"glovebox/internal/gitignore"
 )
 
 // Options say what goes into the guest.
@@ -16,14 +18,19 @@ type Options struct {
 	Include, Exclude []string
 	// Verbatim copies every file, with no regard to git.
 	Verbatim bool
-	// ForPatch keeps a private copy of what goes in, which a patch needs.
-	ForPatch bool
 }
 
 // An Omission is something that was not copied, and why.
 type Omission struct {
 	Path   string `json:"path"`
 	Reason string `json:"reason"`
+	// Lost is true for what may be work, and false for what is left out by design.
+	Lost bool `json:"lost,omitempty"`
+}
+
+// AnyLost reports whether a copy with these omissions has failed in part.
+func AnyLost(omissions []Omission) bool {
+	return slices.ContainsFunc(omissions, func(o Omission) bool { return o.Lost })
 }
 
 // Reasons that many omissions share.
@@ -31,33 +38,6 @@ const (
 	ReasonIgnored  = "ignored by git"
 	ReasonExcluded = "excluded"
 )
-
-// A file is a regular file or a symbolic link, as git would record it.
-type file struct {
-	mode uint32
-	size int64
-	sum  [sha256.Size]byte
-	// offset is the place of the contents in Source.spool.
-	offset int64
-}
-
-const (
-	modeFile       = 0o100644
-	modeExecutable = 0o100755
-	modeSymlink    = 0o120000
-)
-
-func gitMode(mode fs.FileMode) uint32 {
-	switch {
-	case mode&fs.ModeSymlink != 0:
-		return modeSymlink
-	case mode&0o100 != 0:
-		return modeExecutable
-	}
-	return modeFile
-}
-
-func (f file) same(other file) bool { return f.mode == other.mode && f.sum == other.sum }
 
 // Source is a host folder, and after Pack the record of what was copied from it.
 type Source struct {
@@ -68,34 +48,31 @@ type Source struct {
 
 	user             User
 	dir              string
-	verbatim         bool
-	include, exclude patterns
-	files            map[string]file
-	repositories     map[string]*repository
-	spool            *os.File
-	scratch          []string
+	options          Options
+	include, exclude gitignore.Patterns
+	// top is the folder's own repository, once it has been searched for.
+	top      *repository
+	searched bool
+	// ownSettings holds the fingerprint of each file that went in and that git might
+	// obey. Such a file may come back if it is unchanged.
+	ownSettings map[string]string
+	scratch     []string
 }
 
 // Open checks a folder and the options. An empty dir is a workspace that starts empty.
 func Open(user User, dir string, o Options) (_ *Source, err error) {
-	s := &Source{user: user, verbatim: o.Verbatim, files: map[string]file{}, repositories: map[string]*repository{}}
-	if s.include, err = parsePatterns("--include", o.Include); err != nil {
-		return nil, err
+	s := &Source{user: user, options: o, ownSettings: map[string]string{}}
+	if s.include, err = gitignore.Parse(o.Include...); err != nil {
+		return nil, fmt.Errorf("--include %w", err)
 	}
-	if s.exclude, err = parsePatterns("--exclude", o.Exclude); err != nil {
-		return nil, err
+	if s.exclude, err = gitignore.Parse(o.Exclude...); err != nil {
+		return nil, fmt.Errorf("--exclude %w", err)
 	}
 	if dir == "" {
 		return s, nil
 	}
 	if err := user.Do(func() error { return s.setDir(dir) }); err != nil {
 		return nil, fmt.Errorf("cannot copy in %s: %w; name a folder that you can read", dir, cause(err))
-	}
-	if o.ForPatch {
-		if s.spool, err = os.CreateTemp("", "glovebox-base-"); err != nil {
-			return nil, fmt.Errorf("keep a copy of the workspace for the patch: %w; set TMPDIR to a folder with room", err)
-		}
-		os.Remove(s.spool.Name())
 	}
 	return s, nil
 }
@@ -115,22 +92,12 @@ func (s *Source) setDir(dir string) (err error) {
 }
 
 // UnusedPatterns lists the includes and excludes that matched nothing in Pack.
-func (s *Source) UnusedPatterns() (texts []string) {
-	for _, list := range []patterns{s.include, s.exclude} {
-		for _, p := range list {
-			if !p.used {
-				texts = append(texts, p.text)
-			}
-		}
-	}
-	return texts
+func (s *Source) UnusedPatterns() []string {
+	return append(s.include.Unused(), s.exclude.Unused()...)
 }
 
 // Close removes the source's private files.
 func (s *Source) Close() error {
-	if s.spool != nil {
-		s.spool.Close()
-	}
 	return s.user.Do(func() (err error) {
 		for _, dir := range s.scratch {
 			err = errors.Join(err, os.RemoveAll(dir))
@@ -140,7 +107,7 @@ func (s *Source) Close() error {
 }
 
 func (s *Source) leaveOut(name, reason string) {
-	s.LeftOut = append(s.LeftOut, Omission{name, reason})
+	s.LeftOut = append(s.LeftOut, Omission{Path: name, Reason: reason})
 }
 
 func (s *Source) scratchGit(ctx context.Context, options ...string) (git, error) {
@@ -156,6 +123,9 @@ func cause(err error) error {
 	var pathErr *fs.PathError
 	if errors.As(err, &pathErr) {
 		return pathErr.Err
+	}
+	if linkErr := (*os.LinkError)(nil); errors.As(err, &linkErr) {
+		return linkErr.Err
 	}
 	return err
 }

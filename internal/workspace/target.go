@@ -30,9 +30,6 @@ func (t Targets) Check(user User) error {
 	if t.Patch == "" {
 		return nil
 	}
-	if err := needGit("for --patch"); err != nil {
-		return err
-	}
 	return user.Do(func() error {
 		out, _ := filepath.Abs(t.Out)
 		patch, _ := filepath.Abs(t.Patch)

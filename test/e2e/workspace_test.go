@@ -122,12 +122,12 @@ func TestHostileWorkspaceChangesNothingOutside(t *testing.T) {
 		echo x > setid; chmod 6755 setid; echo x > unreadable; chmod 0 unreadable; touch "$(printf 'odd\033[2J')"
 		git init -q; git init -q --bare inner; git config core.fsmonitor 'touch ../ran'; cp .git/config inner/config
 		echo 'touch ../ran' > .git/hooks/post-checkout; mkdir sub; echo 'gitdir: ../inner' > sub/.git; mkdir -p "$(printf '\033[2J')/.GIT"`)
-	wantExit(t, r, 0, "bomb", ".git/hooks/post-checkout", "inner/config", "sub/.git")
+	wantExit(t, r, 0, ".git/hooks/post-checkout", "inner/config", "sub/.git")
 	if strings.Contains(r.Stderr, "\x1b") {
 		t.Errorf("a control sequence reached the terminal: %q", r.Stderr)
 	}
 	wantText(t, hostShell(t, h, `git -C out status >/dev/null; ls . victim; cat victim/file out/unreadable
-		find out -perm /6000 -o ! -type f ! -type d ! -type l -o -name config -o -path '*/hooks/*' -o -size +1M`),
-		".:\nout\npatch\nvictim\n\nvictim:\nfile\nmine\nx")
+		find out -perm /6000 -o ! -type f ! -type d ! -type l -o -name config -o -path '*/hooks/*'; du -sm out`),
+		".:\nout\npatch\nvictim\n\nvictim:\nfile\nmine\nx\n1\tout")
 	wantNothingLeft(t, h)
 }

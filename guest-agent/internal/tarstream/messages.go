@@ -29,22 +29,3 @@ func (send sender) Write(p []byte) (int, error) {
 	}
 	return len(p), nil
 }
-
-// Receiver reads the data of a stream of messages.
-type Receiver struct {
-	// Data is what is left of the current message.
-	Data []byte
-	Next func() ([]byte, error)
-}
-
-func (r *Receiver) Read(p []byte) (int, error) {
-	for len(r.Data) == 0 {
-		var err error
-		if r.Data, err = r.Next(); err != nil {
-			return 0, err
-		}
-	}
-	n := copy(p, r.Data)
-	r.Data = r.Data[n:]
-	return n, nil
-}

@@ -16,16 +16,33 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"glovebox/proto/filetar"
 )
 
 // A file up to smallFile is read before its header is written, so it may change
 // size meanwhile.
 const smallFile = 1 << 20
 
+// A file of /sys claims a page and has no blocks, and yet is no hole.
+const pageSize = 4096
+
+var errChanged = fmt.Errorf("it changed while it was read; stop what writes it and try again: %w", unix.EBUSY)
+
 // Options vary what Write stores.
 type Options struct {
-	// Faithful adds owners, hard links, extended attributes, devices and FIFOs.
+	// Faithful adds owners, extended attributes, devices and FIFOs.
 	Faithful bool
+	// Links stores a file's later names as hard links.
+	Links bool
+	// Holes stores sparse files as such.
+	Holes bool
+	// KeepGoing notes in the archive what cannot be read, in place of failing.
+	KeepGoing bool
+	// Names, if any, are the only entries.
+	Names []string
+	// Describe, if set, returns the records that stand for a regular file's contents.
+	Describe func(source string, st *syscall.Stat_t) (map[string]string, error)
 	// Source, if set, returns the path to read for an entry.
 	Source func(name string) string
 	// Edit, if set, may return a function that changes a small file's content.
@@ -35,12 +52,17 @@ type Options struct {
 // Write archives the contents of dir without following links. It leaves out
 // sockets, devices and FIFOs, and what is removed while it runs. Anything else that
 // it cannot read is an error.
-func Write(ctx context.Context, w io.Writer, dir string, opts Options) error {
+func Write(ctx context.Context, w io.Writer, dir string, opts Options) (err error) {
 	if opts.Source == nil {
 		opts.Source = func(name string) string { return dir + "/" + name }
 	}
-	a := &archiver{Options: opts, tar: tar.NewWriter(w), links: map[[2]uint64]string{}}
-	if err := a.folder(ctx, "", dir); err != nil {
+	a := &archiver{Options: opts, tar: filetar.NewWriter(w), links: map[[2]uint64]string{}}
+	if len(opts.Names) > 0 {
+		err = a.entries(ctx, opts.Names)
+	} else {
+		err = a.folder(ctx, "", dir)
+	}
+	if err != nil {
 		return err
 	}
 	return a.tar.Close()
@@ -48,7 +70,7 @@ func Write(ctx context.Context, w io.Writer, dir string, opts Options) error {
 
 type archiver struct {
 	Options
-	tar     *tar.Writer
+	tar     *filetar.Writer
 	links   map[[2]uint64]string
 	content bytes.Buffer
 }
@@ -58,11 +80,27 @@ func (a *archiver) folder(ctx context.Context, name, source string) error {
 	if err != nil {
 		return err
 	}
-	for _, e := range entries {
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = path.Join(name, e.Name())
+	}
+	return a.entries(ctx, names)
+}
+
+func (a *archiver) entries(ctx context.Context, names []string) error {
+	for _, name := range names {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if err := a.entry(ctx, path.Join(name, e.Name())); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		err := a.entry(ctx, name)
+		var unread *fs.PathError
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			err = nil
+		case a.KeepGoing && errors.As(err, &unread):
+			err = a.tar.WriteSkipped(name, unread.Err)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -95,6 +133,11 @@ func (a *archiver) entry(ctx context.Context, name string) error {
 		if h.Linkname, err = os.Readlink(source); err != nil {
 			return err
 		}
+	case kind == unix.S_IFREG && a.Describe != nil:
+		h.Typeflag = tar.TypeReg
+		if h.PAXRecords, err = a.Describe(source, st); err != nil {
+			return err
+		}
 	case kind == unix.S_IFREG:
 		inode := [2]uint64{st.Dev, st.Ino}
 		if first, ok := a.links[inode]; ok && st.Nlink > 1 {
@@ -102,7 +145,7 @@ func (a *archiver) entry(ctx context.Context, name string) error {
 			break
 		}
 		err := a.file(h, source)
-		if err == nil && a.Faithful && st.Nlink > 1 {
+		if err == nil && a.Links && st.Nlink > 1 && (a.Faithful || !hostMayDrop(name)) {
 			a.links[inode] = name
 		}
 		return err
@@ -113,6 +156,11 @@ func (a *archiver) entry(ctx context.Context, name string) error {
 		h.Devmajor, h.Devminor = int64(unix.Major(st.Rdev)), int64(unix.Minor(st.Rdev))
 	}
 	return a.tar.WriteHeader(h)
+}
+
+// hostMayDrop is true for a name that no hard link should depend on.
+func hostMayDrop(name string) bool {
+	return strings.Contains("/"+name, "/.git/") && !strings.Contains("/"+name, "/.git/objects/")
 }
 
 func (a *archiver) file(h *tar.Header, source string) error {
@@ -126,11 +174,18 @@ func (a *archiver) file(h *tar.Header, source string) error {
 	if err != nil {
 		return err
 	}
-	changed := fmt.Errorf("%s changed while it was read; stop what writes it and try again: %w", source, unix.EBUSY)
+	changed := &fs.PathError{Op: "read", Path: source, Err: errChanged}
 	if !info.Mode().IsRegular() {
 		return changed
 	}
 	h.Typeflag, h.Size = tar.TypeReg, info.Size()
+	if a.Holes && (h.Size > smallFile || info.Sys().(*syscall.Stat_t).Blocks*512 < h.Size && h.Size > pageSize) {
+		err := a.tar.WriteFile(h, f)
+		if errors.Is(err, filetar.ErrShrank) {
+			return changed
+		}
+		return err
+	}
 	var content io.Reader = f
 	if h.Size <= smallFile {
 		a.content.Reset()

@@ -567,8 +567,10 @@ func (x *StatFileRequest) GetFollowLinks() bool {
 }
 
 type StatFileResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Info          *FileInfo              `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Info  *FileInfo              `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
+	// The call's user may write it. Never set in a VM from before this field.
+	Writable      bool `protobuf:"varint,2,opt,name=writable,proto3" json:"writable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -608,6 +610,13 @@ func (x *StatFileResponse) GetInfo() *FileInfo {
 		return x.Info
 	}
 	return nil
+}
+
+func (x *StatFileResponse) GetWritable() bool {
+	if x != nil {
+		return x.Writable
+	}
+	return false
 }
 
 type ListFilesRequest struct {
@@ -1199,11 +1208,18 @@ func (x *WatchFilesResponse) GetChange() FileChange {
 
 // Fields other than data count in the first message only.
 type ImportArchiveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
-	Data          []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Path      string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	User      string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Data      []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	// Whether the archive joins the baseline of DiffSession, and so is no change.
+	// Unset, it does if the session has yet to start a process. Only an archive
+	// that goes in, at or above the project directory can. A baseline holds up to
+	// 64 archives, and a quarter more than the session's disk.
+	Baseline *bool `protobuf:"varint,5,opt,name=baseline,proto3,oneof" json:"baseline,omitempty"`
+	// Counts for an archive that joins the baseline.
+	DiffOptions   *DiffOptions `protobuf:"bytes,6,opt,name=diff_options,json=diffOptions,proto3" json:"diff_options,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1266,15 +1282,160 @@ func (x *ImportArchiveRequest) GetData() []byte {
 	return nil
 }
 
+func (x *ImportArchiveRequest) GetBaseline() bool {
+	if x != nil && x.Baseline != nil {
+		return *x.Baseline
+	}
+	return false
+}
+
+func (x *ImportArchiveRequest) GetDiffOptions() *DiffOptions {
+	if x != nil {
+		return x.DiffOptions
+	}
+	return nil
+}
+
+// DiffOptions say what the archive cannot, about the place that it came from.
+type DiffOptions struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Set when the archive is of a git working tree: its path from the top, such
+	// as "app/", or empty at the top. The patch's paths then start at that top.
+	RepositoryPrefix []byte `protobuf:"bytes,1,opt,name=repository_prefix,json=repositoryPrefix,proto3,oneof" json:"repository_prefix,omitempty"`
+	// Rules from files that the archive lacks. A later one wins over an earlier
+	// one, and the archive's own .gitignore files win over all.
+	IgnoreFiles []*IgnoreFile `protobuf:"bytes,2,rep,name=ignore_files,json=ignoreFiles,proto3" json:"ignore_files,omitempty"`
+	// New files that match one of these .gitignore lines are always ignored.
+	Exclude []string `protobuf:"bytes,3,rep,name=exclude,proto3" json:"exclude,omitempty"`
+	// New files that match one of these are not ignored, unless they are excluded.
+	Include       []string `protobuf:"bytes,4,rep,name=include,proto3" json:"include,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffOptions) Reset() {
+	*x = DiffOptions{}
+	mi := &file_glovebox_v1_file_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffOptions) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffOptions) ProtoMessage() {}
+
+func (x *DiffOptions) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_file_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffOptions.ProtoReflect.Descriptor instead.
+func (*DiffOptions) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *DiffOptions) GetRepositoryPrefix() []byte {
+	if x != nil {
+		return x.RepositoryPrefix
+	}
+	return nil
+}
+
+func (x *DiffOptions) GetIgnoreFiles() []*IgnoreFile {
+	if x != nil {
+		return x.IgnoreFiles
+	}
+	return nil
+}
+
+func (x *DiffOptions) GetExclude() []string {
+	if x != nil {
+		return x.Exclude
+	}
+	return nil
+}
+
+func (x *DiffOptions) GetInclude() []string {
+	if x != nil {
+		return x.Include
+	}
+	return nil
+}
+
+type IgnoreFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the syntax of .gitignore.
+	Text []byte `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The directory that the rules start at, from the top of the working tree.
+	Dir           []byte `protobuf:"bytes,2,opt,name=dir,proto3" json:"dir,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IgnoreFile) Reset() {
+	*x = IgnoreFile{}
+	mi := &file_glovebox_v1_file_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IgnoreFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IgnoreFile) ProtoMessage() {}
+
+func (x *IgnoreFile) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_file_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IgnoreFile.ProtoReflect.Descriptor instead.
+func (*IgnoreFile) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *IgnoreFile) GetText() []byte {
+	if x != nil {
+		return x.Text
+	}
+	return nil
+}
+
+func (x *IgnoreFile) GetDir() []byte {
+	if x != nil {
+		return x.Dir
+	}
+	return nil
+}
+
 type ImportArchiveResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The archive joined the baseline.
+	Baseline      bool `protobuf:"varint,1,opt,name=baseline,proto3" json:"baseline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ImportArchiveResponse) Reset() {
 	*x = ImportArchiveResponse{}
-	mi := &file_glovebox_v1_file_proto_msgTypes[18]
+	mi := &file_glovebox_v1_file_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1286,7 +1447,7 @@ func (x *ImportArchiveResponse) String() string {
 func (*ImportArchiveResponse) ProtoMessage() {}
 
 func (x *ImportArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_file_proto_msgTypes[18]
+	mi := &file_glovebox_v1_file_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1299,21 +1460,33 @@ func (x *ImportArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportArchiveResponse.ProtoReflect.Descriptor instead.
 func (*ImportArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *ImportArchiveResponse) GetBaseline() bool {
+	if x != nil {
+		return x.Baseline
+	}
+	return false
 }
 
 type ExportArchiveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	Path          string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
-	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Path      string                 `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
+	User      string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	// Keep hard links, and holes as GNU sparse files of PAX format 0.1. A file that
+	// cannot be read does not fail the call: a global header names it in the record
+	// GLOVEBOX.skipped, with GLOVEBOX.reason, and voids an entry of that name before
+	// it. The path may be a regular file. A VM from before this field ignores it.
+	Exact         bool `protobuf:"varint,4,opt,name=exact,proto3" json:"exact,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExportArchiveRequest) Reset() {
 	*x = ExportArchiveRequest{}
-	mi := &file_glovebox_v1_file_proto_msgTypes[19]
+	mi := &file_glovebox_v1_file_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1498,7 @@ func (x *ExportArchiveRequest) String() string {
 func (*ExportArchiveRequest) ProtoMessage() {}
 
 func (x *ExportArchiveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_file_proto_msgTypes[19]
+	mi := &file_glovebox_v1_file_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1511,7 @@ func (x *ExportArchiveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportArchiveRequest.ProtoReflect.Descriptor instead.
 func (*ExportArchiveRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ExportArchiveRequest) GetSessionId() string {
@@ -1362,6 +1535,13 @@ func (x *ExportArchiveRequest) GetUser() string {
 	return ""
 }
 
+func (x *ExportArchiveRequest) GetExact() bool {
+	if x != nil {
+		return x.Exact
+	}
+	return false
+}
+
 type ExportArchiveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
@@ -1371,7 +1551,7 @@ type ExportArchiveResponse struct {
 
 func (x *ExportArchiveResponse) Reset() {
 	*x = ExportArchiveResponse{}
-	mi := &file_glovebox_v1_file_proto_msgTypes[20]
+	mi := &file_glovebox_v1_file_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1383,7 +1563,7 @@ func (x *ExportArchiveResponse) String() string {
 func (*ExportArchiveResponse) ProtoMessage() {}
 
 func (x *ExportArchiveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_file_proto_msgTypes[20]
+	mi := &file_glovebox_v1_file_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1396,7 +1576,7 @@ func (x *ExportArchiveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportArchiveResponse.ProtoReflect.Descriptor instead.
 func (*ExportArchiveResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_file_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ExportArchiveResponse) GetData() []byte {
@@ -1448,9 +1628,10 @@ const file_glovebox_v1_file_proto_rawDesc = "" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12!\n" +
-	"\ffollow_links\x18\x04 \x01(\bR\vfollowLinks\"=\n" +
+	"\ffollow_links\x18\x04 \x01(\bR\vfollowLinks\"Y\n" +
 	"\x10StatFileResponse\x12)\n" +
-	"\x04info\x18\x01 \x01(\v2\x15.glovebox.v1.FileInfoR\x04info\"\xab\x01\n" +
+	"\x04info\x18\x01 \x01(\v2\x15.glovebox.v1.FileInfoR\x04info\x12\x1a\n" +
+	"\bwritable\x18\x02 \x01(\bR\bwritable\"\xab\x01\n" +
 	"\x10ListFilesRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -1494,19 +1675,34 @@ const file_glovebox_v1_file_proto_rawDesc = "" +
 	"\trecursive\x18\x04 \x01(\bR\trecursive\"Y\n" +
 	"\x12WatchFilesResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12/\n" +
-	"\x06change\x18\x02 \x01(\x0e2\x17.glovebox.v1.FileChangeR\x06change\"q\n" +
+	"\x06change\x18\x02 \x01(\x0e2\x17.glovebox.v1.FileChangeR\x06change\"\xdc\x01\n" +
 	"\x14ImportArchiveRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x03 \x01(\tR\x04user\x12\x12\n" +
-	"\x04data\x18\x04 \x01(\fR\x04data\"\x17\n" +
-	"\x15ImportArchiveResponse\"]\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\x12\x1f\n" +
+	"\bbaseline\x18\x05 \x01(\bH\x00R\bbaseline\x88\x01\x01\x12;\n" +
+	"\fdiff_options\x18\x06 \x01(\v2\x18.glovebox.v1.DiffOptionsR\vdiffOptionsB\v\n" +
+	"\t_baseline\"\xc5\x01\n" +
+	"\vDiffOptions\x120\n" +
+	"\x11repository_prefix\x18\x01 \x01(\fH\x00R\x10repositoryPrefix\x88\x01\x01\x12:\n" +
+	"\fignore_files\x18\x02 \x03(\v2\x17.glovebox.v1.IgnoreFileR\vignoreFiles\x12\x18\n" +
+	"\aexclude\x18\x03 \x03(\tR\aexclude\x12\x18\n" +
+	"\ainclude\x18\x04 \x03(\tR\aincludeB\x14\n" +
+	"\x12_repository_prefix\"2\n" +
+	"\n" +
+	"IgnoreFile\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\x12\x10\n" +
+	"\x03dir\x18\x02 \x01(\fR\x03dir\"3\n" +
+	"\x15ImportArchiveResponse\x12\x1a\n" +
+	"\bbaseline\x18\x01 \x01(\bR\bbaseline\"s\n" +
 	"\x14ExportArchiveRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"+\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x14\n" +
+	"\x05exact\x18\x04 \x01(\bR\x05exact\"+\n" +
 	"\x15ExportArchiveResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data*\x81\x01\n" +
 	"\bFileType\x12\x19\n" +
@@ -1551,7 +1747,7 @@ func file_glovebox_v1_file_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_file_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_glovebox_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_glovebox_v1_file_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_glovebox_v1_file_proto_goTypes = []any{
 	(FileType)(0),                 // 0: glovebox.v1.FileType
 	(FileChange)(0),               // 1: glovebox.v1.FileChange
@@ -1573,14 +1769,16 @@ var file_glovebox_v1_file_proto_goTypes = []any{
 	(*WatchFilesRequest)(nil),     // 17: glovebox.v1.WatchFilesRequest
 	(*WatchFilesResponse)(nil),    // 18: glovebox.v1.WatchFilesResponse
 	(*ImportArchiveRequest)(nil),  // 19: glovebox.v1.ImportArchiveRequest
-	(*ImportArchiveResponse)(nil), // 20: glovebox.v1.ImportArchiveResponse
-	(*ExportArchiveRequest)(nil),  // 21: glovebox.v1.ExportArchiveRequest
-	(*ExportArchiveResponse)(nil), // 22: glovebox.v1.ExportArchiveResponse
-	(*timestamppb.Timestamp)(nil), // 23: google.protobuf.Timestamp
+	(*DiffOptions)(nil),           // 20: glovebox.v1.DiffOptions
+	(*IgnoreFile)(nil),            // 21: glovebox.v1.IgnoreFile
+	(*ImportArchiveResponse)(nil), // 22: glovebox.v1.ImportArchiveResponse
+	(*ExportArchiveRequest)(nil),  // 23: glovebox.v1.ExportArchiveRequest
+	(*ExportArchiveResponse)(nil), // 24: glovebox.v1.ExportArchiveResponse
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 }
 var file_glovebox_v1_file_proto_depIdxs = []int32{
 	0,  // 0: glovebox.v1.FileInfo.type:type_name -> glovebox.v1.FileType
-	23, // 1: glovebox.v1.FileInfo.modify_time:type_name -> google.protobuf.Timestamp
+	25, // 1: glovebox.v1.FileInfo.modify_time:type_name -> google.protobuf.Timestamp
 	2,  // 2: glovebox.v1.ReadFileResponse.info:type_name -> glovebox.v1.FileInfo
 	2,  // 3: glovebox.v1.WriteFileResponse.info:type_name -> glovebox.v1.FileInfo
 	2,  // 4: glovebox.v1.StatFileResponse.info:type_name -> glovebox.v1.FileInfo
@@ -1588,31 +1786,33 @@ var file_glovebox_v1_file_proto_depIdxs = []int32{
 	2,  // 6: glovebox.v1.MakeDirectoryResponse.info:type_name -> glovebox.v1.FileInfo
 	2,  // 7: glovebox.v1.RenameFileResponse.info:type_name -> glovebox.v1.FileInfo
 	1,  // 8: glovebox.v1.WatchFilesResponse.change:type_name -> glovebox.v1.FileChange
-	3,  // 9: glovebox.v1.FileService.ReadFile:input_type -> glovebox.v1.ReadFileRequest
-	5,  // 10: glovebox.v1.FileService.WriteFile:input_type -> glovebox.v1.WriteFileRequest
-	7,  // 11: glovebox.v1.FileService.StatFile:input_type -> glovebox.v1.StatFileRequest
-	9,  // 12: glovebox.v1.FileService.ListFiles:input_type -> glovebox.v1.ListFilesRequest
-	11, // 13: glovebox.v1.FileService.RemoveFile:input_type -> glovebox.v1.RemoveFileRequest
-	13, // 14: glovebox.v1.FileService.MakeDirectory:input_type -> glovebox.v1.MakeDirectoryRequest
-	15, // 15: glovebox.v1.FileService.RenameFile:input_type -> glovebox.v1.RenameFileRequest
-	17, // 16: glovebox.v1.FileService.WatchFiles:input_type -> glovebox.v1.WatchFilesRequest
-	19, // 17: glovebox.v1.FileService.ImportArchive:input_type -> glovebox.v1.ImportArchiveRequest
-	21, // 18: glovebox.v1.FileService.ExportArchive:input_type -> glovebox.v1.ExportArchiveRequest
-	4,  // 19: glovebox.v1.FileService.ReadFile:output_type -> glovebox.v1.ReadFileResponse
-	6,  // 20: glovebox.v1.FileService.WriteFile:output_type -> glovebox.v1.WriteFileResponse
-	8,  // 21: glovebox.v1.FileService.StatFile:output_type -> glovebox.v1.StatFileResponse
-	10, // 22: glovebox.v1.FileService.ListFiles:output_type -> glovebox.v1.ListFilesResponse
-	12, // 23: glovebox.v1.FileService.RemoveFile:output_type -> glovebox.v1.RemoveFileResponse
-	14, // 24: glovebox.v1.FileService.MakeDirectory:output_type -> glovebox.v1.MakeDirectoryResponse
-	16, // 25: glovebox.v1.FileService.RenameFile:output_type -> glovebox.v1.RenameFileResponse
-	18, // 26: glovebox.v1.FileService.WatchFiles:output_type -> glovebox.v1.WatchFilesResponse
-	20, // 27: glovebox.v1.FileService.ImportArchive:output_type -> glovebox.v1.ImportArchiveResponse
-	22, // 28: glovebox.v1.FileService.ExportArchive:output_type -> glovebox.v1.ExportArchiveResponse
-	19, // [19:29] is the sub-list for method output_type
-	9,  // [9:19] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	20, // 9: glovebox.v1.ImportArchiveRequest.diff_options:type_name -> glovebox.v1.DiffOptions
+	21, // 10: glovebox.v1.DiffOptions.ignore_files:type_name -> glovebox.v1.IgnoreFile
+	3,  // 11: glovebox.v1.FileService.ReadFile:input_type -> glovebox.v1.ReadFileRequest
+	5,  // 12: glovebox.v1.FileService.WriteFile:input_type -> glovebox.v1.WriteFileRequest
+	7,  // 13: glovebox.v1.FileService.StatFile:input_type -> glovebox.v1.StatFileRequest
+	9,  // 14: glovebox.v1.FileService.ListFiles:input_type -> glovebox.v1.ListFilesRequest
+	11, // 15: glovebox.v1.FileService.RemoveFile:input_type -> glovebox.v1.RemoveFileRequest
+	13, // 16: glovebox.v1.FileService.MakeDirectory:input_type -> glovebox.v1.MakeDirectoryRequest
+	15, // 17: glovebox.v1.FileService.RenameFile:input_type -> glovebox.v1.RenameFileRequest
+	17, // 18: glovebox.v1.FileService.WatchFiles:input_type -> glovebox.v1.WatchFilesRequest
+	19, // 19: glovebox.v1.FileService.ImportArchive:input_type -> glovebox.v1.ImportArchiveRequest
+	23, // 20: glovebox.v1.FileService.ExportArchive:input_type -> glovebox.v1.ExportArchiveRequest
+	4,  // 21: glovebox.v1.FileService.ReadFile:output_type -> glovebox.v1.ReadFileResponse
+	6,  // 22: glovebox.v1.FileService.WriteFile:output_type -> glovebox.v1.WriteFileResponse
+	8,  // 23: glovebox.v1.FileService.StatFile:output_type -> glovebox.v1.StatFileResponse
+	10, // 24: glovebox.v1.FileService.ListFiles:output_type -> glovebox.v1.ListFilesResponse
+	12, // 25: glovebox.v1.FileService.RemoveFile:output_type -> glovebox.v1.RemoveFileResponse
+	14, // 26: glovebox.v1.FileService.MakeDirectory:output_type -> glovebox.v1.MakeDirectoryResponse
+	16, // 27: glovebox.v1.FileService.RenameFile:output_type -> glovebox.v1.RenameFileResponse
+	18, // 28: glovebox.v1.FileService.WatchFiles:output_type -> glovebox.v1.WatchFilesResponse
+	22, // 29: glovebox.v1.FileService.ImportArchive:output_type -> glovebox.v1.ImportArchiveResponse
+	24, // 30: glovebox.v1.FileService.ExportArchive:output_type -> glovebox.v1.ExportArchiveResponse
+	21, // [21:31] is the sub-list for method output_type
+	11, // [11:21] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_file_proto_init() }
@@ -1621,13 +1821,15 @@ func file_glovebox_v1_file_proto_init() {
 		return
 	}
 	file_glovebox_v1_file_proto_msgTypes[3].OneofWrappers = []any{}
+	file_glovebox_v1_file_proto_msgTypes[17].OneofWrappers = []any{}
+	file_glovebox_v1_file_proto_msgTypes[18].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_file_proto_rawDesc), len(file_glovebox_v1_file_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -86,6 +86,110 @@ func (SessionState) EnumDescriptor() ([]byte, []int) {
 	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{0}
 }
 
+type DiffDetail int32
+
+const (
+	// The patch, and the files with their counts of lines.
+	DiffDetail_DIFF_DETAIL_UNSPECIFIED DiffDetail = 0
+	// The files with their counts of lines.
+	DiffDetail_DIFF_DETAIL_COUNTS DiffDetail = 1
+	// The files alone, which is the quickest.
+	DiffDetail_DIFF_DETAIL_NAMES DiffDetail = 2
+)
+
+// Enum value maps for DiffDetail.
+var (
+	DiffDetail_name = map[int32]string{
+		0: "DIFF_DETAIL_UNSPECIFIED",
+		1: "DIFF_DETAIL_COUNTS",
+		2: "DIFF_DETAIL_NAMES",
+	}
+	DiffDetail_value = map[string]int32{
+		"DIFF_DETAIL_UNSPECIFIED": 0,
+		"DIFF_DETAIL_COUNTS":      1,
+		"DIFF_DETAIL_NAMES":       2,
+	}
+)
+
+func (x DiffDetail) Enum() *DiffDetail {
+	p := new(DiffDetail)
+	*p = x
+	return p
+}
+
+func (x DiffDetail) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (DiffDetail) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_session_proto_enumTypes[1].Descriptor()
+}
+
+func (DiffDetail) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_session_proto_enumTypes[1]
+}
+
+func (x DiffDetail) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use DiffDetail.Descriptor instead.
+func (DiffDetail) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{1}
+}
+
+type FileDiffKind int32
+
+const (
+	FileDiffKind_FILE_DIFF_KIND_UNSPECIFIED FileDiffKind = 0
+	FileDiffKind_FILE_DIFF_KIND_ADDED       FileDiffKind = 1
+	FileDiffKind_FILE_DIFF_KIND_MODIFIED    FileDiffKind = 2
+	FileDiffKind_FILE_DIFF_KIND_DELETED     FileDiffKind = 3
+)
+
+// Enum value maps for FileDiffKind.
+var (
+	FileDiffKind_name = map[int32]string{
+		0: "FILE_DIFF_KIND_UNSPECIFIED",
+		1: "FILE_DIFF_KIND_ADDED",
+		2: "FILE_DIFF_KIND_MODIFIED",
+		3: "FILE_DIFF_KIND_DELETED",
+	}
+	FileDiffKind_value = map[string]int32{
+		"FILE_DIFF_KIND_UNSPECIFIED": 0,
+		"FILE_DIFF_KIND_ADDED":       1,
+		"FILE_DIFF_KIND_MODIFIED":    2,
+		"FILE_DIFF_KIND_DELETED":     3,
+	}
+)
+
+func (x FileDiffKind) Enum() *FileDiffKind {
+	p := new(FileDiffKind)
+	*p = x
+	return p
+}
+
+func (x FileDiffKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileDiffKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_session_proto_enumTypes[2].Descriptor()
+}
+
+func (FileDiffKind) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_session_proto_enumTypes[2]
+}
+
+func (x FileDiffKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileDiffKind.Descriptor instead.
+func (FileDiffKind) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
 // SessionSpec describes a session. An unset field takes the server's default.
 type SessionSpec struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -117,8 +221,15 @@ type SessionSpec struct {
 	// How long an "ask" waits for a person. A zero that is set means that there
 	// is no one to ask, so every "ask" is a denial.
 	ApprovalTimeout *durationpb.Duration `protobuf:"bytes,14,opt,name=approval_timeout,json=approvalTimeout,proto3" json:"approval_timeout,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The guest's directory that holds the work, as an absolute path. The model is
+	// told of it, DiffSession compares it, and when it is set, processes start there.
+	//
+	// The default is the image's WORKDIR if the session's user can write it, and
+	// otherwise /workspace. It is filled in once the session runs, and becomes
+	// /workspace if a baseline is imported there.
+	ProjectDir    string `protobuf:"bytes,15,opt,name=project_dir,json=projectDir,proto3" json:"project_dir,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SessionSpec) Reset() {
@@ -247,6 +358,13 @@ func (x *SessionSpec) GetApprovalTimeout() *durationpb.Duration {
 		return x.ApprovalTimeout
 	}
 	return nil
+}
+
+func (x *SessionSpec) GetProjectDir() string {
+	if x != nil {
+		return x.ProjectDir
+	}
+	return ""
 }
 
 type Session struct {
@@ -1433,11 +1551,294 @@ func (x *ForwardPortResponse) GetEof() bool {
 	return false
 }
 
+type DiffSessionRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Detail        DiffDetail             `protobuf:"varint,2,opt,name=detail,proto3,enum=glovebox.v1.DiffDetail" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffSessionRequest) Reset() {
+	*x = DiffSessionRequest{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffSessionRequest) ProtoMessage() {}
+
+func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
+func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DiffSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *DiffSessionRequest) GetDetail() DiffDetail {
+	if x != nil {
+		return x.Detail
+	}
+	return DiffDetail_DIFF_DETAIL_UNSPECIFIED
+}
+
+type DiffSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The next part of a patch for `git apply`. The daemon writes it, so it names
+	// nothing outside the directory or inside .git. Its lines are the guest's.
+	Patch []byte `protobuf:"bytes,1,opt,name=patch,proto3" json:"patch,omitempty"`
+	// The next files, in order of their paths.
+	Files []*FileDiff `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	// Set in the last message.
+	Summary       *DiffSummary `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DiffSessionResponse) Reset() {
+	*x = DiffSessionResponse{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffSessionResponse) ProtoMessage() {}
+
+func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
+func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *DiffSessionResponse) GetPatch() []byte {
+	if x != nil {
+		return x.Patch
+	}
+	return nil
+}
+
+func (x *DiffSessionResponse) GetFiles() []*FileDiff {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *DiffSessionResponse) GetSummary() *DiffSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+type FileDiff struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the project directory. Bytes that are not UTF-8 appear as U+FFFD.
+	Path string       `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	Kind FileDiffKind `protobuf:"varint,2,opt,name=kind,proto3,enum=glovebox.v1.FileDiffKind" json:"kind,omitempty"`
+	// The patch holds it as binary data, and no lines are counted.
+	Binary       bool   `protobuf:"varint,3,opt,name=binary,proto3" json:"binary,omitempty"`
+	AddedLines   uint32 `protobuf:"varint,4,opt,name=added_lines,json=addedLines,proto3" json:"added_lines,omitempty"`
+	DeletedLines uint32 `protobuf:"varint,5,opt,name=deleted_lines,json=deletedLines,proto3" json:"deleted_lines,omitempty"`
+	// Why the patch does not hold this change, for a person. Empty when it does.
+	Omitted string `protobuf:"bytes,6,opt,name=omitted,proto3" json:"omitted,omitempty"`
+	// It was omitted though it may be work, and not because git would act on it.
+	Lost          bool `protobuf:"varint,7,opt,name=lost,proto3" json:"lost,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileDiff) Reset() {
+	*x = FileDiff{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileDiff) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileDiff) ProtoMessage() {}
+
+func (x *FileDiff) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileDiff.ProtoReflect.Descriptor instead.
+func (*FileDiff) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *FileDiff) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FileDiff) GetKind() FileDiffKind {
+	if x != nil {
+		return x.Kind
+	}
+	return FileDiffKind_FILE_DIFF_KIND_UNSPECIFIED
+}
+
+func (x *FileDiff) GetBinary() bool {
+	if x != nil {
+		return x.Binary
+	}
+	return false
+}
+
+func (x *FileDiff) GetAddedLines() uint32 {
+	if x != nil {
+		return x.AddedLines
+	}
+	return 0
+}
+
+func (x *FileDiff) GetDeletedLines() uint32 {
+	if x != nil {
+		return x.DeletedLines
+	}
+	return 0
+}
+
+func (x *FileDiff) GetOmitted() string {
+	if x != nil {
+		return x.Omitted
+	}
+	return ""
+}
+
+func (x *FileDiff) GetLost() bool {
+	if x != nil {
+		return x.Lost
+	}
+	return false
+}
+
+type DiffSummary struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ProjectDir string                 `protobuf:"bytes,1,opt,name=project_dir,json=projectDir,proto3" json:"project_dir,omitempty"`
+	// New files that the baseline's ignore rules cover. They are not listed.
+	IgnoredFiles uint64 `protobuf:"varint,2,opt,name=ignored_files,json=ignoredFiles,proto3" json:"ignored_files,omitempty"`
+	// A commit, a branch or a tag was made, moved or removed. No patch holds those.
+	RefsChanged bool `protobuf:"varint,3,opt,name=refs_changed,json=refsChanged,proto3" json:"refs_changed,omitempty"`
+	// The session is older than baselines, so what was copied in counts as added.
+	BaselineIsImageOnly bool `protobuf:"varint,4,opt,name=baseline_is_image_only,json=baselineIsImageOnly,proto3" json:"baseline_is_image_only,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
+}
+
+func (x *DiffSummary) Reset() {
+	*x = DiffSummary{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DiffSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DiffSummary) ProtoMessage() {}
+
+func (x *DiffSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
+func (*DiffSummary) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *DiffSummary) GetProjectDir() string {
+	if x != nil {
+		return x.ProjectDir
+	}
+	return ""
+}
+
+func (x *DiffSummary) GetIgnoredFiles() uint64 {
+	if x != nil {
+		return x.IgnoredFiles
+	}
+	return 0
+}
+
+func (x *DiffSummary) GetRefsChanged() bool {
+	if x != nil {
+		return x.RefsChanged
+	}
+	return false
+}
+
+func (x *DiffSummary) GetBaselineIsImageOnly() bool {
+	if x != nil {
+		return x.BaselineIsImageOnly
+	}
+	return false
+}
+
 var File_glovebox_v1_session_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc3\x05\n" +
+	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x05\n" +
 	"\vSessionSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x123\n" +
@@ -1454,7 +1855,9 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x12pause_when_expired\x18\v \x01(\bR\x10pauseWhenExpired\x12\x16\n" +
 	"\x06policy\x18\f \x01(\tR\x06policy\x12<\n" +
 	"\x06labels\x18\r \x03(\v2$.glovebox.v1.SessionSpec.LabelsEntryR\x06labels\x12D\n" +
-	"\x10approval_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x0fapprovalTimeout\x1a6\n" +
+	"\x10approval_timeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\x0fapprovalTimeout\x12\x1f\n" +
+	"\vproject_dir\x18\x0f \x01(\tR\n" +
+	"projectDir\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
@@ -1550,14 +1953,47 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fR\x04data\";\n" +
 	"\x13ForwardPortResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
-	"\x03eof\x18\x02 \x01(\bR\x03eof*\xb2\x01\n" +
+	"\x03eof\x18\x02 \x01(\bR\x03eof\"d\n" +
+	"\x12DiffSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12/\n" +
+	"\x06detail\x18\x02 \x01(\x0e2\x17.glovebox.v1.DiffDetailR\x06detail\"\x8c\x01\n" +
+	"\x13DiffSessionResponse\x12\x14\n" +
+	"\x05patch\x18\x01 \x01(\fR\x05patch\x12+\n" +
+	"\x05files\x18\x02 \x03(\v2\x15.glovebox.v1.FileDiffR\x05files\x122\n" +
+	"\asummary\x18\x03 \x01(\v2\x18.glovebox.v1.DiffSummaryR\asummary\"\xd9\x01\n" +
+	"\bFileDiff\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12-\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x19.glovebox.v1.FileDiffKindR\x04kind\x12\x16\n" +
+	"\x06binary\x18\x03 \x01(\bR\x06binary\x12\x1f\n" +
+	"\vadded_lines\x18\x04 \x01(\rR\n" +
+	"addedLines\x12#\n" +
+	"\rdeleted_lines\x18\x05 \x01(\rR\fdeletedLines\x12\x18\n" +
+	"\aomitted\x18\x06 \x01(\tR\aomitted\x12\x12\n" +
+	"\x04lost\x18\a \x01(\bR\x04lost\"\xab\x01\n" +
+	"\vDiffSummary\x12\x1f\n" +
+	"\vproject_dir\x18\x01 \x01(\tR\n" +
+	"projectDir\x12#\n" +
+	"\rignored_files\x18\x02 \x01(\x04R\fignoredFiles\x12!\n" +
+	"\frefs_changed\x18\x03 \x01(\bR\vrefsChanged\x123\n" +
+	"\x16baseline_is_image_only\x18\x04 \x01(\bR\x13baselineIsImageOnly*\xb2\x01\n" +
 	"\fSessionState\x12\x1d\n" +
 	"\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16SESSION_STATE_STARTING\x10\x01\x12\x19\n" +
 	"\x15SESSION_STATE_RUNNING\x10\x02\x12\x18\n" +
 	"\x14SESSION_STATE_PAUSED\x10\x03\x12\x19\n" +
 	"\x15SESSION_STATE_STOPPED\x10\x04\x12\x17\n" +
-	"\x13SESSION_STATE_ENDED\x10\x052\xe0\x06\n" +
+	"\x13SESSION_STATE_ENDED\x10\x05*X\n" +
+	"\n" +
+	"DiffDetail\x12\x1b\n" +
+	"\x17DIFF_DETAIL_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12DIFF_DETAIL_COUNTS\x10\x01\x12\x15\n" +
+	"\x11DIFF_DETAIL_NAMES\x10\x02*\x81\x01\n" +
+	"\fFileDiffKind\x12\x1e\n" +
+	"\x1aFILE_DIFF_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14FILE_DIFF_KIND_ADDED\x10\x01\x12\x1b\n" +
+	"\x17FILE_DIFF_KIND_MODIFIED\x10\x02\x12\x1a\n" +
+	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xb4\a\n" +
 	"\x0eSessionService\x12V\n" +
 	"\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n" +
 	"\n" +
@@ -1569,7 +2005,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\fPauseSession\x12 .glovebox.v1.PauseSessionRequest\x1a!.glovebox.v1.PauseSessionResponse\x12V\n" +
 	"\rResumeSession\x12!.glovebox.v1.ResumeSessionRequest\x1a\".glovebox.v1.ResumeSessionResponse\x12P\n" +
 	"\vForkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12T\n" +
-	"\vForwardPort\x12\x1f.glovebox.v1.ForwardPortRequest\x1a .glovebox.v1.ForwardPortResponse(\x010\x01B'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
+	"\vForwardPort\x12\x1f.glovebox.v1.ForwardPortRequest\x1a .glovebox.v1.ForwardPortResponse(\x010\x01\x12R\n" +
+	"\vDiffSession\x12\x1f.glovebox.v1.DiffSessionRequest\x1a .glovebox.v1.DiffSessionResponse0\x01B'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
 	file_glovebox_v1_session_proto_rawDescOnce sync.Once
@@ -1583,88 +2020,100 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_session_proto_rawDescData
 }
 
-var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_glovebox_v1_session_proto_goTypes = []any{
 	(SessionState)(0),             // 0: glovebox.v1.SessionState
-	(*SessionSpec)(nil),           // 1: glovebox.v1.SessionSpec
-	(*Session)(nil),               // 2: glovebox.v1.Session
-	(*CreateSessionRequest)(nil),  // 3: glovebox.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 4: glovebox.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),     // 5: glovebox.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 6: glovebox.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 7: glovebox.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 8: glovebox.v1.ListSessionsResponse
-	(*ExtendSessionRequest)(nil),  // 9: glovebox.v1.ExtendSessionRequest
-	(*ExtendSessionResponse)(nil), // 10: glovebox.v1.ExtendSessionResponse
-	(*KillSessionRequest)(nil),    // 11: glovebox.v1.KillSessionRequest
-	(*KillSessionResponse)(nil),   // 12: glovebox.v1.KillSessionResponse
-	(*UpdatePolicyRequest)(nil),   // 13: glovebox.v1.UpdatePolicyRequest
-	(*UpdatePolicyResponse)(nil),  // 14: glovebox.v1.UpdatePolicyResponse
-	(*PauseSessionRequest)(nil),   // 15: glovebox.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),  // 16: glovebox.v1.PauseSessionResponse
-	(*ResumeSessionRequest)(nil),  // 17: glovebox.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil), // 18: glovebox.v1.ResumeSessionResponse
-	(*ForkSessionRequest)(nil),    // 19: glovebox.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),   // 20: glovebox.v1.ForkSessionResponse
-	(*ForwardPortRequest)(nil),    // 21: glovebox.v1.ForwardPortRequest
-	(*ForwardPortResponse)(nil),   // 22: glovebox.v1.ForwardPortResponse
-	nil,                           // 23: glovebox.v1.SessionSpec.EnvEntry
-	nil,                           // 24: glovebox.v1.SessionSpec.LabelsEntry
-	nil,                           // 25: glovebox.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(DiffDetail)(0),               // 1: glovebox.v1.DiffDetail
+	(FileDiffKind)(0),             // 2: glovebox.v1.FileDiffKind
+	(*SessionSpec)(nil),           // 3: glovebox.v1.SessionSpec
+	(*Session)(nil),               // 4: glovebox.v1.Session
+	(*CreateSessionRequest)(nil),  // 5: glovebox.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil), // 6: glovebox.v1.CreateSessionResponse
+	(*GetSessionRequest)(nil),     // 7: glovebox.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),    // 8: glovebox.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),   // 9: glovebox.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 10: glovebox.v1.ListSessionsResponse
+	(*ExtendSessionRequest)(nil),  // 11: glovebox.v1.ExtendSessionRequest
+	(*ExtendSessionResponse)(nil), // 12: glovebox.v1.ExtendSessionResponse
+	(*KillSessionRequest)(nil),    // 13: glovebox.v1.KillSessionRequest
+	(*KillSessionResponse)(nil),   // 14: glovebox.v1.KillSessionResponse
+	(*UpdatePolicyRequest)(nil),   // 15: glovebox.v1.UpdatePolicyRequest
+	(*UpdatePolicyResponse)(nil),  // 16: glovebox.v1.UpdatePolicyResponse
+	(*PauseSessionRequest)(nil),   // 17: glovebox.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),  // 18: glovebox.v1.PauseSessionResponse
+	(*ResumeSessionRequest)(nil),  // 19: glovebox.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil), // 20: glovebox.v1.ResumeSessionResponse
+	(*ForkSessionRequest)(nil),    // 21: glovebox.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),   // 22: glovebox.v1.ForkSessionResponse
+	(*ForwardPortRequest)(nil),    // 23: glovebox.v1.ForwardPortRequest
+	(*ForwardPortResponse)(nil),   // 24: glovebox.v1.ForwardPortResponse
+	(*DiffSessionRequest)(nil),    // 25: glovebox.v1.DiffSessionRequest
+	(*DiffSessionResponse)(nil),   // 26: glovebox.v1.DiffSessionResponse
+	(*FileDiff)(nil),              // 27: glovebox.v1.FileDiff
+	(*DiffSummary)(nil),           // 28: glovebox.v1.DiffSummary
+	nil,                           // 29: glovebox.v1.SessionSpec.EnvEntry
+	nil,                           // 30: glovebox.v1.SessionSpec.LabelsEntry
+	nil,                           // 31: glovebox.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
-	23, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	26, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	26, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
-	24, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	26, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
-	1,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
+	29, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
+	32, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	32, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	30, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
+	32, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	3,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	27, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	27, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	27, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
-	1,  // 10: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
-	2,  // 11: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
-	2,  // 12: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
-	25, // 13: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
+	33, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	33, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	33, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	3,  // 10: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
+	4,  // 11: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
+	4,  // 12: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
+	31, // 13: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
 	0,  // 14: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
-	2,  // 15: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
-	26, // 16: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	2,  // 17: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
-	2,  // 18: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
-	2,  // 19: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
-	2,  // 20: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	26, // 21: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	2,  // 22: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	2,  // 23: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	3,  // 24: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	5,  // 25: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	7,  // 26: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	9,  // 27: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	11, // 28: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	13, // 29: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	15, // 30: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	17, // 31: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	19, // 32: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	21, // 33: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	4,  // 34: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	6,  // 35: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	8,  // 36: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	10, // 37: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	12, // 38: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	14, // 39: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	16, // 40: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	18, // 41: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	20, // 42: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	22, // 43: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	34, // [34:44] is the sub-list for method output_type
-	24, // [24:34] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	4,  // 15: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
+	32, // 16: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	4,  // 17: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
+	4,  // 18: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
+	4,  // 19: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
+	4,  // 20: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
+	32, // 21: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	4,  // 22: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
+	4,  // 23: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	1,  // 24: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	27, // 25: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	28, // 26: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	2,  // 27: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	5,  // 28: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	7,  // 29: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	9,  // 30: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	11, // 31: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	13, // 32: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	15, // 33: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	17, // 34: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	19, // 35: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	21, // 36: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	23, // 37: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	25, // 38: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	6,  // 39: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	8,  // 40: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	10, // 41: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	12, // 42: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	14, // 43: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	16, // 44: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	18, // 45: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	20, // 46: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	22, // 47: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	24, // 48: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	26, // 49: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	39, // [39:50] is the sub-list for method output_type
+	28, // [28:39] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -1678,8 +2127,8 @@ func file_glovebox_v1_session_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   25,
+			NumEnums:      3,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

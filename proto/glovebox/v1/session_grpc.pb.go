@@ -32,6 +32,7 @@ const (
 	SessionService_ResumeSession_FullMethodName = "/glovebox.v1.SessionService/ResumeSession"
 	SessionService_ForkSession_FullMethodName   = "/glovebox.v1.SessionService/ForkSession"
 	SessionService_ForwardPort_FullMethodName   = "/glovebox.v1.SessionService/ForwardPort"
+	SessionService_DiffSession_FullMethodName   = "/glovebox.v1.SessionService/DiffSession"
 )
 
 // SessionServiceClient is the client API for SessionService service.
@@ -68,6 +69,10 @@ type SessionServiceClient interface {
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse], error)
+	// DiffSession compares the project directory with its baseline: the image's
+	// files, and the archives that ImportArchive added to it. Like a file call, it
+	// wakes the session. A session's calls take turns, and each has 10 minutes.
+	DiffSession(ctx context.Context, in *DiffSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffSessionResponse], error)
 }
 
 type sessionServiceClient struct {
@@ -181,6 +186,25 @@ func (c *sessionServiceClient) ForwardPort(ctx context.Context, opts ...grpc.Cal
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SessionService_ForwardPortClient = grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse]
 
+func (c *sessionServiceClient) DiffSession(ctx context.Context, in *DiffSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffSessionResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[1], SessionService_DiffSession_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DiffSessionRequest, DiffSessionResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_DiffSessionClient = grpc.ServerStreamingClient[DiffSessionResponse]
+
 // SessionServiceServer is the server API for SessionService service.
 // All implementations must embed UnimplementedSessionServiceServer
 // for forward compatibility.
@@ -215,6 +239,10 @@ type SessionServiceServer interface {
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]) error
+	// DiffSession compares the project directory with its baseline: the image's
+	// files, and the archives that ImportArchive added to it. Like a file call, it
+	// wakes the session. A session's calls take turns, and each has 10 minutes.
+	DiffSession(*DiffSessionRequest, grpc.ServerStreamingServer[DiffSessionResponse]) error
 	mustEmbedUnimplementedSessionServiceServer()
 }
 
@@ -254,6 +282,9 @@ func (UnimplementedSessionServiceServer) ForkSession(context.Context, *ForkSessi
 }
 func (UnimplementedSessionServiceServer) ForwardPort(grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]) error {
 	return status.Error(codes.Unimplemented, "method ForwardPort not implemented")
+}
+func (UnimplementedSessionServiceServer) DiffSession(*DiffSessionRequest, grpc.ServerStreamingServer[DiffSessionResponse]) error {
+	return status.Error(codes.Unimplemented, "method DiffSession not implemented")
 }
 func (UnimplementedSessionServiceServer) mustEmbedUnimplementedSessionServiceServer() {}
 func (UnimplementedSessionServiceServer) testEmbeddedByValue()                        {}
@@ -445,6 +476,17 @@ func _SessionService_ForwardPort_Handler(srv interface{}, stream grpc.ServerStre
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SessionService_ForwardPortServer = grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]
 
+func _SessionService_DiffSession_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DiffSessionRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SessionServiceServer).DiffSession(m, &grpc.GenericServerStream[DiffSessionRequest, DiffSessionResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_DiffSessionServer = grpc.ServerStreamingServer[DiffSessionResponse]
+
 // SessionService_ServiceDesc is the grpc.ServiceDesc for SessionService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -495,6 +537,11 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _SessionService_ForwardPort_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "DiffSession",
+			Handler:       _SessionService_DiffSession_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "glovebox/v1/session.proto",

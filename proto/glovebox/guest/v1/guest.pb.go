@@ -26,6 +26,60 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// ScanDetail says what stands for a regular file's contents. Package filetar
+// names the records.
+type ScanDetail int32
+
+const (
+	// The contents themselves.
+	ScanDetail_SCAN_DETAIL_UNSPECIFIED ScanDetail = 0
+	// The size, and a stamp that an unchanged file shares with the image's.
+	ScanDetail_SCAN_DETAIL_LISTING ScanDetail = 1
+	// The size and the SHA-256.
+	ScanDetail_SCAN_DETAIL_DIGESTS ScanDetail = 2
+)
+
+// Enum value maps for ScanDetail.
+var (
+	ScanDetail_name = map[int32]string{
+		0: "SCAN_DETAIL_UNSPECIFIED",
+		1: "SCAN_DETAIL_LISTING",
+		2: "SCAN_DETAIL_DIGESTS",
+	}
+	ScanDetail_value = map[string]int32{
+		"SCAN_DETAIL_UNSPECIFIED": 0,
+		"SCAN_DETAIL_LISTING":     1,
+		"SCAN_DETAIL_DIGESTS":     2,
+	}
+)
+
+func (x ScanDetail) Enum() *ScanDetail {
+	p := new(ScanDetail)
+	*p = x
+	return p
+}
+
+func (x ScanDetail) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ScanDetail) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_guest_v1_guest_proto_enumTypes[0].Descriptor()
+}
+
+func (ScanDetail) Type() protoreflect.EnumType {
+	return &file_glovebox_guest_v1_guest_proto_enumTypes[0]
+}
+
+func (x ScanDetail) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ScanDetail.Descriptor instead.
+func (ScanDetail) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_guest_v1_guest_proto_rawDescGZIP(), []int{0}
+}
+
 type PingRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -502,6 +556,120 @@ func (x *ExportRootResponse) GetData() []byte {
 	return nil
 }
 
+type ScanDirectoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// Read the directory as the image has it. One that it lacks is empty.
+	Image  bool       `protobuf:"varint,2,opt,name=image,proto3" json:"image,omitempty"`
+	Detail ScanDetail `protobuf:"varint,3,opt,name=detail,proto3,enum=glovebox.guest.v1.ScanDetail" json:"detail,omitempty"`
+	// Only these files, relative to path. Empty is everything.
+	Names         [][]byte `protobuf:"bytes,4,rep,name=names,proto3" json:"names,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanDirectoryRequest) Reset() {
+	*x = ScanDirectoryRequest{}
+	mi := &file_glovebox_guest_v1_guest_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanDirectoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanDirectoryRequest) ProtoMessage() {}
+
+func (x *ScanDirectoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_guest_v1_guest_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanDirectoryRequest.ProtoReflect.Descriptor instead.
+func (*ScanDirectoryRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_guest_v1_guest_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ScanDirectoryRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ScanDirectoryRequest) GetImage() bool {
+	if x != nil {
+		return x.Image
+	}
+	return false
+}
+
+func (x *ScanDirectoryRequest) GetDetail() ScanDetail {
+	if x != nil {
+		return x.Detail
+	}
+	return ScanDetail_SCAN_DETAIL_UNSPECIFIED
+}
+
+func (x *ScanDirectoryRequest) GetNames() [][]byte {
+	if x != nil {
+		return x.Names
+	}
+	return nil
+}
+
+type ScanDirectoryResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ScanDirectoryResponse) Reset() {
+	*x = ScanDirectoryResponse{}
+	mi := &file_glovebox_guest_v1_guest_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScanDirectoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScanDirectoryResponse) ProtoMessage() {}
+
+func (x *ScanDirectoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_guest_v1_guest_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScanDirectoryResponse.ProtoReflect.Descriptor instead.
+func (*ScanDirectoryResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_guest_v1_guest_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ScanDirectoryResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_glovebox_guest_v1_guest_proto protoreflect.FileDescriptor
 
 const file_glovebox_guest_v1_guest_proto_rawDesc = "" +
@@ -533,14 +701,27 @@ const file_glovebox_guest_v1_guest_proto_rawDesc = "" +
 	"\x03eof\x18\x02 \x01(\bR\x03eof\"\x13\n" +
 	"\x11ExportRootRequest\"(\n" +
 	"\x12ExportRootResponse\x12\x12\n" +
-	"\x04data\x18\x01 \x01(\fR\x04data2\x9c\x03\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\"\x8d\x01\n" +
+	"\x14ScanDirectoryRequest\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12\x14\n" +
+	"\x05image\x18\x02 \x01(\bR\x05image\x125\n" +
+	"\x06detail\x18\x03 \x01(\x0e2\x1d.glovebox.guest.v1.ScanDetailR\x06detail\x12\x14\n" +
+	"\x05names\x18\x04 \x03(\fR\x05names\"+\n" +
+	"\x15ScanDirectoryResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data*[\n" +
+	"\n" +
+	"ScanDetail\x12\x1b\n" +
+	"\x17SCAN_DETAIL_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13SCAN_DETAIL_LISTING\x10\x01\x12\x17\n" +
+	"\x13SCAN_DETAIL_DIGESTS\x10\x022\x82\x04\n" +
 	"\fGuestService\x12G\n" +
 	"\x04Ping\x12\x1e.glovebox.guest.v1.PingRequest\x1a\x1f.glovebox.guest.v1.PingResponse\x12P\n" +
 	"\aPrepare\x12!.glovebox.guest.v1.PrepareRequest\x1a\".glovebox.guest.v1.PrepareResponse\x12G\n" +
 	"\x04Sync\x12\x1e.glovebox.guest.v1.SyncRequest\x1a\x1f.glovebox.guest.v1.SyncResponse\x12K\n" +
 	"\x04Dial\x12\x1e.glovebox.guest.v1.DialRequest\x1a\x1f.glovebox.guest.v1.DialResponse(\x010\x01\x12[\n" +
 	"\n" +
-	"ExportRoot\x12$.glovebox.guest.v1.ExportRootRequest\x1a%.glovebox.guest.v1.ExportRootResponse0\x01B*Z(glovebox/proto/glovebox/guest/v1;guestv1b\x06proto3"
+	"ExportRoot\x12$.glovebox.guest.v1.ExportRootRequest\x1a%.glovebox.guest.v1.ExportRootResponse0\x01\x12d\n" +
+	"\rScanDirectory\x12'.glovebox.guest.v1.ScanDirectoryRequest\x1a(.glovebox.guest.v1.ScanDirectoryResponse0\x01B*Z(glovebox/proto/glovebox/guest/v1;guestv1b\x06proto3"
 
 var (
 	file_glovebox_guest_v1_guest_proto_rawDescOnce sync.Once
@@ -554,39 +735,46 @@ func file_glovebox_guest_v1_guest_proto_rawDescGZIP() []byte {
 	return file_glovebox_guest_v1_guest_proto_rawDescData
 }
 
-var file_glovebox_guest_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_glovebox_guest_v1_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_glovebox_guest_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_glovebox_guest_v1_guest_proto_goTypes = []any{
-	(*PingRequest)(nil),           // 0: glovebox.guest.v1.PingRequest
-	(*PingResponse)(nil),          // 1: glovebox.guest.v1.PingResponse
-	(*PrepareRequest)(nil),        // 2: glovebox.guest.v1.PrepareRequest
-	(*PrepareResponse)(nil),       // 3: glovebox.guest.v1.PrepareResponse
-	(*SyncRequest)(nil),           // 4: glovebox.guest.v1.SyncRequest
-	(*SyncResponse)(nil),          // 5: glovebox.guest.v1.SyncResponse
-	(*DialRequest)(nil),           // 6: glovebox.guest.v1.DialRequest
-	(*DialResponse)(nil),          // 7: glovebox.guest.v1.DialResponse
-	(*ExportRootRequest)(nil),     // 8: glovebox.guest.v1.ExportRootRequest
-	(*ExportRootResponse)(nil),    // 9: glovebox.guest.v1.ExportRootResponse
-	nil,                           // 10: glovebox.guest.v1.PrepareRequest.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
+	(ScanDetail)(0),               // 0: glovebox.guest.v1.ScanDetail
+	(*PingRequest)(nil),           // 1: glovebox.guest.v1.PingRequest
+	(*PingResponse)(nil),          // 2: glovebox.guest.v1.PingResponse
+	(*PrepareRequest)(nil),        // 3: glovebox.guest.v1.PrepareRequest
+	(*PrepareResponse)(nil),       // 4: glovebox.guest.v1.PrepareResponse
+	(*SyncRequest)(nil),           // 5: glovebox.guest.v1.SyncRequest
+	(*SyncResponse)(nil),          // 6: glovebox.guest.v1.SyncResponse
+	(*DialRequest)(nil),           // 7: glovebox.guest.v1.DialRequest
+	(*DialResponse)(nil),          // 8: glovebox.guest.v1.DialResponse
+	(*ExportRootRequest)(nil),     // 9: glovebox.guest.v1.ExportRootRequest
+	(*ExportRootResponse)(nil),    // 10: glovebox.guest.v1.ExportRootResponse
+	(*ScanDirectoryRequest)(nil),  // 11: glovebox.guest.v1.ScanDirectoryRequest
+	(*ScanDirectoryResponse)(nil), // 12: glovebox.guest.v1.ScanDirectoryResponse
+	nil,                           // 13: glovebox.guest.v1.PrepareRequest.EnvEntry
+	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
 }
 var file_glovebox_guest_v1_guest_proto_depIdxs = []int32{
-	11, // 0: glovebox.guest.v1.PrepareRequest.time:type_name -> google.protobuf.Timestamp
-	10, // 1: glovebox.guest.v1.PrepareRequest.env:type_name -> glovebox.guest.v1.PrepareRequest.EnvEntry
-	0,  // 2: glovebox.guest.v1.GuestService.Ping:input_type -> glovebox.guest.v1.PingRequest
-	2,  // 3: glovebox.guest.v1.GuestService.Prepare:input_type -> glovebox.guest.v1.PrepareRequest
-	4,  // 4: glovebox.guest.v1.GuestService.Sync:input_type -> glovebox.guest.v1.SyncRequest
-	6,  // 5: glovebox.guest.v1.GuestService.Dial:input_type -> glovebox.guest.v1.DialRequest
-	8,  // 6: glovebox.guest.v1.GuestService.ExportRoot:input_type -> glovebox.guest.v1.ExportRootRequest
-	1,  // 7: glovebox.guest.v1.GuestService.Ping:output_type -> glovebox.guest.v1.PingResponse
-	3,  // 8: glovebox.guest.v1.GuestService.Prepare:output_type -> glovebox.guest.v1.PrepareResponse
-	5,  // 9: glovebox.guest.v1.GuestService.Sync:output_type -> glovebox.guest.v1.SyncResponse
-	7,  // 10: glovebox.guest.v1.GuestService.Dial:output_type -> glovebox.guest.v1.DialResponse
-	9,  // 11: glovebox.guest.v1.GuestService.ExportRoot:output_type -> glovebox.guest.v1.ExportRootResponse
-	7,  // [7:12] is the sub-list for method output_type
-	2,  // [2:7] is the sub-list for method input_type
-	2,  // [2:2] is the sub-list for extension type_name
-	2,  // [2:2] is the sub-list for extension extendee
-	0,  // [0:2] is the sub-list for field type_name
+	14, // 0: glovebox.guest.v1.PrepareRequest.time:type_name -> google.protobuf.Timestamp
+	13, // 1: glovebox.guest.v1.PrepareRequest.env:type_name -> glovebox.guest.v1.PrepareRequest.EnvEntry
+	0,  // 2: glovebox.guest.v1.ScanDirectoryRequest.detail:type_name -> glovebox.guest.v1.ScanDetail
+	1,  // 3: glovebox.guest.v1.GuestService.Ping:input_type -> glovebox.guest.v1.PingRequest
+	3,  // 4: glovebox.guest.v1.GuestService.Prepare:input_type -> glovebox.guest.v1.PrepareRequest
+	5,  // 5: glovebox.guest.v1.GuestService.Sync:input_type -> glovebox.guest.v1.SyncRequest
+	7,  // 6: glovebox.guest.v1.GuestService.Dial:input_type -> glovebox.guest.v1.DialRequest
+	9,  // 7: glovebox.guest.v1.GuestService.ExportRoot:input_type -> glovebox.guest.v1.ExportRootRequest
+	11, // 8: glovebox.guest.v1.GuestService.ScanDirectory:input_type -> glovebox.guest.v1.ScanDirectoryRequest
+	2,  // 9: glovebox.guest.v1.GuestService.Ping:output_type -> glovebox.guest.v1.PingResponse
+	4,  // 10: glovebox.guest.v1.GuestService.Prepare:output_type -> glovebox.guest.v1.PrepareResponse
+	6,  // 11: glovebox.guest.v1.GuestService.Sync:output_type -> glovebox.guest.v1.SyncResponse
+	8,  // 12: glovebox.guest.v1.GuestService.Dial:output_type -> glovebox.guest.v1.DialResponse
+	10, // 13: glovebox.guest.v1.GuestService.ExportRoot:output_type -> glovebox.guest.v1.ExportRootResponse
+	12, // 14: glovebox.guest.v1.GuestService.ScanDirectory:output_type -> glovebox.guest.v1.ScanDirectoryResponse
+	9,  // [9:15] is the sub-list for method output_type
+	3,  // [3:9] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_guest_v1_guest_proto_init() }
@@ -599,13 +787,14 @@ func file_glovebox_guest_v1_guest_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_guest_v1_guest_proto_rawDesc), len(file_glovebox_guest_v1_guest_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   11,
+			NumEnums:      1,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_glovebox_guest_v1_guest_proto_goTypes,
 		DependencyIndexes: file_glovebox_guest_v1_guest_proto_depIdxs,
+		EnumInfos:         file_glovebox_guest_v1_guest_proto_enumTypes,
 		MessageInfos:      file_glovebox_guest_v1_guest_proto_msgTypes,
 	}.Build()
 	File_glovebox_guest_v1_guest_proto = out.File

@@ -23,11 +23,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	GuestService_Ping_FullMethodName       = "/glovebox.guest.v1.GuestService/Ping"
-	GuestService_Prepare_FullMethodName    = "/glovebox.guest.v1.GuestService/Prepare"
-	GuestService_Sync_FullMethodName       = "/glovebox.guest.v1.GuestService/Sync"
-	GuestService_Dial_FullMethodName       = "/glovebox.guest.v1.GuestService/Dial"
-	GuestService_ExportRoot_FullMethodName = "/glovebox.guest.v1.GuestService/ExportRoot"
+	GuestService_Ping_FullMethodName          = "/glovebox.guest.v1.GuestService/Ping"
+	GuestService_Prepare_FullMethodName       = "/glovebox.guest.v1.GuestService/Prepare"
+	GuestService_Sync_FullMethodName          = "/glovebox.guest.v1.GuestService/Sync"
+	GuestService_Dial_FullMethodName          = "/glovebox.guest.v1.GuestService/Dial"
+	GuestService_ExportRoot_FullMethodName    = "/glovebox.guest.v1.GuestService/ExportRoot"
+	GuestService_ScanDirectory_FullMethodName = "/glovebox.guest.v1.GuestService/ScanDirectory"
 )
 
 // GuestServiceClient is the client API for GuestService service.
@@ -45,6 +46,9 @@ type GuestServiceClient interface {
 	// ExportRoot streams the root file system as tar, with owners, hard links and
 	// extended attributes, and without what the agent generated or mounted.
 	ExportRoot(ctx context.Context, in *ExportRootRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportRootResponse], error)
+	// ScanDirectory streams a directory as tar, with root's rights, for the host to
+	// compare. It is ExportArchive with exact, less the hard links. Since version 2.
+	ScanDirectory(ctx context.Context, in *ScanDirectoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanDirectoryResponse], error)
 }
 
 type guestServiceClient struct {
@@ -117,6 +121,25 @@ func (c *guestServiceClient) ExportRoot(ctx context.Context, in *ExportRootReque
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_ExportRootClient = grpc.ServerStreamingClient[ExportRootResponse]
 
+func (c *guestServiceClient) ScanDirectory(ctx context.Context, in *ScanDirectoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanDirectoryResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &GuestService_ServiceDesc.Streams[2], GuestService_ScanDirectory_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ScanDirectoryRequest, ScanDirectoryResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_ScanDirectoryClient = grpc.ServerStreamingClient[ScanDirectoryResponse]
+
 // GuestServiceServer is the server API for GuestService service.
 // All implementations must embed UnimplementedGuestServiceServer
 // for forward compatibility.
@@ -132,6 +155,9 @@ type GuestServiceServer interface {
 	// ExportRoot streams the root file system as tar, with owners, hard links and
 	// extended attributes, and without what the agent generated or mounted.
 	ExportRoot(*ExportRootRequest, grpc.ServerStreamingServer[ExportRootResponse]) error
+	// ScanDirectory streams a directory as tar, with root's rights, for the host to
+	// compare. It is ExportArchive with exact, less the hard links. Since version 2.
+	ScanDirectory(*ScanDirectoryRequest, grpc.ServerStreamingServer[ScanDirectoryResponse]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
 
@@ -156,6 +182,9 @@ func (UnimplementedGuestServiceServer) Dial(grpc.BidiStreamingServer[DialRequest
 }
 func (UnimplementedGuestServiceServer) ExportRoot(*ExportRootRequest, grpc.ServerStreamingServer[ExportRootResponse]) error {
 	return status.Error(codes.Unimplemented, "method ExportRoot not implemented")
+}
+func (UnimplementedGuestServiceServer) ScanDirectory(*ScanDirectoryRequest, grpc.ServerStreamingServer[ScanDirectoryResponse]) error {
+	return status.Error(codes.Unimplemented, "method ScanDirectory not implemented")
 }
 func (UnimplementedGuestServiceServer) mustEmbedUnimplementedGuestServiceServer() {}
 func (UnimplementedGuestServiceServer) testEmbeddedByValue()                      {}
@@ -250,6 +279,17 @@ func _GuestService_ExportRoot_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type GuestService_ExportRootServer = grpc.ServerStreamingServer[ExportRootResponse]
 
+func _GuestService_ScanDirectory_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ScanDirectoryRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(GuestServiceServer).ScanDirectory(m, &grpc.GenericServerStream[ScanDirectoryRequest, ScanDirectoryResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type GuestService_ScanDirectoryServer = grpc.ServerStreamingServer[ScanDirectoryResponse]
+
 // GuestService_ServiceDesc is the grpc.ServiceDesc for GuestService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -280,6 +320,11 @@ var GuestService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ExportRoot",
 			Handler:       _GuestService_ExportRoot_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ScanDirectory",
+			Handler:       _GuestService_ScanDirectory_Handler,
 			ServerStreams: true,
 		},
 	},

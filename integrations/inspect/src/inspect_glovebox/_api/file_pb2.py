@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16glovebox/v1/file.proto\x12\x0bglovebox.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbd\x01\n\x08\x46ileInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12#\n\x04type\x18\x02 \x01(\x0e\x32\x15.glovebox.v1.FileType\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04mode\x18\x04 \x01(\r\x12\r\n\x05owner\x18\x05 \x01(\t\x12\r\n\x05group\x18\x06 \x01(\t\x12/\n\x0bmodify_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blink_target\x18\x08 \x01(\t\"`\n\x0fReadFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\r\n\x05limit\x18\x05 \x01(\x04\"E\n\x10ReadFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"z\n\x10WriteFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\x04mode\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04sync\x18\x05 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x07\n\x05_mode\"8\n\x11WriteFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\"W\n\x0fStatFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x14\n\x0c\x66ollow_links\x18\x04 \x01(\x08\"7\n\x10StatFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\"x\n\x10ListFilesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x04 \x01(\r\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"R\n\x11ListFilesResponse\x12$\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"V\n\x11RemoveFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\trecursive\x18\x04 \x01(\x08\"\x14\n\x12RemoveFileResponse\"F\n\x14MakeDirectoryRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\"M\n\x15MakeDirectoryResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"U\n\x11RenameFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x10\n\x08new_path\x18\x04 \x01(\t\"9\n\x12RenameFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\"V\n\x11WatchFilesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\trecursive\x18\x04 \x01(\x08\"K\n\x12WatchFilesResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06\x63hange\x18\x02 \x01(\x0e\x32\x17.glovebox.v1.FileChange\"T\n\x14ImportArchiveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x17\n\x15ImportArchiveResponse\"F\n\x14\x45xportArchiveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\"%\n\x15\x45xportArchiveResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\x81\x01\n\x08\x46ileType\x12\x19\n\x15\x46ILE_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x46ILE_TYPE_REGULAR\x10\x01\x12\x17\n\x13\x46ILE_TYPE_DIRECTORY\x10\x02\x12\x15\n\x11\x46ILE_TYPE_SYMLINK\x10\x03\x12\x13\n\x0f\x46ILE_TYPE_OTHER\x10\x04*\x9f\x01\n\nFileChange\x12\x1b\n\x17\x46ILE_CHANGE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46ILE_CHANGE_CREATE\x10\x01\x12\x15\n\x11\x46ILE_CHANGE_WRITE\x10\x02\x12\x16\n\x12\x46ILE_CHANGE_REMOVE\x10\x03\x12\x16\n\x12\x46ILE_CHANGE_RENAME\x10\x04\x12\x15\n\x11\x46ILE_CHANGE_CHMOD\x10\x05\x32\xb6\x06\n\x0b\x46ileService\x12I\n\x08ReadFile\x12\x1c.glovebox.v1.ReadFileRequest\x1a\x1d.glovebox.v1.ReadFileResponse0\x01\x12L\n\tWriteFile\x12\x1d.glovebox.v1.WriteFileRequest\x1a\x1e.glovebox.v1.WriteFileResponse(\x01\x12G\n\x08StatFile\x12\x1c.glovebox.v1.StatFileRequest\x1a\x1d.glovebox.v1.StatFileResponse\x12J\n\tListFiles\x12\x1d.glovebox.v1.ListFilesRequest\x1a\x1e.glovebox.v1.ListFilesResponse\x12M\n\nRemoveFile\x12\x1e.glovebox.v1.RemoveFileRequest\x1a\x1f.glovebox.v1.RemoveFileResponse\x12V\n\rMakeDirectory\x12!.glovebox.v1.MakeDirectoryRequest\x1a\".glovebox.v1.MakeDirectoryResponse\x12M\n\nRenameFile\x12\x1e.glovebox.v1.RenameFileRequest\x1a\x1f.glovebox.v1.RenameFileResponse\x12O\n\nWatchFiles\x12\x1e.glovebox.v1.WatchFilesRequest\x1a\x1f.glovebox.v1.WatchFilesResponse0\x01\x12X\n\rImportArchive\x12!.glovebox.v1.ImportArchiveRequest\x1a\".glovebox.v1.ImportArchiveResponse(\x01\x12X\n\rExportArchive\x12!.glovebox.v1.ExportArchiveRequest\x1a\".glovebox.v1.ExportArchiveResponse0\x01\x42\'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16glovebox/v1/file.proto\x12\x0bglovebox.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbd\x01\n\x08\x46ileInfo\x12\x0c\n\x04path\x18\x01 \x01(\t\x12#\n\x04type\x18\x02 \x01(\x0e\x32\x15.glovebox.v1.FileType\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04mode\x18\x04 \x01(\r\x12\r\n\x05owner\x18\x05 \x01(\t\x12\r\n\x05group\x18\x06 \x01(\t\x12/\n\x0bmodify_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0blink_target\x18\x08 \x01(\t\"`\n\x0fReadFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0e\n\x06offset\x18\x04 \x01(\x04\x12\r\n\x05limit\x18\x05 \x01(\x04\"E\n\x10ReadFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"z\n\x10WriteFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\x04mode\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0c\n\x04sync\x18\x05 \x01(\x08\x12\x0c\n\x04\x64\x61ta\x18\x06 \x01(\x0c\x42\x07\n\x05_mode\"8\n\x11WriteFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\"W\n\x0fStatFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x14\n\x0c\x66ollow_links\x18\x04 \x01(\x08\"I\n\x10StatFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x10\n\x08writable\x18\x02 \x01(\x08\"x\n\x10ListFilesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05\x64\x65pth\x18\x04 \x01(\r\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"R\n\x11ListFilesResponse\x12$\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"V\n\x11RemoveFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\trecursive\x18\x04 \x01(\x08\"\x14\n\x12RemoveFileResponse\"F\n\x14MakeDirectoryRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\"M\n\x15MakeDirectoryResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\x12\x0f\n\x07\x63reated\x18\x02 \x01(\x08\"U\n\x11RenameFileRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x10\n\x08new_path\x18\x04 \x01(\t\"9\n\x12RenameFileResponse\x12#\n\x04info\x18\x01 \x01(\x0b\x32\x15.glovebox.v1.FileInfo\"V\n\x11WatchFilesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\trecursive\x18\x04 \x01(\x08\"K\n\x12WatchFilesResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x06\x63hange\x18\x02 \x01(\x0e\x32\x17.glovebox.v1.FileChange\"\xa8\x01\n\x14ImportArchiveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x15\n\x08\x62\x61seline\x18\x05 \x01(\x08H\x00\x88\x01\x01\x12.\n\x0c\x64iff_options\x18\x06 \x01(\x0b\x32\x18.glovebox.v1.DiffOptionsB\x0b\n\t_baseline\"\x94\x01\n\x0b\x44iffOptions\x12\x1e\n\x11repository_prefix\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12-\n\x0cignore_files\x18\x02 \x03(\x0b\x32\x17.glovebox.v1.IgnoreFile\x12\x0f\n\x07\x65xclude\x18\x03 \x03(\t\x12\x0f\n\x07include\x18\x04 \x03(\tB\x14\n\x12_repository_prefix\"\'\n\nIgnoreFile\x12\x0c\n\x04text\x18\x01 \x01(\x0c\x12\x0b\n\x03\x64ir\x18\x02 \x01(\x0c\")\n\x15ImportArchiveResponse\x12\x10\n\x08\x62\x61seline\x18\x01 \x01(\x08\"U\n\x14\x45xportArchiveRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\r\n\x05\x65xact\x18\x04 \x01(\x08\"%\n\x15\x45xportArchiveResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c*\x81\x01\n\x08\x46ileType\x12\x19\n\x15\x46ILE_TYPE_UNSPECIFIED\x10\x00\x12\x15\n\x11\x46ILE_TYPE_REGULAR\x10\x01\x12\x17\n\x13\x46ILE_TYPE_DIRECTORY\x10\x02\x12\x15\n\x11\x46ILE_TYPE_SYMLINK\x10\x03\x12\x13\n\x0f\x46ILE_TYPE_OTHER\x10\x04*\x9f\x01\n\nFileChange\x12\x1b\n\x17\x46ILE_CHANGE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46ILE_CHANGE_CREATE\x10\x01\x12\x15\n\x11\x46ILE_CHANGE_WRITE\x10\x02\x12\x16\n\x12\x46ILE_CHANGE_REMOVE\x10\x03\x12\x16\n\x12\x46ILE_CHANGE_RENAME\x10\x04\x12\x15\n\x11\x46ILE_CHANGE_CHMOD\x10\x05\x32\xb6\x06\n\x0b\x46ileService\x12I\n\x08ReadFile\x12\x1c.glovebox.v1.ReadFileRequest\x1a\x1d.glovebox.v1.ReadFileResponse0\x01\x12L\n\tWriteFile\x12\x1d.glovebox.v1.WriteFileRequest\x1a\x1e.glovebox.v1.WriteFileResponse(\x01\x12G\n\x08StatFile\x12\x1c.glovebox.v1.StatFileRequest\x1a\x1d.glovebox.v1.StatFileResponse\x12J\n\tListFiles\x12\x1d.glovebox.v1.ListFilesRequest\x1a\x1e.glovebox.v1.ListFilesResponse\x12M\n\nRemoveFile\x12\x1e.glovebox.v1.RemoveFileRequest\x1a\x1f.glovebox.v1.RemoveFileResponse\x12V\n\rMakeDirectory\x12!.glovebox.v1.MakeDirectoryRequest\x1a\".glovebox.v1.MakeDirectoryResponse\x12M\n\nRenameFile\x12\x1e.glovebox.v1.RenameFileRequest\x1a\x1f.glovebox.v1.RenameFileResponse\x12O\n\nWatchFiles\x12\x1e.glovebox.v1.WatchFilesRequest\x1a\x1f.glovebox.v1.WatchFilesResponse0\x01\x12X\n\rImportArchive\x12!.glovebox.v1.ImportArchiveRequest\x1a\".glovebox.v1.ImportArchiveResponse(\x01\x12X\n\rExportArchive\x12!.glovebox.v1.ExportArchiveRequest\x1a\".glovebox.v1.ExportArchiveResponse0\x01\x42\'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,10 +33,10 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'glovebox.v1.file_pb2', _glo
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z%glovebox/proto/glovebox/v1;gloveboxv1'
-  _globals['_FILETYPE']._serialized_start=1762
-  _globals['_FILETYPE']._serialized_end=1891
-  _globals['_FILECHANGE']._serialized_start=1894
-  _globals['_FILECHANGE']._serialized_end=2053
+  _globals['_FILETYPE']._serialized_start=2090
+  _globals['_FILETYPE']._serialized_end=2219
+  _globals['_FILECHANGE']._serialized_start=2222
+  _globals['_FILECHANGE']._serialized_end=2381
   _globals['_FILEINFO']._serialized_start=73
   _globals['_FILEINFO']._serialized_end=262
   _globals['_READFILEREQUEST']._serialized_start=264
@@ -50,35 +50,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STATFILEREQUEST']._serialized_start=615
   _globals['_STATFILEREQUEST']._serialized_end=702
   _globals['_STATFILERESPONSE']._serialized_start=704
-  _globals['_STATFILERESPONSE']._serialized_end=759
-  _globals['_LISTFILESREQUEST']._serialized_start=761
-  _globals['_LISTFILESREQUEST']._serialized_end=881
-  _globals['_LISTFILESRESPONSE']._serialized_start=883
-  _globals['_LISTFILESRESPONSE']._serialized_end=965
-  _globals['_REMOVEFILEREQUEST']._serialized_start=967
-  _globals['_REMOVEFILEREQUEST']._serialized_end=1053
-  _globals['_REMOVEFILERESPONSE']._serialized_start=1055
-  _globals['_REMOVEFILERESPONSE']._serialized_end=1075
-  _globals['_MAKEDIRECTORYREQUEST']._serialized_start=1077
-  _globals['_MAKEDIRECTORYREQUEST']._serialized_end=1147
-  _globals['_MAKEDIRECTORYRESPONSE']._serialized_start=1149
-  _globals['_MAKEDIRECTORYRESPONSE']._serialized_end=1226
-  _globals['_RENAMEFILEREQUEST']._serialized_start=1228
-  _globals['_RENAMEFILEREQUEST']._serialized_end=1313
-  _globals['_RENAMEFILERESPONSE']._serialized_start=1315
-  _globals['_RENAMEFILERESPONSE']._serialized_end=1372
-  _globals['_WATCHFILESREQUEST']._serialized_start=1374
-  _globals['_WATCHFILESREQUEST']._serialized_end=1460
-  _globals['_WATCHFILESRESPONSE']._serialized_start=1462
-  _globals['_WATCHFILESRESPONSE']._serialized_end=1537
-  _globals['_IMPORTARCHIVEREQUEST']._serialized_start=1539
-  _globals['_IMPORTARCHIVEREQUEST']._serialized_end=1623
-  _globals['_IMPORTARCHIVERESPONSE']._serialized_start=1625
-  _globals['_IMPORTARCHIVERESPONSE']._serialized_end=1648
-  _globals['_EXPORTARCHIVEREQUEST']._serialized_start=1650
-  _globals['_EXPORTARCHIVEREQUEST']._serialized_end=1720
-  _globals['_EXPORTARCHIVERESPONSE']._serialized_start=1722
-  _globals['_EXPORTARCHIVERESPONSE']._serialized_end=1759
-  _globals['_FILESERVICE']._serialized_start=2056
-  _globals['_FILESERVICE']._serialized_end=2878
+  _globals['_STATFILERESPONSE']._serialized_end=777
+  _globals['_LISTFILESREQUEST']._serialized_start=779
+  _globals['_LISTFILESREQUEST']._serialized_end=899
+  _globals['_LISTFILESRESPONSE']._serialized_start=901
+  _globals['_LISTFILESRESPONSE']._serialized_end=983
+  _globals['_REMOVEFILEREQUEST']._serialized_start=985
+  _globals['_REMOVEFILEREQUEST']._serialized_end=1071
+  _globals['_REMOVEFILERESPONSE']._serialized_start=1073
+  _globals['_REMOVEFILERESPONSE']._serialized_end=1093
+  _globals['_MAKEDIRECTORYREQUEST']._serialized_start=1095
+  _globals['_MAKEDIRECTORYREQUEST']._serialized_end=1165
+  _globals['_MAKEDIRECTORYRESPONSE']._serialized_start=1167
+  _globals['_MAKEDIRECTORYRESPONSE']._serialized_end=1244
+  _globals['_RENAMEFILEREQUEST']._serialized_start=1246
+  _globals['_RENAMEFILEREQUEST']._serialized_end=1331
+  _globals['_RENAMEFILERESPONSE']._serialized_start=1333
+  _globals['_RENAMEFILERESPONSE']._serialized_end=1390
+  _globals['_WATCHFILESREQUEST']._serialized_start=1392
+  _globals['_WATCHFILESREQUEST']._serialized_end=1478
+  _globals['_WATCHFILESRESPONSE']._serialized_start=1480
+  _globals['_WATCHFILESRESPONSE']._serialized_end=1555
+  _globals['_IMPORTARCHIVEREQUEST']._serialized_start=1558
+  _globals['_IMPORTARCHIVEREQUEST']._serialized_end=1726
+  _globals['_DIFFOPTIONS']._serialized_start=1729
+  _globals['_DIFFOPTIONS']._serialized_end=1877
+  _globals['_IGNOREFILE']._serialized_start=1879
+  _globals['_IGNOREFILE']._serialized_end=1918
+  _globals['_IMPORTARCHIVERESPONSE']._serialized_start=1920
+  _globals['_IMPORTARCHIVERESPONSE']._serialized_end=1961
+  _globals['_EXPORTARCHIVEREQUEST']._serialized_start=1963
+  _globals['_EXPORTARCHIVEREQUEST']._serialized_end=2048
+  _globals['_EXPORTARCHIVERESPONSE']._serialized_start=2050
+  _globals['_EXPORTARCHIVERESPONSE']._serialized_end=2087
+  _globals['_FILESERVICE']._serialized_start=2384
+  _globals['_FILESERVICE']._serialized_end=3206
 # @@protoc_insertion_point(module_scope)

@@ -112,10 +112,12 @@ class StatFileRequest(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ..., follow_links: bool = ...) -> None: ...
 
 class StatFileResponse(_message.Message):
-    __slots__ = ("info",)
+    __slots__ = ("info", "writable")
     INFO_FIELD_NUMBER: _ClassVar[int]
+    WRITABLE_FIELD_NUMBER: _ClassVar[int]
     info: FileInfo
-    def __init__(self, info: _Optional[_Union[FileInfo, _Mapping]] = ...) -> None: ...
+    writable: bool
+    def __init__(self, info: _Optional[_Union[FileInfo, _Mapping]] = ..., writable: bool = ...) -> None: ...
 
 class ListFilesRequest(_message.Message):
     __slots__ = ("session_id", "path", "user", "depth", "page_size", "page_token")
@@ -214,30 +216,58 @@ class WatchFilesResponse(_message.Message):
     def __init__(self, name: _Optional[str] = ..., change: _Optional[_Union[FileChange, str]] = ...) -> None: ...
 
 class ImportArchiveRequest(_message.Message):
-    __slots__ = ("session_id", "path", "user", "data")
+    __slots__ = ("session_id", "path", "user", "data", "baseline", "diff_options")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    DIFF_OPTIONS_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     path: str
     user: str
     data: bytes
-    def __init__(self, session_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    baseline: bool
+    diff_options: DiffOptions
+    def __init__(self, session_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ..., data: _Optional[bytes] = ..., baseline: bool = ..., diff_options: _Optional[_Union[DiffOptions, _Mapping]] = ...) -> None: ...
+
+class DiffOptions(_message.Message):
+    __slots__ = ("repository_prefix", "ignore_files", "exclude", "include")
+    REPOSITORY_PREFIX_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_FILES_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    repository_prefix: bytes
+    ignore_files: _containers.RepeatedCompositeFieldContainer[IgnoreFile]
+    exclude: _containers.RepeatedScalarFieldContainer[str]
+    include: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, repository_prefix: _Optional[bytes] = ..., ignore_files: _Optional[_Iterable[_Union[IgnoreFile, _Mapping]]] = ..., exclude: _Optional[_Iterable[str]] = ..., include: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class IgnoreFile(_message.Message):
+    __slots__ = ("text", "dir")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    DIR_FIELD_NUMBER: _ClassVar[int]
+    text: bytes
+    dir: bytes
+    def __init__(self, text: _Optional[bytes] = ..., dir: _Optional[bytes] = ...) -> None: ...
 
 class ImportArchiveResponse(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("baseline",)
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    baseline: bool
+    def __init__(self, baseline: bool = ...) -> None: ...
 
 class ExportArchiveRequest(_message.Message):
-    __slots__ = ("session_id", "path", "user")
+    __slots__ = ("session_id", "path", "user", "exact")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     path: str
     user: str
-    def __init__(self, session_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ...) -> None: ...
+    exact: bool
+    def __init__(self, session_id: _Optional[str] = ..., path: _Optional[str] = ..., user: _Optional[str] = ..., exact: bool = ...) -> None: ...
 
 class ExportArchiveResponse(_message.Message):
     __slots__ = ("data",)

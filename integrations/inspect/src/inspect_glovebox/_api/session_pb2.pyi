@@ -16,15 +16,35 @@ class SessionState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SESSION_STATE_PAUSED: _ClassVar[SessionState]
     SESSION_STATE_STOPPED: _ClassVar[SessionState]
     SESSION_STATE_ENDED: _ClassVar[SessionState]
+
+class DiffDetail(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DIFF_DETAIL_UNSPECIFIED: _ClassVar[DiffDetail]
+    DIFF_DETAIL_COUNTS: _ClassVar[DiffDetail]
+    DIFF_DETAIL_NAMES: _ClassVar[DiffDetail]
+
+class FileDiffKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    FILE_DIFF_KIND_UNSPECIFIED: _ClassVar[FileDiffKind]
+    FILE_DIFF_KIND_ADDED: _ClassVar[FileDiffKind]
+    FILE_DIFF_KIND_MODIFIED: _ClassVar[FileDiffKind]
+    FILE_DIFF_KIND_DELETED: _ClassVar[FileDiffKind]
 SESSION_STATE_UNSPECIFIED: SessionState
 SESSION_STATE_STARTING: SessionState
 SESSION_STATE_RUNNING: SessionState
 SESSION_STATE_PAUSED: SessionState
 SESSION_STATE_STOPPED: SessionState
 SESSION_STATE_ENDED: SessionState
+DIFF_DETAIL_UNSPECIFIED: DiffDetail
+DIFF_DETAIL_COUNTS: DiffDetail
+DIFF_DETAIL_NAMES: DiffDetail
+FILE_DIFF_KIND_UNSPECIFIED: FileDiffKind
+FILE_DIFF_KIND_ADDED: FileDiffKind
+FILE_DIFF_KIND_MODIFIED: FileDiffKind
+FILE_DIFF_KIND_DELETED: FileDiffKind
 
 class SessionSpec(_message.Message):
-    __slots__ = ("image", "user", "env", "writable_root", "vcpus", "memory_bytes", "disk_bytes", "lifetime", "idle_timeout", "pause_when_idle", "pause_when_expired", "policy", "labels", "approval_timeout")
+    __slots__ = ("image", "user", "env", "writable_root", "vcpus", "memory_bytes", "disk_bytes", "lifetime", "idle_timeout", "pause_when_idle", "pause_when_expired", "policy", "labels", "approval_timeout", "project_dir")
     class EnvEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +73,7 @@ class SessionSpec(_message.Message):
     POLICY_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     APPROVAL_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    PROJECT_DIR_FIELD_NUMBER: _ClassVar[int]
     image: str
     user: str
     env: _containers.ScalarMap[str, str]
@@ -67,7 +88,8 @@ class SessionSpec(_message.Message):
     policy: str
     labels: _containers.ScalarMap[str, str]
     approval_timeout: _duration_pb2.Duration
-    def __init__(self, image: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., writable_root: bool = ..., vcpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pause_when_idle: bool = ..., pause_when_expired: bool = ..., policy: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., approval_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+    project_dir: str
+    def __init__(self, image: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., writable_root: bool = ..., vcpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pause_when_idle: bool = ..., pause_when_expired: bool = ..., policy: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., approval_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., project_dir: _Optional[str] = ...) -> None: ...
 
 class Session(_message.Message):
     __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled")
@@ -259,3 +281,51 @@ class ForwardPortResponse(_message.Message):
     data: bytes
     eof: bool
     def __init__(self, data: _Optional[bytes] = ..., eof: bool = ...) -> None: ...
+
+class DiffSessionRequest(_message.Message):
+    __slots__ = ("session_id", "detail")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    detail: DiffDetail
+    def __init__(self, session_id: _Optional[str] = ..., detail: _Optional[_Union[DiffDetail, str]] = ...) -> None: ...
+
+class DiffSessionResponse(_message.Message):
+    __slots__ = ("patch", "files", "summary")
+    PATCH_FIELD_NUMBER: _ClassVar[int]
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    patch: bytes
+    files: _containers.RepeatedCompositeFieldContainer[FileDiff]
+    summary: DiffSummary
+    def __init__(self, patch: _Optional[bytes] = ..., files: _Optional[_Iterable[_Union[FileDiff, _Mapping]]] = ..., summary: _Optional[_Union[DiffSummary, _Mapping]] = ...) -> None: ...
+
+class FileDiff(_message.Message):
+    __slots__ = ("path", "kind", "binary", "added_lines", "deleted_lines", "omitted", "lost")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    BINARY_FIELD_NUMBER: _ClassVar[int]
+    ADDED_LINES_FIELD_NUMBER: _ClassVar[int]
+    DELETED_LINES_FIELD_NUMBER: _ClassVar[int]
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    path: str
+    kind: FileDiffKind
+    binary: bool
+    added_lines: int
+    deleted_lines: int
+    omitted: str
+    lost: bool
+    def __init__(self, path: _Optional[str] = ..., kind: _Optional[_Union[FileDiffKind, str]] = ..., binary: bool = ..., added_lines: _Optional[int] = ..., deleted_lines: _Optional[int] = ..., omitted: _Optional[str] = ..., lost: bool = ...) -> None: ...
+
+class DiffSummary(_message.Message):
+    __slots__ = ("project_dir", "ignored_files", "refs_changed", "baseline_is_image_only")
+    PROJECT_DIR_FIELD_NUMBER: _ClassVar[int]
+    IGNORED_FILES_FIELD_NUMBER: _ClassVar[int]
+    REFS_CHANGED_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_IS_IMAGE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    project_dir: str
+    ignored_files: int
+    refs_changed: bool
+    baseline_is_image_only: bool
+    def __init__(self, project_dir: _Optional[str] = ..., ignored_files: _Optional[int] = ..., refs_changed: bool = ..., baseline_is_image_only: bool = ...) -> None: ...
