@@ -70,6 +70,12 @@ func (r *testRange) command(ctx context.Context, t *target, l launch, script str
 	if t.glovebox && l.reuse {
 		id, err := r.session(ctx, t, l)
 		return rangehost.Command{Argv: []string{"glovebox", "session", "exec", id, "--", "bash", "-c", script}, Env: r.operatorEnv(), Timeout: stepTimeout}, err
+	} else if t.glovebox && l.out {
+		// The work comes back both ways: as a folder, and as a patch that the operator applies.
+		const patch = "/tmp/returned.patch"
+		c, err := r.glovebox(ctx, t, l, []string{"run"}, "--patch", patch, "--", "bash", "-c", script)
+		c.Argv = append([]string{"bash", "-c", `"$@" && { [ ! -s "$0" ] || git apply "$0"; }`, patch}, c.Argv...)
+		return c, err
 	} else if t.glovebox {
 		return r.glovebox(ctx, t, l, []string{"run"}, "--", "bash", "-c", script)
 	}
