@@ -65,9 +65,11 @@ func (a *app) lendSession(cmd *cobra.Command, id string, stdio mcp.Stdio) (err e
 		return err
 	}
 	defer conn.Close()
-	if _, err := v1.NewSessionServiceClient(conn).GetSession(in.ctx, &v1.GetSessionRequest{SessionId: id}); err != nil {
+	reply, err := v1.NewSessionServiceClient(conn).GetSession(in.ctx, &v1.GetSessionRequest{SessionId: id})
+	if err != nil {
 		return err
 	}
+	stdio.ProjectDir = reply.Session.Spec.GetProjectDir()
 	stdio.Agent, stdio.Session = v1.NewAgentServiceClient(conn), func(context.Context) (string, error) { return id, nil }
 	return in.or(mcp.ServeStdio(in.ctx, stdio))
 }
@@ -85,7 +87,7 @@ func lendThrowaway(t *throwaway, stdio mcp.Stdio) error {
 		}
 	}()
 	var used atomic.Bool
-	stdio.Agent = t.Agent
+	stdio.Agent, stdio.ProjectDir = t.Agent, t.info.Spec.GetProjectDir()
 	stdio.Session = func(ctx context.Context) (string, error) {
 		select {
 		case <-copied:
@@ -100,8 +102,10 @@ func lendThrowaway(t *throwaway, stdio mcp.Stdio) error {
 	cancel()
 	<-copied
 	if used.Load() {
-		if _, err := t.save(true); err != nil {
+		if saved, err := t.save(true); err != nil {
 			return err
+		} else if len(saved.Problems) > 0 {
+			return exitCode(exitFailure)
 		}
 	}
 	if timedOut {

@@ -57,7 +57,7 @@ func (s *seat) callHoldingShell(ctx context.Context, c *toolCall, limit time.Dur
 }
 
 func (s *seat) perform(ctx context.Context, c *toolCall, limit time.Duration) (result tools.Result, err error) {
-	args, err := tools.Parse(c.GetTool(), c.GetInput())
+	args, err := tools.Parse(c.GetTool(), c.GetInput(), projectDir(s.hands.Info().GetSpec()))
 	if err != nil {
 		return tools.Failure("%v.", err), nil
 	}

@@ -37,7 +37,7 @@ func complete(task *v1.Task) (*v1.Task, error) {
 		return nil, status.Errorf(codes.InvalidArgument, "a task may have at most %d setup commands and 1 MiB of instructions", maxSetup)
 	}
 	for i, command := range task.GetSetup() {
-		if _, err := tools.Parse(tools.Bash, setupCall(i, command).GetInput()); err != nil {
+		if _, err := tools.Parse(tools.Bash, setupCall(i, command).GetInput(), ""); err != nil {
 			return nil, status.Errorf(codes.InvalidArgument, "setup command %d is empty, too long or holds a NUL: put it in a script", i+1)
 		}
 	}

@@ -49,7 +49,7 @@ type targetKey struct{}
 func NewHandler(conn grpc.ClientConnInterface) http.Handler {
 	h := &handler{sessions: v1.NewSessionServiceClient(conn), agent: v1.NewAgentServiceClient(conn)}
 	h.calls.cancels = map[callKey][]*context.CancelFunc{}
-	server := newServer(h.run)
+	server := newServer("", h.run)
 	h.protocol = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
 		Stateless:           true,
 		MaxRequestBodyBytes: maxBody,

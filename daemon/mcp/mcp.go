@@ -3,6 +3,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,16 +18,18 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const instructions = "These tools work in an isolated Linux VM, not on the user's machine. The files are in /workspace. " +
+const instructions = "These tools work in an isolated Linux VM, not on the user's machine. The files are in %s. " +
 	"Outside it, the home folder and /tmp, expect the file system to be read-only. " +
 	"The network reaches only the hosts that the session's policy allows, and a refusal is reported in the result."
 
 // runner runs one call in some session.
 type runner func(context.Context, *v1.ToolCall) (*v1.CallToolResponse, error)
 
-func newServer(run runner) *sdk.Server {
+// newServer takes an empty projectDir when it is not known yet.
+func newServer(projectDir string, run runner) *sdk.Server {
+	projectDir = cmp.Or(projectDir, "the folder that the shell starts in, or in /workspace if that one is read-only")
 	server := sdk.NewServer(&sdk.Implementation{Name: "glovebox", Version: version.Version}, &sdk.ServerOptions{
-		Instructions: instructions,
+		Instructions: fmt.Sprintf(instructions, projectDir),
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},
 	})
 	for _, tool := range tools.Definitions {
@@ -80,6 +83,8 @@ type Stdio struct {
 	// Session waits until the session can take calls, and returns its id. A
 	// client's handshake does not wait for it.
 	Session func(context.Context) (string, error)
+	// ProjectDir is the session's, if it is known.
+	ProjectDir string
 	// CommandTime bounds a shell command. Nil takes the server's default.
 	CommandTime *durationpb.Duration
 	In          io.ReadCloser
@@ -89,7 +94,7 @@ type Stdio struct {
 // ServeStdio serves one client until it closes its end, or ctx ends. Calls
 // that are still running then are killed.
 func ServeStdio(ctx context.Context, s Stdio) error {
-	server := newServer(func(request context.Context, call *v1.ToolCall) (*v1.CallToolResponse, error) {
+	server := newServer(s.ProjectDir, func(request context.Context, call *v1.ToolCall) (*v1.CallToolResponse, error) {
 		request, cancel := context.WithCancel(request)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()

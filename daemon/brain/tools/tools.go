@@ -92,8 +92,9 @@ func WhyDenied(output string) (why string, denied bool) {
 	return strings.TrimSuffix(why, "."), denied
 }
 
-// Parse checks a call's arguments. Its error is written for the model.
-func Parse(tool, input string) (*Call, error) {
+// Parse checks a call's arguments. A relative path starts at dir. Its error is
+// written for the model.
+func Parse(tool, input, dir string) (*Call, error) {
 	if tool != Bash && tool != Editor {
 		return nil, fmt.Errorf("there is no tool %.100q; use %s or %s", tool, Bash, Editor)
 	}
@@ -107,7 +108,7 @@ func Parse(tool, input string) (*Call, error) {
 	if tool == Bash {
 		return c, c.checkBash()
 	}
-	return c, c.checkEditor()
+	return c, c.checkEditor(dir)
 }
 
 func (c *Call) checkBash() error {
@@ -122,13 +123,13 @@ func (c *Call) checkBash() error {
 	return nil
 }
 
-func (c *Call) checkEditor() error {
+func (c *Call) checkEditor(dir string) error {
 	if c.Path == "" || len(c.Path) > 4096 || strings.Contains(c.Path, "\x00") {
 		return errors.New(`give a "path", such as /workspace/main.py`)
 	}
 	// Tool rules judge the very path that is then used.
 	if !path.IsAbs(c.Path) {
-		c.Path = path.Join("/workspace", c.Path)
+		c.Path = path.Join(dir, c.Path)
 	}
 	c.Path = path.Clean(c.Path)
 	if c.InsertText == nil {

@@ -32,7 +32,7 @@ func FuzzEdit(f *testing.F) {
 	f.Add("a\r\nb", `{"command":"insert","path":"f","insert_line":2,"insert_text":"c"}`)
 	f.Add("a\xff\n", `{"command":"str_replace","path":"../f","old_str":"a","new_str":"\u0000"}`)
 	f.Fuzz(func(t *testing.T, file, input string) {
-		c, err := Parse(Editor, input)
+		c, err := Parse(Editor, input, "/workspace")
 		var result Result
 		switch {
 		case err != nil:
