@@ -86,7 +86,7 @@ func (t *baselineTee) Recv() (*v1.ImportArchiveRequest, error) {
 
 func (t *baselineTee) SendAndClose(reply *v1.ImportArchiveResponse) error {
 	if t.copy != nil {
-		if err := t.check(t.copy.Commit()); err != nil {
+		if err := t.check(t.copy.Commit(reply)); err != nil {
 			return err
 		}
 	}

@@ -27,6 +27,8 @@ type Source struct {
 	Open func(ctx context.Context, detail guestv1.ScanDetail, names [][]byte) (io.ReadCloser, error)
 	// Options came with an imported archive.
 	Options *v1.DiffOptions
+	// UnpackedAt is the guest's clock after that import, in Unix nanoseconds, or zero.
+	UnpackedAt int64
 }
 
 // A Request is one comparison.
@@ -120,7 +122,7 @@ func (c *comparison) findCandidates(ctx context.Context) error {
 		}
 		if before != nil {
 			before.seen = true
-			if before.same(e.file) {
+			if before.same(e.file) || c.baseline.untouched(before, e) {
 				return nil
 			}
 		} else if !gitpath.IsRef(e.name) && c.rules.ignore(e.name) {

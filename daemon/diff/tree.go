@@ -205,12 +205,30 @@ type tree struct {
 	// workTrees holds the directories that have a .git.
 	workTrees map[string]bool
 	// lfsObjects holds the SHA-256 of each file that Git LFS has stored.
-	lfsObjects       map[string]bool
+	lfsObjects map[string]bool
+	// lookalikes counts the files that a listing could not tell apart.
+	lookalikes       map[look]int
 	count, nameBytes int
 }
 
+type look struct {
+	base           string
+	size, modified int64
+}
+
+func lookOf(e entry) look { return look{path.Base(e.name), e.file.size, e.file.modified} }
+
+// untouched is true when now is the inode that an import made of f, and nothing has
+// changed it since. That spares the guest reading every file that was copied in.
+// Renaming a directory changes no ctime in it, and so could put a lookalike there.
+func (t *tree) untouched(f *file, now entry) bool {
+	changed := now.header.ChangeTime
+	return f.isRegular() && f.mode == now.file.mode && f.size == now.file.size && f.modified == now.file.modified &&
+		!changed.IsZero() && changed.UnixNano() < f.source.UnpackedAt && t.lookalikes[lookOf(now)] == 1
+}
+
 func listTree(ctx context.Context, layers ...*Source) (*tree, error) {
-	t := &tree{files: map[string]*file{}, repositories: gitpath.Repositories{}, workTrees: map[string]bool{}, lfsObjects: map[string]bool{}}
+	t := &tree{files: map[string]*file{}, repositories: gitpath.Repositories{}, workTrees: map[string]bool{}, lfsObjects: map[string]bool{}, lookalikes: map[look]int{}}
 	for _, s := range layers {
 		if err := s.list(ctx, func(e entry) error { return t.add(s, e) }); err != nil {
 			return nil, err
@@ -244,6 +262,7 @@ func (t *tree) add(s *Source, e entry) error {
 		return err
 	}
 	t.files[e.name] = e.file
+	t.lookalikes[lookOf(e)]++
 	return t.charge(e.name + e.file.target)
 }
 

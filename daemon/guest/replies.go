@@ -39,6 +39,10 @@ func checkReply(request, reply any) error {
 				return err
 			}
 		}
+	case *v1.ImportArchiveResponse:
+		if reply.GetEndTime() != nil && !reply.GetEndTime().IsValid() {
+			return violation("an impossible time")
+		}
 	case interface{ GetInfo() *v1.FileInfo }:
 		if _, later := reply.(*v1.ReadFileResponse); !later {
 			return checkFile(reply.GetInfo())

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,10 +25,10 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// A baseline's archives are files in the session's folder, named in order with this
-// prefix, which holds the format's version. Each is a length-delimited
-// ImportArchiveRequest with an absolute path and no data, and then the client's bytes.
-// None is ever changed, so forks share them.
+// A baseline's archives are files in the session's folder, named with this prefix,
+// which holds the format's version, then their order and the guest's time of
+// unpacking. Each is a length-delimited ImportArchiveRequest with an absolute path
+// and no data, and then the client's bytes. None is ever changed, so forks share them.
 const (
 	baselinePrefix      = "baseline-v1-"
 	maxBaselineArchives = 64
@@ -126,9 +127,9 @@ func (b *BaselineImport) Write(p []byte) (int, error) {
 }
 
 // Commit adds the archive, once the guest has unpacked it.
-func (b *BaselineImport) Commit() error {
+func (b *BaselineImport) Commit(reply *v1.ImportArchiveResponse) error {
 	s := b.session
-	if err := b.link(); err != nil {
+	if err := b.link(max(0, reply.GetEndTime().AsTime().UnixNano())); err != nil {
 		return explain(err)
 	}
 	if !b.movesProject(s.record()) {
@@ -137,7 +138,7 @@ func (b *BaselineImport) Commit() error {
 	return explain(s.update(func(r *record) { r.info.Spec.ProjectDir, r.ProjectIsWorkDir = workspaceDir, false }))
 }
 
-func (b *BaselineImport) link() error {
+func (b *BaselineImport) link(unpackedAt int64) error {
 	s := b.session
 	s.saving.Lock()
 	defer s.saving.Unlock()
@@ -151,7 +152,7 @@ func (b *BaselineImport) link() error {
 	if len(names) >= maxBaselineArchives || size+b.written > s.baselineLimit() {
 		return errBaselineFull
 	}
-	name := filepath.Join(s.engine.folder(s.id), fmt.Sprintf("%s%02d", baselinePrefix, len(names)))
+	name := filepath.Join(s.engine.folder(s.id), fmt.Sprintf("%s%02d-%d", baselinePrefix, len(names), unpackedAt))
 	return os.NewSyscallError("store the baseline", unix.Linkat(unix.AT_FDCWD, fmt.Sprintf("/proc/self/fd/%d", b.file.Fd()), unix.AT_FDCWD, name, unix.AT_SYMLINK_FOLLOW))
 }
 
@@ -173,7 +174,8 @@ func importedSource(name string) (*diff.Source, error) {
 		return nil, status.Errorf(codes.DataLoss, "the session's baseline is damaged: %v", err)
 	}
 	start := protowire.SizeBytes(proto.Size(head))
-	return &diff.Source{Dir: head.Path, Options: head.DiffOptions, Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) {
+	unpackedAt, _ := strconv.ParseInt(name[strings.LastIndexByte(name, '-')+1:], 10, 64)
+	return &diff.Source{Dir: head.Path, Options: head.DiffOptions, UnpackedAt: unpackedAt, Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) {
 		f, err := os.Open(name)
 		if err != nil {
 			return nil, err

@@ -31,7 +31,7 @@ func (s *Service) ScanDirectory(req *guestv1.ScanDirectoryRequest, stream guestv
 	case guestv1.ScanDetail_SCAN_DETAIL_LISTING:
 		options.Describe = stamp
 	case guestv1.ScanDetail_SCAN_DETAIL_DIGESTS:
-		options.Describe = digest
+		options.Describe = digests{}.describe
 	}
 	return fault.From(tarstream.Send(
 		func(data []byte) error { return stream.Send(&guestv1.ScanDirectoryResponse{Data: data}) },
@@ -48,7 +48,20 @@ func stamp(_ string, st *syscall.Stat_t) (map[string]string, error) {
 	}, nil
 }
 
-func digest(source string, _ *syscall.Stat_t) (map[string]string, error) {
+// digests holds the records of each inode, so that hard links are read once.
+type digests map[[2]uint64]map[string]string
+
+func (d digests) describe(source string, st *syscall.Stat_t) (records map[string]string, err error) {
+	inode := [2]uint64{st.Dev, st.Ino}
+	if records = d[inode]; records == nil {
+		if records, err = digest(source); err == nil && st.Nlink > 1 {
+			d[inode] = records
+		}
+	}
+	return records, err
+}
+
+func digest(source string) (map[string]string, error) {
 	// It may have become a FIFO or a link since it was looked at.
 	f, err := os.OpenFile(source, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)
 	if err != nil {

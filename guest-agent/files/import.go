@@ -9,8 +9,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/guest-agent/internal/fault"
 	"glovebox/proto/filetar"
@@ -37,7 +39,12 @@ func (s *Service) ImportArchive(stream v1.FileService_ImportArchiveServer) error
 	if _, err := io.Copy(io.Discard, in); err != nil {
 		return fault.From(err)
 	}
-	return stream.SendAndClose(&v1.ImportArchiveResponse{})
+	// Files take their times from the coarse clock, which lags the other.
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now); err != nil {
+		return fault.From(err)
+	}
+	return stream.SendAndClose(&v1.ImportArchiveResponse{EndTime: timestamppb.New(time.Unix(now.Unix()))})
 }
 
 func unpack(dir string, in io.Reader) error {

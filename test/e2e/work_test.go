@@ -125,19 +125,20 @@ func TestSessionDiffOfAnySession(t *testing.T) {
 	s := newServed(t)
 	h, session := s.h, s.create(&v1.SessionSpec{DiskBytes: 64 << 20})
 	diff := func(id string) string { return patchLines(h.MustRun("session", "diff", id)) }
-	if !importPlainly(s, session.ID, it.File("kept", "kept\n"), it.File("edited", "old\n"), it.File(".gitignore", "cache/\n")) {
+	if !importPlainly(s, session.ID, it.File("kept", "kept\n"), it.File("edited", "old\n"), it.File(".gitignore", "cache/\n"),
+		it.File("v1/f", "1\n"), it.File("v2/f", "2\n")) {
 		t.Error("the first import is no baseline")
 	}
 	wantText(t, diff(session.ID), "")
-	s.sh(session, `touch -r edited /tmp/then; echo new > edited; touch -r /tmp/then edited; mkdir cache; touch cache/x kept; sync`)
+	s.sh(session, `touch -r edited /tmp/then; echo new > edited; touch -r /tmp/then edited; mkdir cache; touch cache/x kept; rm -r v1; mv v2 v1; sync`)
 	if importPlainly(s, session.ID, it.File("later", "later\n")) {
 		t.Error("an import after a command is a baseline")
 	}
-	const work = "edited: -old +new later: +later"
+	const work = "edited: -old +new later: +later v1/f: -1 +2 v2/f: -2"
 	wantText(t, diff(session.ID), work)
 	r := h.Run("session", "diff", session.ID, "--stat")
 	wantExit(t, r, 0, "1 new file that ignore rules cover")
-	wantText(t, r.Stdout, "modified  +1 -1  edited\nadded     +1 -0  later\n2 files changed, 2 insertions(+), 1 deletion(-)")
+	wantText(t, r.Stdout, "modified  +1 -1  edited\nadded     +1 -0  later\nmodified  +1 -1  v1/f\ndeleted   +0 -1  v2/f\n4 files changed, 3 insertions(+), 3 deletions(-)")
 
 	h.MustRun("session", "pause", session.ID)
 	fork := s.api.Session(strings.TrimSpace(h.MustRun("session", "fork", session.ID)))
@@ -147,7 +148,7 @@ func TestSessionDiffOfAnySession(t *testing.T) {
 	s.sh(fork, `rm later; truncate -s 1T huge`)
 	r = h.Run("session", "diff", fork.ID)
 	wantExit(t, r, 125, "a patch holds at most", "huge")
-	wantText(t, patchLines(r.Stdout), "edited: -old +new")
+	wantText(t, patchLines(r.Stdout), "edited: -old +new v1/f: -1 +2 v2/f: -2")
 
 	// The same session shows what `session cp` keeps.
 	hostShell(t, h, `mkdir d; echo a > d/a; ln d/a d/b; truncate -s 1G d/hole; echo end >> d/hole`)

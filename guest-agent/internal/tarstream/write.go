@@ -134,7 +134,7 @@ func (a *archiver) entry(ctx context.Context, name string) error {
 			return err
 		}
 	case kind == unix.S_IFREG && a.Describe != nil:
-		h.Typeflag = tar.TypeReg
+		h.Typeflag, h.ChangeTime = tar.TypeReg, time.Unix(st.Ctim.Unix())
 		if h.PAXRecords, err = a.Describe(source, st); err != nil {
 			return err
 		}

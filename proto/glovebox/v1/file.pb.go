@@ -1428,7 +1428,9 @@ func (x *IgnoreFile) GetDir() []byte {
 type ImportArchiveResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The archive joined the baseline.
-	Baseline      bool `protobuf:"varint,1,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	Baseline bool `protobuf:"varint,1,opt,name=baseline,proto3" json:"baseline,omitempty"`
+	// The guest's clock at the end. A file with an earlier ctime is as it was unpacked.
+	EndTime       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1468,6 +1470,13 @@ func (x *ImportArchiveResponse) GetBaseline() bool {
 		return x.Baseline
 	}
 	return false
+}
+
+func (x *ImportArchiveResponse) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
 }
 
 type ExportArchiveRequest struct {
@@ -1694,9 +1703,10 @@ const file_glovebox_v1_file_proto_rawDesc = "" +
 	"\n" +
 	"IgnoreFile\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\fR\x04text\x12\x10\n" +
-	"\x03dir\x18\x02 \x01(\fR\x03dir\"3\n" +
+	"\x03dir\x18\x02 \x01(\fR\x03dir\"j\n" +
 	"\x15ImportArchiveResponse\x12\x1a\n" +
-	"\bbaseline\x18\x01 \x01(\bR\bbaseline\"s\n" +
+	"\bbaseline\x18\x01 \x01(\bR\bbaseline\x125\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\"s\n" +
 	"\x14ExportArchiveRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -1788,31 +1798,32 @@ var file_glovebox_v1_file_proto_depIdxs = []int32{
 	1,  // 8: glovebox.v1.WatchFilesResponse.change:type_name -> glovebox.v1.FileChange
 	20, // 9: glovebox.v1.ImportArchiveRequest.diff_options:type_name -> glovebox.v1.DiffOptions
 	21, // 10: glovebox.v1.DiffOptions.ignore_files:type_name -> glovebox.v1.IgnoreFile
-	3,  // 11: glovebox.v1.FileService.ReadFile:input_type -> glovebox.v1.ReadFileRequest
-	5,  // 12: glovebox.v1.FileService.WriteFile:input_type -> glovebox.v1.WriteFileRequest
-	7,  // 13: glovebox.v1.FileService.StatFile:input_type -> glovebox.v1.StatFileRequest
-	9,  // 14: glovebox.v1.FileService.ListFiles:input_type -> glovebox.v1.ListFilesRequest
-	11, // 15: glovebox.v1.FileService.RemoveFile:input_type -> glovebox.v1.RemoveFileRequest
-	13, // 16: glovebox.v1.FileService.MakeDirectory:input_type -> glovebox.v1.MakeDirectoryRequest
-	15, // 17: glovebox.v1.FileService.RenameFile:input_type -> glovebox.v1.RenameFileRequest
-	17, // 18: glovebox.v1.FileService.WatchFiles:input_type -> glovebox.v1.WatchFilesRequest
-	19, // 19: glovebox.v1.FileService.ImportArchive:input_type -> glovebox.v1.ImportArchiveRequest
-	23, // 20: glovebox.v1.FileService.ExportArchive:input_type -> glovebox.v1.ExportArchiveRequest
-	4,  // 21: glovebox.v1.FileService.ReadFile:output_type -> glovebox.v1.ReadFileResponse
-	6,  // 22: glovebox.v1.FileService.WriteFile:output_type -> glovebox.v1.WriteFileResponse
-	8,  // 23: glovebox.v1.FileService.StatFile:output_type -> glovebox.v1.StatFileResponse
-	10, // 24: glovebox.v1.FileService.ListFiles:output_type -> glovebox.v1.ListFilesResponse
-	12, // 25: glovebox.v1.FileService.RemoveFile:output_type -> glovebox.v1.RemoveFileResponse
-	14, // 26: glovebox.v1.FileService.MakeDirectory:output_type -> glovebox.v1.MakeDirectoryResponse
-	16, // 27: glovebox.v1.FileService.RenameFile:output_type -> glovebox.v1.RenameFileResponse
-	18, // 28: glovebox.v1.FileService.WatchFiles:output_type -> glovebox.v1.WatchFilesResponse
-	22, // 29: glovebox.v1.FileService.ImportArchive:output_type -> glovebox.v1.ImportArchiveResponse
-	24, // 30: glovebox.v1.FileService.ExportArchive:output_type -> glovebox.v1.ExportArchiveResponse
-	21, // [21:31] is the sub-list for method output_type
-	11, // [11:21] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	25, // 11: glovebox.v1.ImportArchiveResponse.end_time:type_name -> google.protobuf.Timestamp
+	3,  // 12: glovebox.v1.FileService.ReadFile:input_type -> glovebox.v1.ReadFileRequest
+	5,  // 13: glovebox.v1.FileService.WriteFile:input_type -> glovebox.v1.WriteFileRequest
+	7,  // 14: glovebox.v1.FileService.StatFile:input_type -> glovebox.v1.StatFileRequest
+	9,  // 15: glovebox.v1.FileService.ListFiles:input_type -> glovebox.v1.ListFilesRequest
+	11, // 16: glovebox.v1.FileService.RemoveFile:input_type -> glovebox.v1.RemoveFileRequest
+	13, // 17: glovebox.v1.FileService.MakeDirectory:input_type -> glovebox.v1.MakeDirectoryRequest
+	15, // 18: glovebox.v1.FileService.RenameFile:input_type -> glovebox.v1.RenameFileRequest
+	17, // 19: glovebox.v1.FileService.WatchFiles:input_type -> glovebox.v1.WatchFilesRequest
+	19, // 20: glovebox.v1.FileService.ImportArchive:input_type -> glovebox.v1.ImportArchiveRequest
+	23, // 21: glovebox.v1.FileService.ExportArchive:input_type -> glovebox.v1.ExportArchiveRequest
+	4,  // 22: glovebox.v1.FileService.ReadFile:output_type -> glovebox.v1.ReadFileResponse
+	6,  // 23: glovebox.v1.FileService.WriteFile:output_type -> glovebox.v1.WriteFileResponse
+	8,  // 24: glovebox.v1.FileService.StatFile:output_type -> glovebox.v1.StatFileResponse
+	10, // 25: glovebox.v1.FileService.ListFiles:output_type -> glovebox.v1.ListFilesResponse
+	12, // 26: glovebox.v1.FileService.RemoveFile:output_type -> glovebox.v1.RemoveFileResponse
+	14, // 27: glovebox.v1.FileService.MakeDirectory:output_type -> glovebox.v1.MakeDirectoryResponse
+	16, // 28: glovebox.v1.FileService.RenameFile:output_type -> glovebox.v1.RenameFileResponse
+	18, // 29: glovebox.v1.FileService.WatchFiles:output_type -> glovebox.v1.WatchFilesResponse
+	22, // 30: glovebox.v1.FileService.ImportArchive:output_type -> glovebox.v1.ImportArchiveResponse
+	24, // 31: glovebox.v1.FileService.ExportArchive:output_type -> glovebox.v1.ExportArchiveResponse
+	22, // [22:32] is the sub-list for method output_type
+	12, // [12:22] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_file_proto_init() }

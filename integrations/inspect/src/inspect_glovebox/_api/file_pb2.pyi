@@ -252,10 +252,12 @@ class IgnoreFile(_message.Message):
     def __init__(self, text: _Optional[bytes] = ..., dir: _Optional[bytes] = ...) -> None: ...
 
 class ImportArchiveResponse(_message.Message):
-    __slots__ = ("baseline",)
+    __slots__ = ("baseline", "end_time")
     BASELINE_FIELD_NUMBER: _ClassVar[int]
+    END_TIME_FIELD_NUMBER: _ClassVar[int]
     baseline: bool
-    def __init__(self, baseline: bool = ...) -> None: ...
+    end_time: _timestamp_pb2.Timestamp
+    def __init__(self, baseline: bool = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class ExportArchiveRequest(_message.Message):
     __slots__ = ("session_id", "path", "user", "exact")
