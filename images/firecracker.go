@@ -13,6 +13,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"glovebox/jailer"
 )
 
 const (
@@ -27,20 +29,32 @@ const (
 // errUnreachable marks a download that failed for want of a route or a server.
 var errUnreachable = errors.New("unreachable")
 
-// Firecracker returns the two programs from PATH, or else those that Setup
-// downloaded. Only the latter are verified to be the pinned release.
-func (s *Store) Firecracker() (firecracker, jailer string, verified bool, err error) {
-	firecracker, err = exec.LookPath("firecracker")
-	jailer, jailerErr := exec.LookPath("jailer")
-	if err == nil && jailerErr == nil {
-		return firecracker, jailer, false, nil
+// Firecracker returns the two programs from PATH if they can be used, or else
+// those that Setup downloaded. Only the latter are verified to be the pinned release.
+func (s *Store) Firecracker() (firecracker, itsJailer string, verified bool, err error) {
+	firecracker, itsJailer, notOnPath := firecrackerOnPath()
+	if notOnPath == nil {
+		return firecracker, itsJailer, false, nil
 	}
 	dir := s.path("firecracker", firecrackerTag)
-	firecracker, jailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
-	if exists(firecracker) && exists(jailer) {
-		return firecracker, jailer, true, nil
+	firecracker, itsJailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
+	if exists(firecracker) && exists(itsJailer) {
+		return firecracker, itsJailer, true, nil
 	}
-	return "", "", false, failf(ErrNotFound, "firecracker and jailer are neither on PATH nor in %s: run `glovebox setup` where it can download them, or put both on PATH", s.dir)
+	return "", "", false, failf(ErrNotFound, "no Firecracker is in %s, and %v: run `glovebox setup` where it can download the release, or put firecracker and jailer %s on PATH",
+		s.dir, notOnPath, firecrackerTag)
+}
+
+func firecrackerOnPath() (firecracker, itsJailer string, err error) {
+	firecracker, err = exec.LookPath("firecracker")
+	itsJailer, jailerErr := exec.LookPath("jailer")
+	if err != nil || jailerErr != nil {
+		return "", "", errors.New("PATH lacks firecracker or its jailer")
+	}
+	if _, err := jailer.CheckFirecracker(firecracker, itsJailer); err != nil {
+		return "", "", fmt.Errorf("the one on PATH cannot be used (%w)", err)
+	}
+	return firecracker, itsJailer, nil
 }
 
 // downloadFirecracker reads nothing out of the archive before its checksum matches.

@@ -110,7 +110,8 @@ func (s *Store) setupFirecracker(ctx context.Context, work string, o SetupOption
 	if _, _, _, err := s.Firecracker(); err == nil || o.SkipFirecracker {
 		return nil
 	}
-	o.say("Downloading Firecracker %s", firecrackerTag)
+	_, _, notOnPath := firecrackerOnPath()
+	o.say("Downloading Firecracker %s, since %v", firecrackerTag, notOnPath)
 	err := s.downloadFirecracker(ctx, work, cmp.Or(o.FirecrackerURL, firecrackerURL), firecrackerSHA256)
 	if errors.Is(err, errUnreachable) && ctx.Err() == nil {
 		o.say("Firecracker could not be downloaded: %v", err)

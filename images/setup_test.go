@@ -25,9 +25,13 @@ func needRoot(t *testing.T) {
 	}
 }
 
-// The archive holds text files, which are never run.
+// The archive holds text files, which are never run. An old version on PATH changes nothing.
 func TestFirecrackerDownload(t *testing.T) {
-	t.Setenv("PATH", t.TempDir())
+	ownPath, old := os.Getenv("PATH"), t.TempDir()
+	for _, name := range []string{"firecracker", "jailer"} {
+		must(t, os.WriteFile(filepath.Join(old, name), []byte("#!/bin/sh\necho v1.4.0\n"), 0o755))
+	}
+	t.Setenv("PATH", old)
 	folder := "release" + firecrackerSuffix + "/"
 	release := gzipped(imagetest.Tar(t, file(folder+"firecracker"+firecrackerSuffix+".debug", "no"),
 		file(folder+"firecracker"+firecrackerSuffix, "first"), file(folder+"jailer"+firecrackerSuffix, "second")))
@@ -54,7 +58,7 @@ func TestFirecrackerDownload(t *testing.T) {
 		}
 	}
 	_, _, _, err := s.Firecracker()
-	wantError(t, err, ErrNotFound, "glovebox setup")
+	wantError(t, err, ErrNotFound, "v1.4.0, which is too old): run `glovebox setup`")
 
 	must(t, s.downloadFirecracker(t.Context(), t.TempDir(), server.URL+"/release", hashBytes(release)))
 	firecracker, jailer, verified, err := s.Firecracker()
@@ -64,9 +68,11 @@ func TestFirecrackerDownload(t *testing.T) {
 	if !verified || string(first) != "first" || string(second) != "second" {
 		t.Errorf("got %q and %q, verified %t", first, second, verified)
 	}
-	t.Setenv("PATH", filepath.Dir(firecracker))
-	if _, _, verified, err := s.Firecracker(); err != nil || verified {
-		t.Errorf("from PATH: verified %t, %v", verified, err)
+	t.Setenv("PATH", ownPath)
+	if onPath, _, err := firecrackerOnPath(); err == nil {
+		if got, _, verified, err := s.Firecracker(); got != onPath || verified {
+			t.Errorf("with %s on PATH: got %s, verified %t, %v", onPath, got, verified, err)
+		}
 	}
 }
 

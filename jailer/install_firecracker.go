@@ -22,18 +22,8 @@ func InstallFirecracker(assetsDir, firecracker, jailer string, verified bool) (d
 		return "", err
 	}
 	return install(assetsDir, hashOf(firecracker, jailer, verified), func() (*installation, error) {
-		version, err := programVersion(firecracker)
+		version, err := CheckFirecracker(firecracker, jailer)
 		if err != nil {
-			return nil, err
-		}
-		jailerVersion, err := programVersion(jailer)
-		if err != nil {
-			return nil, err
-		}
-		if err := checkFirecrackerVersions(version, jailerVersion); err != nil {
-			return nil, fmt.Errorf("%s: %w: install v1.17.0 of both, or take them off PATH and run `glovebox setup`", firecracker, err)
-		}
-		if err := requireStatic(firecracker); err != nil {
 			return nil, err
 		}
 		return &installation{
@@ -41,6 +31,21 @@ func InstallFirecracker(assetsDir, firecracker, jailer string, verified bool) (d
 			files: map[string]string{"firecracker": firecracker, "jailer": jailer},
 		}, nil
 	})
+}
+
+// CheckFirecracker returns the version of the two programs, or why they cannot be used.
+func CheckFirecracker(firecracker, jailer string) (version string, err error) {
+	if version, err = programVersion(firecracker); err != nil {
+		return "", err
+	}
+	jailerVersion, err := programVersion(jailer)
+	if err != nil {
+		return "", err
+	}
+	if err := checkFirecrackerVersions(version, jailerVersion); err != nil {
+		return "", fmt.Errorf("%s: %w", firecracker, err)
+	}
+	return version, requireStatic(firecracker)
 }
 
 func checkFirecrackerVersions(version, jailerVersion string) error {

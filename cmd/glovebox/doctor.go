@@ -109,7 +109,7 @@ func (c *checkup) host() {
 		return
 	}
 	settings := c.settings()
-	findings := jailer.Findings(jailer.Host{JailDir: filepath.Join(c.stateDir, "jails"), CgroupParent: cmp.Or(settings.CgroupParent, "glovebox")})
+	findings := jailer.Findings(jailer.Host{JailDir: filepath.Join(c.stateDir, "jails"), CgroupParent: settings.CgroupParent})
 	for _, f := range findings {
 		status := checkWarn
 		if f.Fatal {
@@ -165,7 +165,7 @@ func (c *checkup) vmms(store *images.Store) {
 		path, _, verified, err := store.Firecracker()
 		switch {
 		case err != nil:
-			c.add("firecracker", lacking, "Firecracker and its jailer were not found", "run `sudo glovebox setup` with a route to the release, or put both on PATH")
+			c.addError("firecracker", lacking, err)
 		case !verified:
 			c.add("firecracker", checkWarn, path+" is not the verified release", "take it off PATH, and run `sudo glovebox setup` to get the pinned one")
 		default:

@@ -20,8 +20,8 @@ func newSetupCommand(a *app) *cobra.Command {
 	c := &cobra.Command{
 		Use:   "setup",
 		Short: "Get the guest kernel, the base image and Firecracker",
-		Long: "Get Debian 13's cloud kernel, build the base image, and download Firecracker unless it is on PATH\n" +
-			"or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.",
+		Long: "Get Debian 13's cloud kernel, build the base image, and download Firecracker unless a usable one is\n" +
+			"on PATH or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.",
 		Args: cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(c.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
