@@ -71,6 +71,7 @@ func serve() error {
 	v1.RegisterProcessServiceServer(server, processes)
 	v1.RegisterFileServiceServer(server, files.New(session))
 
+	go machine.FollowHostClock()
 	warmUp(m, session, processes)
 	listener, err := m.Listen()
 	if err != nil {

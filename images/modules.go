@@ -14,6 +14,7 @@ import (
 // guestModules is what the agent loads, on either VMM.
 var guestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
+	"ptp_kvm",
 }
 
 // Module is an uncompressed kernel module.
