@@ -89,10 +89,35 @@ func delegate(dir string) error {
 	if err != nil || requireControllers(func(name string) bool { return slices.Contains(strings.Fields(string(data)), name) }) == nil {
 		return err
 	}
+	if strings.HasSuffix(dir, delegatedCgroup) {
+		if err := moveToLeaf(dir); err != nil {
+			return err
+		}
+	}
 	if err = writeControl(path, "+"+strings.Join(controllers, " +")); errors.Is(err, unix.EBUSY) {
 		return fmt.Errorf("%w: move the processes of %s into a child cgroup, or run the container in the host's cgroup namespace", err, dir)
 	}
 	return err
+}
+
+// moveToLeaf moves a v2 cgroup's processes into a child, since it cannot have
+// both processes and limited children. systemd does this itself only from v254.
+func moveToLeaf(dir string) error {
+	leaf := filepath.Join(dir, "main")
+	pids, err := os.ReadFile(filepath.Join(dir, "cgroup.procs"))
+	err = errors.Join(err, os.MkdirAll(leaf, 0o755))
+	for pid := range strings.FieldsSeq(string(pids)) {
+		err = errors.Join(err, writeControl(filepath.Join(leaf, "cgroup.procs"), pid))
+	}
+	return err
+}
+
+// throttleMemory makes the kernel slow the cgroup down past bytes. v1 cannot.
+func (c cgroup) throttleMemory(bytes int64) error {
+	if !c.Unified {
+		return nil
+	}
+	return writeControl(c.file("memory", "memory.high"), strconv.FormatInt(bytes, 10))
 }
 
 func (c cgroup) limitMemory(bytes int64) error {

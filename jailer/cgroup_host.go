@@ -11,7 +11,12 @@ import (
 	"sync"
 )
 
-const defaultCgroupParent = "glovebox"
+const (
+	defaultCgroupParent = "glovebox"
+	// delegatedCgroup is the part of a v2 hierarchy that systemd hands to Glovebox.
+	// It exists while packaging/glovebox-vms.service runs.
+	delegatedCgroup = "glovebox.slice/glovebox-vms.service"
+)
 
 var controllers = []string{"memory", "cpu", "pids"}
 
@@ -87,6 +92,7 @@ func planCgroup(parent, name string) (cgroup, error) {
 }
 
 func (m cgroupMounts) plan(own, parent, name string) (cgroup, error) {
+	chosen := parent != ""
 	parent = filepath.Clean(strings.TrimPrefix(cmp.Or(parent, defaultCgroupParent), "/"))
 	if !filepath.IsLocal(parent) || parent == "." {
 		return cgroup{}, fmt.Errorf("the cgroup parent %q is not a name such as %q", parent, defaultCgroupParent)
@@ -95,8 +101,12 @@ func (m cgroupMounts) plan(own, parent, name string) (cgroup, error) {
 	if unified, ok := m[""]; ok {
 		// A v2 cgroup that has processes, as ours does, cannot have limited children.
 		c.Unified = true
+		base := filepath.Join(unified.point, delegatedCgroup)
+		if _, err := os.Stat(base); chosen || err != nil {
+			base = unified.point
+		}
 		for _, controller := range controllers {
-			c.Bases[controller] = unified.point
+			c.Bases[controller] = base
 		}
 		return c, nil
 	}

@@ -48,6 +48,14 @@ func (firecracker) snapshotSpace(v *vm) (scratch, stored int64) {
 	return v.spec.MemoryBytes, v.spec.MemoryBytes
 }
 
+// limitMemory allows extra bytes beyond the VM's limit, and throttles it halfway
+// through its overhead. With the limit alone, Linux before 6.13 with MGLRU kills
+// a VMM whose dirty pages reach it, where it could have written them out.
+func (firecracker) limitMemory(v *vm, extra int64) error {
+	limit, overhead := v.memoryLimit+extra, v.memoryLimit-v.spec.MemoryBytes
+	return errors.Join(v.cgroup.limitMemory(limit), v.cgroup.throttleMemory(limit-overhead/2))
+}
+
 // id is the VM's, in the alphabet that the jailer accepts.
 func (firecracker) id(v *vm) string { return strings.ReplaceAll(v.spec.ID, "_", "-") }
 
@@ -71,6 +79,9 @@ func (d firecracker) start(ctx context.Context, v *vm) error {
 				return err
 			}
 		}
+	}
+	if err := d.limitMemory(v, 0); err != nil {
+		return err
 	}
 	if err := d.launch(ctx, v); err != nil {
 		return err
@@ -224,9 +235,12 @@ func (d firecracker) snapshot(ctx context.Context, v *vm, w *snapshotWriter) err
 	} else if !paused {
 		return errNotPaused
 	}
+	if err := awaitRestorableTSC(ctx, kernelRelease(), v.bootedBy); err != nil {
+		return err
+	}
 	// The memory goes through page cache that is charged to the VM.
 	v.unsettled = true
-	if err := v.cgroup.limitMemory(v.memoryLimit + v.spec.MemoryBytes); err != nil {
+	if err := d.limitMemory(v, v.spec.MemoryBytes); err != nil {
 		return err
 	}
 	err := api.save(ctx)
@@ -264,7 +278,7 @@ func takeFile(w *snapshotWriter, name, path string, least, most int64) (savedFil
 
 // settle removes the files of a snapshot, and then the room made for them.
 func (d firecracker) settle(v *vm) {
-	err := errors.Join(os.RemoveAll(d.path(v, newStateName)), os.RemoveAll(d.path(v, newMemoryName)), v.cgroup.limitMemory(v.memoryLimit))
+	err := errors.Join(os.RemoveAll(d.path(v, newStateName)), os.RemoveAll(d.path(v, newMemoryName)), d.limitMemory(v, 0))
 	if v.unsettled = err != nil; v.unsettled {
 		v.vmm.host.Logger.Warn("cannot clean up after a snapshot", "vm", v.spec.ID, "error", err)
 	}

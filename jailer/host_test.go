@@ -1,6 +1,7 @@
 package jailer
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 )
@@ -36,6 +38,36 @@ func TestCgroupPlan(t *testing.T) {
 	}
 	if _, err := parseCgroupMounts(hybridMounts).plan("4:memory:/outside\n1:cpu:/\n8:pids:/\n", "", "vm"); err == nil {
 		t.Error("accepted a cgroup outside the mount")
+	}
+}
+
+func TestCgroupPlanTakesTheDelegatedUnit(t *testing.T) {
+	top := t.TempDir()
+	unit := filepath.Join(top, "glovebox.slice/glovebox-vms.service")
+	expect := func(parent, want string) {
+		t.Helper()
+		if got := must(cgroupMounts{"": {point: top}}.plan("", parent, "vm"))(t).file("pids", ""); got != want {
+			t.Errorf("with the parent %q: got %s, want %s", parent, got, want)
+		}
+	}
+	expect("", top+"/glovebox/vm")
+	check(t, os.MkdirAll(unit, 0o755))
+	expect("", unit+"/glovebox/vm")
+	expect("glovebox", top+"/glovebox/vm")
+}
+
+func TestYoungTSCIsNotSnapshotted(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	for release, waits := range map[string]bool{"5.10.0-8": true, "6.1.0-37-cloud-amd64": true, "6.6.99": true, "6.7.0": false, "6.12.48+deb13": false} {
+		if err := awaitRestorableTSC(ended, release, time.Now().Add(time.Hour)); (err != nil) != waits {
+			t.Errorf("after a boot on %s: %v", release, err)
+		}
+		check(t, awaitRestorableTSC(ended, release, time.Time{}))
+	}
+	booted := time.Now().Add(-1400 * time.Millisecond)
+	if check(t, awaitRestorableTSC(t.Context(), "6.1.0", booted)); time.Since(booted) < 1500*time.Millisecond {
+		t.Error("it did not wait for the rest of 1.5 s")
 	}
 }
 

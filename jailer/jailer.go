@@ -76,7 +76,8 @@ type Host struct {
 	// copies of files that cannot be linked.
 	JailDir string
 	// CgroupParent defaults to "glovebox". It lies under this process's own
-	// cgroup on a v1 host, and at the top on a v2 host.
+	// cgroup on a v1 host, and at the top on a v2 host. There the default lies
+	// in the cgroup of glovebox-vms.service, while that unit runs.
 	CgroupParent string
 	Logger       hclog.Logger
 }

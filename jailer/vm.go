@@ -36,6 +36,8 @@ type vm struct {
 	memoryLimit int64
 	console     *console
 	process     *process
+	// bootedBy is a time by which the guest had booted. It is zero after a restore.
+	bootedBy time.Time
 
 	// writeFailed ends once a write to the disk is known to have failed.
 	writeFailed     context.Context

@@ -120,6 +120,7 @@ func (m *vmm) start(ctx context.Context, spec Spec, bare bool) (_ VM, err error)
 		undo := Destroy(context.WithoutCancel(ctx), m.host, spec)
 		return nil, errors.Join(err, undo, v.Close())
 	}
+	v.noteBoot()
 	m.host.Logger.Debug("VM started", "vm", spec.ID, "pid", v.PID(), "restored", v.source != nil, "took", time.Since(began))
 	return v, nil
 }
@@ -181,6 +182,7 @@ func (m *vmm) Attach(ctx context.Context, spec Spec) (_ VM, err error) {
 	if v.watch(p); v.writeFailed.Err() != nil {
 		return nil, v.explain(ctx, linkError{errors.New(causeWriteFailed)})
 	}
+	v.noteBoot()
 	m.driver.attach(v)
 	return v, nil
 }

@@ -111,7 +111,6 @@ func (c *Config) fill() error {
 	l.MinFreeBytes = cmp.Or(l.MinFreeBytes, 256<<20)
 	l.DiskBytesPerSecond = cmp.Or(l.DiskBytesPerSecond, 512<<20)
 	l.DiskOpsPerSecond = cmp.Or(l.DiskOpsPerSecond, 20_000)
-	c.CgroupParent = cmp.Or(c.CgroupParent, "glovebox")
 	c.Retention = cmp.Or(c.Retention, 7*24*time.Hour)
 	c.TemplateRetention = cmp.Or(c.TemplateRetention, 7*24*time.Hour)
 	c.BootTimeout = cmp.Or(c.BootTimeout, 2*time.Minute)

@@ -117,6 +117,11 @@ func (s *suite) checkConfinement(t *testing.T, m *machine) {
 			t.Errorf("%s is %d, want %d to %d", limit.path, n, limit.least, limit.most)
 		}
 	}
+	if high := m.controlFile(t, "memory", "", "memory.high"); !s.vmm.Info().Emulated && filepath.Base(high) == "memory.high" {
+		if n := readNumber(t, high); n <= guestMemory || n >= readNumber(t, filepath.Dir(high)+"/memory.max") {
+			t.Errorf("memory.high is %d, want it between the guest's memory and the limit", n)
+		}
+	}
 	if own := cgroupsOf(t, os.Getpid()); strings.Contains(own, m.spec.ID) {
 		t.Errorf("this process is in the VM's cgroup:\n%s", own)
 	}
@@ -177,6 +182,20 @@ func TestMemoryLimitEndsTheVMM(t *testing.T) {
 		limit += 4 << 20
 	}
 	m.expectDeath(t, "lack of memory")
+}
+
+func TestDirtyPagesDoNotEndTheVMM(t *testing.T) {
+	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
+		t.Skip("writes 3 GiB; set GLOVEBOX_TEST_LONG=1")
+	}
+	s := setUp(t)
+	spec := s.spec(t, saved{})
+	check(t, os.Truncate(spec.Disk, 4<<30))
+	m := s.start(t, spec)
+	// The writes lie past the file system's end, and fill the guest's memory with its page cache.
+	for gib := range 3 {
+		m.expect(t, fmt.Sprintf("dd if=/dev/zero of=/dev/vdb bs=1M seek=%d count=1024 status=none", 64+gib*1024), "")
+	}
 }
 
 func TestDiskRateLimit(t *testing.T) {

@@ -76,7 +76,7 @@ func (t *trail) cgroups() (dirs []string) {
 	for _, jail := range t.jailDirs() {
 		t.saw(jail)
 	}
-	parents := []string{"/sys/fs/cgroup", "/sys/fs/cgroup/*"}
+	parents := []string{"/sys/fs/cgroup", "/sys/fs/cgroup/*", "/sys/fs/cgroup/glovebox.slice/*"}
 	for line := range strings.Lines(read("/proc/self/cgroup")) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 {
 			parents = append(parents, "/sys/fs/cgroup"+fields[2], "/sys/fs/cgroup/*"+fields[2])
