@@ -9,7 +9,7 @@ version: 1
 #vmm: auto                 # for `serve`, auto means firecracker
 #agent: /usr/bin/glovebox-agent   # default: beside glovebox
 #kernel: /srv/vmlinux      # default: Debian's, from `glovebox setup`
-#cgroup_parent: glovebox
+#cgroup_parent: glovebox   # default: inside glovebox-vms.service while it runs, or else this
 #pool_size: 2              # warm VMs for each recent machine shape
 #boot_timeout: 2m
 #shutdown_timeout: 30s     # how long requests in flight may take after SIGTERM

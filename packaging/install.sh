@@ -4,6 +4,10 @@
 set -eu
 action=$1 bin=$2 prefix=$4 root=$3$4
 umask 022
+if [ "$action" = install ] && ! { [ -x "$bin/glovebox" ] && [ -x "$bin/glovebox-agent" ]; }; then
+	echo "$bin lacks glovebox or glovebox-agent: run \`make\` first, without sudo" >&2
+	exit 1
+fi
 
 # put MODE PATH writes standard input to PATH. It renames, so that a daemon
 # that is running keeps its own program.
@@ -32,8 +36,8 @@ trap 'rm -f "$scratch"' EXIT
 for program in glovebox-agent glovebox; do
 	from 755 "bin/$program" cat "$bin/$program"
 done
-for unit in glovebox.service glovebox-drain.service; do
-	from 644 "lib/systemd/system/$unit" sed "s|@PREFIX@|$prefix|" "packaging/$unit"
+for unit in glovebox.service glovebox-drain.service glovebox-vms.service glovebox.slice; do
+	from 644 "lib/systemd/system/$unit" sed "s|@PREFIX@|$prefix|g" "packaging/$unit"
 done
 # Debian's zsh reads another folder under /usr than under /usr/local.
 zsh=site-functions

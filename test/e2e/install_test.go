@@ -38,6 +38,9 @@ func TestInstalledCopyRunsTheMainJob(t *testing.T) {
 		bin = "BIN=bin"
 	}
 	buildTool(t, clone, "make", "install", "dist", bin, "PREFIX="+prefix, "DIST="+dist, "VERSION=v1.2.3-rc1")
+	// As after `make`, with the environment that sudo gives.
+	buildTool(t, clone, "cp", "-rnT", prefix+"/bin", "bin")
+	buildTool(t, clone, "env", "-i", "SUDO_USER=someone", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "make", "install", "PREFIX="+prefix)
 	buildTool(t, dist, "sha256sum", "-c", "SHA256SUMS")
 	if list := buildTool(t, dist, "tar", "tf", "glovebox_1.2.3~rc1_linux_amd64.tar.gz"); !strings.Contains(list, "bin/glovebox-agent\n") {
 		t.Errorf("the tarball has:\n%s", list)
@@ -64,8 +67,8 @@ func TestInstalledCopyRunsTheMainJob(t *testing.T) {
 		buildTool(t, installed, "bash", "-n", "share/bash-completion/completions/glovebox")
 	}
 	if _, err := exec.LookPath("systemd-analyze"); err == nil {
-		units := prefix + "/lib/systemd/system/"
-		if out := buildTool(t, ".", "systemd-analyze", "verify", "--man=no", units+"glovebox.service", units+"glovebox-drain.service"); strings.Contains(out, "glovebox") {
+		units, _ := filepath.Glob(prefix + "/lib/systemd/system/*")
+		if out := buildTool(t, ".", append([]string{"systemd-analyze", "verify", "--man=no"}, units...)...); strings.Contains(out, "glovebox") {
 			t.Error(out)
 		}
 	}
