@@ -11,6 +11,7 @@ CONTRACT_TESTS = $(shell grep -oh '^func Test[A-Za-z0-9]*' test/contract/*_test.
 LAB_CORE = ^($(CONTRACT_TESTS)TestAgentKeepsItsKeyOutOfTheVM|TestNetworkAllowsNamesAndNothingElse)$$
 TEST_TIMEOUT ?= 30m
 LAB_TIMEOUT ?= 2h
+LONG_TIMEOUT ?= 6h
 TEST_FLAGS ?=
 SETUP_FLAGS ?=
 
@@ -34,21 +35,26 @@ else
 HOST_TEST = $(GOTEST)
 endif
 
-.PHONY: test test-needs test-prerequisites test-setup test-unit test-qemu test-firecracker test-firecracker-quietly race-build
+.PHONY: test test-long test-needs test-prerequisites test-setup test-unit test-qemu test-firecracker test-firecracker-quietly race-build
 
 ifeq ($(shell id -u),0)
 # The word on Firecracker comes last, under -j too.
 test: test-unit test-qemu test-firecracker-quietly
 	@cat $(VERDICT)
+
+# Any included file may add targets to LONG_TESTS. They run in turn, since each needs the machine.
+test-long: export GLOVEBOX_TEST_LONG = 1
+test-long: test-setup
+	$(MAKE) -j1 -o build -o test-needs -o test-setup TEST_TIMEOUT=$(LONG_TIMEOUT) LAB_TIMEOUT=$(LONG_TIMEOUT) test $(LONG_TESTS)
 else
 # What needs no root comes first, so that its files stay the user's. The tests
 # must not see sudo's variables, and without them git distrusts this folder.
-PASSED_TO_TESTS = GLOVEBOX_TEST_ASSETS_DIR GLOVEBOX_TEST_LONG GLOVEBOX_REQUIRE_FIRECRACKER RACE LAB_RUN LAB_SKIP TEST_FLAGS SETUP_FLAGS VM_SUITES
+PASSED_TO_TESTS = GLOVEBOX_TEST_ASSETS_DIR GLOVEBOX_TEST_LONG GLOVEBOX_REQUIRE_FIRECRACKER RACE LAB_RUN LAB_SKIP TEST_FLAGS SETUP_FLAGS VM_SUITES SERVERS
 export $(PASSED_TO_TESTS)
-test: test-needs
+test test-long test-server: test-needs
 	go mod download
 	@$(AS_ROOT) env -u SUDO_UID -u SUDO_GID GOFLAGS=-buildvcs=false GOMODCACHE="$$(go env GOMODCACHE)" \
-		$(foreach v,$(PASSED_TO_TESTS),"$v=$$$v") make -o build -o test-needs test
+		$(foreach v,$(PASSED_TO_TESTS),"$v=$$$v") make -o build -o test-needs $@
 endif
 
 test-needs: build

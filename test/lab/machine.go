@@ -23,6 +23,8 @@ import (
 type machine struct {
 	kernel, initramfs, disk, work string
 	memoryMiB                     int
+	// server boots systemd from the disk, can reboot, and sees none of the host's files.
+	server bool
 }
 
 func (m *machine) run(ctx context.Context) (status int, err error) {
@@ -47,27 +49,32 @@ func (m *machine) run(ctx context.Context) (status int, err error) {
 		}, err
 	}
 
-	server, args, err := findVirtiofsd()
-	if err != nil {
-		return 0, err
-	}
-	listening, connected, err := socketWithClient(m.work)
-	if err != nil {
-		return 0, err
-	}
-	stop, err := start(server, args, listening)
-	if err != nil {
-		return 0, err
-	}
-	defer stop()
-
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
 	}
 	reports := os.NewFile(uintptr(pair[0]), "reports")
 	defer reports.Close()
-	if stop, err = start("qemu-system-x86_64", m.arguments(), connected, os.NewFile(uintptr(pair[1]), "port")); err != nil {
+	files := []*os.File{os.NewFile(uintptr(pair[1]), "port")}
+
+	if !m.server {
+		virtiofsd, args, err := findVirtiofsd()
+		if err != nil {
+			return 0, err
+		}
+		listening, connected, err := socketWithClient(m.work)
+		if err != nil {
+			return 0, err
+		}
+		stop, err := start(virtiofsd, args, listening)
+		if err != nil {
+			return 0, err
+		}
+		defer stop()
+		files = append(files, connected)
+	}
+	stop, err := start("qemu-system-x86_64", m.arguments(), files...)
+	if err != nil {
 		return 0, fmt.Errorf("%w (on Debian or Ubuntu: apt-get install qemu-system-x86)", err)
 	}
 	defer stop()
@@ -93,21 +100,25 @@ func (m *machine) run(ctx context.Context) (status int, err error) {
 	return 0, fmt.Errorf("%w. The end of its console:\n%s", err, termsafe.Text(string(text)))
 }
 
-// arguments expects virtiofsd on descriptor 3, and the reports on 4.
+// arguments expects the reports on descriptor 3, and virtiofsd on 4.
 func (m *machine) arguments() []string {
-	return []string{
-		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-nic", "none",
+	args := []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-nic", "none",
 		"-machine", "q35,memory-backend=ram,sata=off,smbus=off,smm=off", "-m", fmt.Sprint(m.memoryMiB),
 		"-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", m.memoryMiB),
 		// With two emulated CPUs, the kernel crashes while it patches its own code.
 		"-accel", "tcg", "-cpu", jailer.EmulatedCPU, "-smp", "1",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
-		"-chardev", "socket,id=share,fd=3", "-device", "vhost-user-fs-pci,chardev=share,tag=" + job.ShareTag,
-		"-chardev", "socket,id=reports,fd=4", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=reports",
+		"-chardev", "socket,id=reports,fd=3", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=reports",
 		"-drive", "if=virtio,format=raw,cache=unsafe,file=" + filepath.Base(m.disk),
 		"-kernel", m.kernel, "-initrd", m.initramfs,
-		"-append", "console=ttyS0 quiet panic=-1 init_on_alloc=0 " + jailer.EmulatedKernelArgs(),
 	}
+	kernelArgs := "console=ttyS0 quiet init_on_alloc=0 " + jailer.EmulatedKernelArgs()
+	if m.server {
+		return append(args, "-append", kernelArgs+" root=/dev/vda rw systemd.show_status=true")
+	}
+	return append(args, "-no-reboot", "-append", kernelArgs+" panic=-1",
+		"-chardev", "socket,id=share,fd=4", "-device", "vhost-user-fs-pci,chardev=share,tag="+job.ShareTag)
 }
 
 // findVirtiofsd takes QEMU's old server or the separate one that replaced it.

@@ -21,6 +21,8 @@ const usage = `Usage, as root and from within the repository:
 
   go run ./test/lab [flags] PACKAGE...   build these test packages, and run them in the lab
   go run ./test/lab [flags] -- CMD...    run a command in the lab
+  go run ./test/lab -server SUITE -deb FILE ./test/server
+                                         run the server suite on Debian, with systemd
   go run ./test/lab -where               print where Firecracker can run: direct, lab or none
 
 `
@@ -33,6 +35,9 @@ type options struct {
 	assets    string
 	packages  []string
 	command   []string
+	// server is a suite of Debian, whose root is kept in roots.
+	server, roots    string
+	deb, previousDeb string
 }
 
 func main() {
@@ -51,6 +56,9 @@ func run() (int, error) {
 	flag.BoolVar(&o.verbose, "v", false, "name each test as it runs")
 	flag.DurationVar(&o.timeout, "timeout", time.Hour, "end the lab after this long")
 	flag.IntVar(&o.memoryMiB, "memory", 4096, "the lab's memory in `MiB`")
+	flag.StringVar(&o.server, "server", "", "boot this `suite` of Debian, such as trixie, in place of the host's files")
+	flag.StringVar(&o.deb, "deb", "", "the `package` for a server to install")
+	flag.StringVar(&o.previousDeb, "previous-deb", "", "a `package` for a server to upgrade from")
 	where := flag.Bool("where", false, "print where Firecracker can run")
 	flag.Usage = func() {
 		fmt.Fprint(flag.CommandLine.Output(), usage)
@@ -76,6 +84,7 @@ func run() (int, error) {
 		return 0, err
 	}
 	o.assets = cmp.Or(os.Getenv("GLOVEBOX_TEST_ASSETS_DIR"), root+"/.cache/assets")
+	o.roots = root + "/.cache/servers"
 	store, err := images.Open(o.assets)
 	if err != nil {
 		return 0, err
@@ -92,7 +101,11 @@ func run() (int, error) {
 		}
 		return 0, err
 	}
-	m, err := prepare(ctx, o, store, work)
+	build := prepare
+	if o.server != "" {
+		build = prepareServer
+	}
+	m, err := build(ctx, o, store, work)
 	if err != nil {
 		return 0, err
 	}

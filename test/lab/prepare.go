@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
@@ -60,16 +61,14 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 		if j.Commands, err = commands(buildCtx, o, tree); err != nil {
 			return err
 		}
-		_, err = goOutput(buildCtx, "build", "-ldflags=-s -w", "-o", filepath.Join(work, "init"), "glovebox/test/lab/init")
-		return err
+		return buildInit(buildCtx, filepath.Join(work, "init"))
 	})
 	g.Go(func() error { return stageProduct(buildCtx, o, store, tree) })
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	if out, err := exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum,^resize_inode,sparse_super2",
-		"-N", "262144", "-E", "lazy_itable_init=1,nodiscard", "-d", tree, m.disk, "64G").CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("mke2fs (from e2fsprogs): %w: %s", err, out)
+	if err := makeDisk(ctx, m.disk, tree); err != nil {
+		return nil, err
 	}
 	program, err := os.ReadFile(filepath.Join(work, "init"))
 	if err != nil {
@@ -85,6 +84,19 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 	archive.File(strings.TrimPrefix(job.File, "/"), 0o644, orders)
 	archive.Modules(loaded)
 	return m, os.WriteFile(m.initramfs, archive.Finish(), 0o600)
+}
+
+func buildInit(ctx context.Context, path string) error {
+	_, err := goOutput(ctx, "build", "-ldflags=-s -w", "-o", path, "glovebox/test/lab/init")
+	return err
+}
+
+func makeDisk(ctx context.Context, disk, tree string) error {
+	if out, err := exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum,^resize_inode,sparse_super2",
+		"-N", "262144", "-E", "lazy_itable_init=1,nodiscard", "-d", tree, disk, "64G").CombinedOutput(); err != nil {
+		return fmt.Errorf("mke2fs (from e2fsprogs): %w: %s", err, out)
+	}
+	return nil
 }
 
 // environment passes on PATH and the tests' own variables, and so no key.
@@ -169,14 +181,14 @@ func stageEntry(dst, src string, entry fs.DirEntry) error {
 	case err != nil:
 		return err
 	case info.IsDir():
-		return os.MkdirAll(dst, info.Mode().Perm())
+		return errors.Join(os.MkdirAll(dst, 0o700), copyAccess(dst, info))
 	case os.Link(src, dst) == nil:
 		return nil
 	case info.Mode().IsRegular():
 		if err := sparse.Copy(dst, src); err != nil {
 			return err
 		}
-		return os.Chmod(dst, info.Mode().Perm())
+		return copyAccess(dst, info)
 	case info.Mode().Type() == fs.ModeSymlink:
 		target, err := os.Readlink(src)
 		if err != nil {
@@ -185,6 +197,11 @@ func stageEntry(dst, src string, entry fs.DirEntry) error {
 		return os.Symlink(target, dst)
 	}
 	return nil
+}
+
+func copyAccess(dst string, from fs.FileInfo) error {
+	owner := from.Sys().(*syscall.Stat_t)
+	return errors.Join(os.Chown(dst, int(owner.Uid), int(owner.Gid)), os.Chmod(dst, from.Mode()))
 }
 
 // goOutput runs the go command without cgo, so that what it builds is static.

@@ -1,5 +1,6 @@
 // Command init is the lab's first process. It assembles a root from the host's
 // files and the local disk, runs the job, and reports to the host.
+// On a server, systemd is the first process and runs this as a service.
 package main
 
 import (
@@ -21,15 +22,13 @@ import (
 func main() {
 	// An exit panics the kernel, and the host then shows the console.
 	log.SetFlags(0)
-	if os.Getpid() != 1 {
-		log.Fatal("this program runs only as the lab's init: see `go run ./test/lab -h`")
-	}
+	service := os.Getpid() != 1
 	var j job.Job
 	data, err := os.ReadFile(job.File)
-	if err == nil {
-		err = json.Unmarshal(data, &j)
+	if err != nil {
+		log.Fatalf("%v: this program runs only in the lab: see `go run ./test/lab -h`", err)
 	}
-	if err == nil {
+	if err = json.Unmarshal(data, &j); err == nil && !service {
 		err = assembleRoot()
 	}
 	if err != nil {
@@ -62,8 +61,16 @@ func main() {
 			exit = status
 		}
 	}
+	if service && exit == 0 && rebooting() {
+		return
+	}
 	host.send(job.Message{Exit: &exit})
 	time.Sleep(time.Hour) // the host ends the lab
+}
+
+func rebooting() bool {
+	state, _ := exec.Command("systemctl", "is-system-running").Output() // its status repeats the state
+	return string(state) == "stopping\n"
 }
 
 // openPort waits for the port, which the host announces after the driver loads.

@@ -3,16 +3,20 @@ package job
 
 // Paths in the lab.
 const (
-	// File is in the initramfs, and holds a Job as JSON.
+	// File holds a Job as JSON. It is in the initramfs, or in a server's root.
 	File = "/job.json"
 	// Disk is where the local disk is mounted.
 	Disk = "/lab"
+	// Package is the .deb on a server, and PreviousPackage that of the last release.
+	Package         = Disk + "/glovebox.deb"
+	PreviousPackage = Disk + "/previous.deb"
 )
 
 // ShareTag names the host's root over virtiofs.
 const ShareTag = "host"
 
-// Job is a list of commands. All of them run, one after another.
+// Job is a list of commands. All of them run, one after another. A server
+// runs its one command at every boot, until that ends with no reboot under way.
 type Job struct {
 	Env      []string
 	Commands []Command
