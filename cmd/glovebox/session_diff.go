@@ -32,8 +32,10 @@ func (a *app) sessionDiff() *cobra.Command {
 		omissions := workspace.NotInPatch(diff)
 		reportOmissions("not in the patch", omissions)
 		noteIgnored(diff.Summary.IgnoredFiles)
-		if diff.Summary.BaselineIsImageOnly {
-			notef("an earlier release made this session and kept no baseline, so files that were copied in count as added; in a repository, try `glovebox session exec %s -- git -C %s diff HEAD`", s.ID, diff.Summary.ProjectDir)
+		if commit := diff.Summary.BaselineCommit; commit != "" {
+			notef("an earlier release made this session and kept no baseline, so the patch is against commit %.12s, and holds what was not committed at the start too", commit)
+		} else if diff.Summary.PredatesBaselines {
+			notef("an earlier release made this session and kept no baseline, so files that were copied in count as added")
 		}
 		if workspace.AnyLost(omissions) {
 			return fmt.Errorf("the patch lacks some of the work: `glovebox session cp %s:%s DIR` copies the folder", s.ID, diff.Summary.ProjectDir)

@@ -52,6 +52,15 @@ func (s *Session) compare(ctx context.Context, w io.Writer, detail v1.DiffDetail
 		Baseline: []*diff.Source{s.guestSource(project, true)}, Current: s.guestSource(project, false),
 		CurrentRules: old, Detail: detail, TempDir: s.engine.folder(s.id),
 	}
+	var commit string
+	if old {
+		var source *diff.Source
+		if source, commit, err = s.startCommit(ctx); err != nil {
+			return nil, err
+		} else if source != nil {
+			req.Baseline = append(req.Baseline, source)
+		}
+	}
 	archives, _, err := s.engine.baselineArchives(s.id)
 	if err != nil {
 		return nil, err
@@ -65,7 +74,7 @@ func (s *Session) compare(ctx context.Context, w io.Writer, detail v1.DiffDetail
 	}
 	result, err := diff.Write(ctx, w, req)
 	if err == nil {
-		result.Summary.BaselineIsImageOnly = old
+		result.Summary.PredatesBaselines, result.Summary.BaselineCommit = old, commit
 	}
 	return result, err
 }
@@ -79,7 +88,7 @@ func (s *Session) guestSource(dir string, image bool) *diff.Source {
 			return nil, err
 		}
 		ctx, cancel := context.WithCancel(ctx)
-		archive := leasedReader{release: func() { cancel(); lease.Release() }}
+		archive := releasingReader{release: func() { cancel(); lease.Release() }}
 		if archive.Reader, err = lease.Scan(ctx, &guestv1.ScanDirectoryRequest{Path: dir, Image: image, Detail: detail, Names: names}); err != nil {
 			archive.release()
 			return nil, err
@@ -88,12 +97,12 @@ func (s *Session) guestSource(dir string, image bool) *diff.Source {
 	}}
 }
 
-type leasedReader struct {
+type releasingReader struct {
 	io.Reader
 	release func()
 }
 
-func (r leasedReader) Close() error {
+func (r releasingReader) Close() error {
 	r.release()
 	return nil
 }

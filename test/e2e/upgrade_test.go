@@ -103,7 +103,8 @@ func useRelease(t *testing.T, h *harness.Host) *leftByRelease {
 	image := it.Image(t, "amd64", oci.Config{Env: []string{"PATH=/bin", "FROM=the image"}}, busyboxLayer(t))
 	h.MustRun("image", "import", h.WriteFile("image.tar", string(it.DockerArchive(t, map[string]oci.Image{"example.com/app:1": image}))), l.image)
 
-	l.running = l.api.Session(strings.TrimSpace(h.MustRun("session", "create", "--timeout", "2h", "--label", "a=b", "--policy", h.WriteFile("policy.yaml", upgradePolicy))))
+	hostShell(t, h, `git init -q project; cd project; echo old | tee kept > edited; git add .; git commit -qm one`)
+	l.running = l.api.Session(strings.TrimSpace(h.MustRun("session", "create", "--workspace", "project", "--timeout", "2h", "--label", "a=b", "--policy", h.WriteFile("policy.yaml", upgradePolicy))))
 	l.sandbox = e2bClient{t, h}.sandbox(201, "POST /sandboxes", l.keptKey)
 	l.paused = l.api.Session(l.sandbox.ID)
 	for _, session := range []client.Session{l.running, l.paused} {
@@ -162,6 +163,9 @@ func (l *leftByRelease) checkRunning() {
 	back, err := os.ReadFile(filepath.Join(l.h.Dir, "back/leaf"))
 	l.must(err)
 	wantText(l.t, string(back), "there and back")
+	l.sh(l.running, "echo new > edited; git commit -qam work; rm count; truncate -s 1M hole")
+	wantText(l.t, patchLines(l.h.MustRun("session", "diff", l.running.ID)), "edited: -old +new file: +on the disk hole:")
+	l.h.MustRun("session", "cp", l.running.ID+":hole", "hole")
 	l.kill(l.running, fork)
 }
 
@@ -171,6 +175,7 @@ func (l *leftByRelease) checkPaused() {
 	e2b := e2bClient{l.t, l.h}
 	wantText(l.t, e2b.want(200, "GET /files?path=/workspace/file", "", l.sandbox.headers()...), "on the disk")
 	wantText(l.t, e2b.want(200, l.sandbox.signed("/workspace/file"), ""), "on the disk")
+	wantText(l.t, patchLines(l.h.MustRun("session", "diff", l.paused.ID)), "file: +on the disk")
 	l.kill(l.paused)
 }
 

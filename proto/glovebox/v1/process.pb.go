@@ -80,8 +80,8 @@ type ProcessSpec struct {
 	Env map[string]string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Empty is the session's user.
 	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
-	// Empty is the image's WORKDIR, or else /workspace. "~" and "~/..." start at
-	// the user's home folder.
+	// Empty is the project_dir that the session was asked for, or else the image's
+	// WORKDIR, or else /workspace. "~" and "~/..." start at the user's home folder.
 	Cwd string `protobuf:"bytes,4,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	// When it passes, the process and all of its descendants are killed.
 	Timeout *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`

@@ -1770,10 +1770,14 @@ type DiffSummary struct {
 	IgnoredFiles uint64 `protobuf:"varint,2,opt,name=ignored_files,json=ignoredFiles,proto3" json:"ignored_files,omitempty"`
 	// A commit, a branch or a tag was made, moved or removed. No patch holds those.
 	RefsChanged bool `protobuf:"varint,3,opt,name=refs_changed,json=refsChanged,proto3" json:"refs_changed,omitempty"`
-	// The session is older than baselines, so what was copied in counts as added.
-	BaselineIsImageOnly bool `protobuf:"varint,4,opt,name=baseline_is_image_only,json=baselineIsImageOnly,proto3" json:"baseline_is_image_only,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The session was made before baselines were kept. Its image stands for one,
+	// with baseline_commit if that is set, so what else was copied in counts as
+	// added, and refs_changed is true of any repository.
+	PredatesBaselines bool `protobuf:"varint,4,opt,name=predates_baselines,json=predatesBaselines,proto3" json:"predates_baselines,omitempty"`
+	// Where HEAD was at such a session's start, as git in the guest tells.
+	BaselineCommit string `protobuf:"bytes,5,opt,name=baseline_commit,json=baselineCommit,proto3" json:"baseline_commit,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *DiffSummary) Reset() {
@@ -1827,11 +1831,18 @@ func (x *DiffSummary) GetRefsChanged() bool {
 	return false
 }
 
-func (x *DiffSummary) GetBaselineIsImageOnly() bool {
+func (x *DiffSummary) GetPredatesBaselines() bool {
 	if x != nil {
-		return x.BaselineIsImageOnly
+		return x.PredatesBaselines
 	}
 	return false
+}
+
+func (x *DiffSummary) GetBaselineCommit() string {
+	if x != nil {
+		return x.BaselineCommit
+	}
+	return ""
 }
 
 var File_glovebox_v1_session_proto protoreflect.FileDescriptor
@@ -1970,13 +1981,14 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"addedLines\x12#\n" +
 	"\rdeleted_lines\x18\x05 \x01(\rR\fdeletedLines\x12\x18\n" +
 	"\aomitted\x18\x06 \x01(\tR\aomitted\x12\x12\n" +
-	"\x04lost\x18\a \x01(\bR\x04lost\"\xab\x01\n" +
+	"\x04lost\x18\a \x01(\bR\x04lost\"\xce\x01\n" +
 	"\vDiffSummary\x12\x1f\n" +
 	"\vproject_dir\x18\x01 \x01(\tR\n" +
 	"projectDir\x12#\n" +
 	"\rignored_files\x18\x02 \x01(\x04R\fignoredFiles\x12!\n" +
-	"\frefs_changed\x18\x03 \x01(\bR\vrefsChanged\x123\n" +
-	"\x16baseline_is_image_only\x18\x04 \x01(\bR\x13baselineIsImageOnly*\xb2\x01\n" +
+	"\frefs_changed\x18\x03 \x01(\bR\vrefsChanged\x12-\n" +
+	"\x12predates_baselines\x18\x04 \x01(\bR\x11predatesBaselines\x12'\n" +
+	"\x0fbaseline_commit\x18\x05 \x01(\tR\x0ebaselineCommit*\xb2\x01\n" +
 	"\fSessionState\x12\x1d\n" +
 	"\x19SESSION_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16SESSION_STATE_STARTING\x10\x01\x12\x19\n" +

@@ -319,13 +319,15 @@ class FileDiff(_message.Message):
     def __init__(self, path: _Optional[str] = ..., kind: _Optional[_Union[FileDiffKind, str]] = ..., binary: bool = ..., added_lines: _Optional[int] = ..., deleted_lines: _Optional[int] = ..., omitted: _Optional[str] = ..., lost: bool = ...) -> None: ...
 
 class DiffSummary(_message.Message):
-    __slots__ = ("project_dir", "ignored_files", "refs_changed", "baseline_is_image_only")
+    __slots__ = ("project_dir", "ignored_files", "refs_changed", "predates_baselines", "baseline_commit")
     PROJECT_DIR_FIELD_NUMBER: _ClassVar[int]
     IGNORED_FILES_FIELD_NUMBER: _ClassVar[int]
     REFS_CHANGED_FIELD_NUMBER: _ClassVar[int]
-    BASELINE_IS_IMAGE_ONLY_FIELD_NUMBER: _ClassVar[int]
+    PREDATES_BASELINES_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_COMMIT_FIELD_NUMBER: _ClassVar[int]
     project_dir: str
     ignored_files: int
     refs_changed: bool
-    baseline_is_image_only: bool
-    def __init__(self, project_dir: _Optional[str] = ..., ignored_files: _Optional[int] = ..., refs_changed: bool = ..., baseline_is_image_only: bool = ...) -> None: ...
+    predates_baselines: bool
+    baseline_commit: str
+    def __init__(self, project_dir: _Optional[str] = ..., ignored_files: _Optional[int] = ..., refs_changed: bool = ..., predates_baselines: bool = ..., baseline_commit: _Optional[str] = ...) -> None: ...
