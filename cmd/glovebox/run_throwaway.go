@@ -134,7 +134,15 @@ func (t *throwaway) save(always bool) (*workspace.Saved, error) {
 // wake gives the session time to be saved in. If that fails, saving is still worth a try.
 func (t *throwaway) wake(ctx context.Context) {
 	margin := durationpb.New(min(saveMargin, t.info.Spec.GetLifetime().AsDuration()))
-	reply, _ := t.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: t.ID, Lifetime: margin})
+	extend := &v1.ExtendSessionRequest{SessionId: t.ID, Lifetime: margin}
+	reply, _ := t.Sessions.ExtendSession(ctx, extend)
+	if reply.GetSession().GetStalled() {
+		notef("the work is in a VM that stands still until the host's disk has room: free some space, and it is saved")
+	}
+	for reply.GetSession().GetStalled() {
+		time.Sleep(time.Second)
+		reply, _ = t.Sessions.ExtendSession(ctx, extend)
+	}
 	if reply.GetSession().GetState() != v1.SessionState_SESSION_STATE_PAUSED {
 		return
 	}

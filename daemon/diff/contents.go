@@ -58,7 +58,7 @@ func (c *change) regularFiles() []*file {
 
 // fetch copies the changes' contents to a file without a name. It takes the
 // smallest first, so that a large file costs no other its place.
-func fetch(ctx context.Context, dir string, changes []*change) (_ *os.File, err error) {
+func fetch(ctx context.Context, req Request, changes []*change) (_ *os.File, err error) {
 	var wanted []*file
 	var planned int64
 	for _, ch := range slices.SortedStableFunc(slices.Values(changes), func(a, b *change) int { return cmp.Compare(a.size(), b.size()) }) {
@@ -72,7 +72,12 @@ func fetch(ctx context.Context, dir string, changes []*change) (_ *os.File, err 
 		planned += ch.size()
 		wanted = append(wanted, ch.regularFiles()...)
 	}
-	store, err := os.CreateTemp(dir, "diff-")
+	if req.CheckSpace != nil {
+		if err := req.CheckSpace(planned); err != nil {
+			return nil, err
+		}
+	}
+	store, err := os.CreateTemp(req.TempDir, "diff-")
 	if err != nil {
 		return nil, err
 	}

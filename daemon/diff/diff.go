@@ -41,6 +41,8 @@ type Request struct {
 	Detail       v1.DiffDetail
 	// TempDir holds the changed files' contents meanwhile.
 	TempDir string
+	// CheckSpace, if set, can refuse the bytes that they take there.
+	CheckSpace func(bytes int64) error
 }
 
 // A Result describes a patch.
@@ -100,7 +102,7 @@ func Write(ctx context.Context, w io.Writer, req Request) (_ *Result, err error)
 		p.w = nil
 	}
 	if req.Detail != v1.DiffDetail_DIFF_DETAIL_NAMES {
-		if p.contents, err = fetch(ctx, req.TempDir, changes); err != nil {
+		if p.contents, err = fetch(ctx, req, changes); err != nil {
 			return nil, err
 		}
 		defer p.contents.Close()

@@ -122,6 +122,9 @@ func (b *BaselineImport) Write(p []byte) (int, error) {
 	if b.earlier+b.session.baselineInFlight.Add(int64(len(p))) > b.session.baselineLimit() {
 		return 0, errBaselineFull
 	}
+	if err := b.session.engine.space.check(); err != nil {
+		return 0, err
+	}
 	n, err := b.file.Write(p)
 	return n, explain(err)
 }

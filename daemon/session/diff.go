@@ -50,7 +50,7 @@ func (s *Session) compare(ctx context.Context, w io.Writer, detail v1.DiffDetail
 	old := s.record().predatesBaselines()
 	req := diff.Request{
 		Baseline: []*diff.Source{s.guestSource(project, true)}, Current: s.guestSource(project, false),
-		CurrentRules: old, Detail: detail, TempDir: s.engine.folder(s.id),
+		CurrentRules: old, Detail: detail, TempDir: s.engine.folder(s.id), CheckSpace: s.engine.space.checkScratch,
 	}
 	var commit string
 	if old {

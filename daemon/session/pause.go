@@ -56,7 +56,11 @@ func (s *Session) suspend(reason string) error {
 		}
 	}
 	err := e.steps(step{"sync the disk", func() error {
-		return errors.Join(syncPath(e.disk(s.id)), syncPath(e.folder(s.id)), syncPath(filepath.Dir(e.folder(s.id))))
+		archives, _, err := e.baselineArchives(s.id)
+		for _, path := range append(archives, e.disk(s.id), e.folder(s.id), filepath.Dir(e.folder(s.id))) {
+			err = errors.Join(err, syncPath(path))
+		}
+		return err
 	}})
 	if err == nil {
 		err = s.update(func(r *record) {

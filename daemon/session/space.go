@@ -38,11 +38,17 @@ func (s *space) measure() (free, reserved uint64, err error) {
 	return free, s.reserved, err
 }
 
-// check fails when the disk is too full to start a VM.
-func (s *space) check() error {
+// check fails when the disk is too full to start a VM, or to keep more for a session.
+func (s *space) check() error { return s.need(s.minFree) }
+
+// checkScratch fails unless a short-lived file fits without stalling every VM. It
+// asks less than check, so that work can still be taken out of a host that is low.
+func (s *space) checkScratch(bytes int64) error { return s.need(uint64(bytes) + s.minFree/2) }
+
+func (s *space) need(bytes uint64) error {
 	free, _, err := s.measure()
-	if err == nil && free < s.minFree {
-		return s.full(free, s.minFree)
+	if err == nil && free < bytes {
+		return s.full(free, bytes)
 	}
 	return explain(err)
 }

@@ -75,6 +75,24 @@ func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 	s.finish()
 }
 
+func TestRunWaitsForRoomToSaveItsWork(t *testing.T) {
+	t.Parallel()
+	disk := newSmallDisk(t, "2G")
+	h := harness.NewIn(t, disk.dir)
+	command := h.Start("run", "--config", h.WriteFile("config.yaml", baseConfig), "--out", "out", "--", "sh", "-c", "echo work > notes; echo began; sleep 1000")
+	command.WaitFor("began")
+	disk.fill(16 * mib)
+	command.WaitFor("session stalled")
+	command.Signal(syscall.SIGTERM)
+	command.WaitFor("free some space, and it is saved")
+	disk.empty()
+	result := command.Wait()
+	if notes, err := os.ReadFile(filepath.Join(h.Dir, "out", "notes")); string(notes) != "work\n" {
+		t.Errorf("the notes are %q: %v: %s", notes, err, result)
+	}
+	h.AssertClean()
+}
+
 func TestAFailedWriteIsMendedByABoot(t *testing.T) {
 	t.Parallel()
 	disk := newSmallDisk(t, "2G")
