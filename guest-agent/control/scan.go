@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"glovebox/guest-agent/internal/fault"
@@ -23,7 +24,7 @@ func (s *Service) ScanDirectory(req *guestv1.ScanDirectoryRequest, stream guestv
 			return nil
 		}
 	}
-	options := tarstream.Options{Holes: true, KeepGoing: true}
+	options := tarstream.Options{Holes: true, KeepGoing: true, Prune: func(name string) bool { return strings.HasSuffix("/"+name, "/.git/objects") }}
 	for _, name := range req.GetNames() {
 		options.Names = append(options.Names, string(name))
 	}

@@ -101,7 +101,7 @@ func (r *Reader) CopyTo(w io.WriterAt) error {
 }
 
 func unexpected(err error) error {
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF
 	}
 	return err

@@ -28,12 +28,15 @@ func TestHolesAndHardLinksSurviveBothWays(t *testing.T) {
 	wantNothingLeft(t, h)
 }
 
-func TestHardLinksCostNoOtherFile(t *testing.T) {
+func TestNoFileCostsTheOthers(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t)
 	wantExit(t, h.Run("run", "--disk", "64M", "--out", "o", "--", "sh", "-ec",
 		`yes | head -c 8M > a; for i in 0 1 2 3 4 5 6 7 8 9; do ln a a$i; done; echo work > notes`), 0)
 	wantText(t, hostShell(t, h, `cat o/notes; stat -c %h o/a9`), "work\n11")
+	wantExit(t, h.Run("run", "--disk", "64M", "--out", "part", "--", "sh", "-ec", `mkdir -p $(yes d/ | head -300 | tr -d '\n'); echo work > notes`),
+		125, "its path is too long", "part lacks some of the work")
+	wantText(t, hostShell(t, h, `cat part/notes`), "work")
 }
 
 // projectImage has files in /workspace and in its WORKDIR, /app, as SWE-bench's images have.

@@ -41,6 +41,8 @@ type Options struct {
 	KeepGoing bool
 	// Names, if any, are the only entries.
 	Names []string
+	// Prune, if set, says which directories are stored without their contents.
+	Prune func(name string) bool
 	// Describe, if set, returns the records that stand for a regular file's contents.
 	Describe func(source string, st *syscall.Stat_t) (map[string]string, error)
 	// Source, if set, returns the path to read for an entry.
@@ -124,7 +126,7 @@ func (a *archiver) entry(ctx context.Context, name string) error {
 	switch kind := st.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR:
 		h.Typeflag, h.Name = tar.TypeDir, name+"/"
-		if err := a.tar.WriteHeader(h); err != nil {
+		if err := a.tar.WriteHeader(h); err != nil || a.Prune != nil && a.Prune(name) {
 			return err
 		}
 		return a.folder(ctx, name, source)

@@ -47,7 +47,8 @@ type GuestServiceClient interface {
 	// extended attributes, and without what the agent generated or mounted.
 	ExportRoot(ctx context.Context, in *ExportRootRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportRootResponse], error)
 	// ScanDirectory streams a directory as tar, with root's rights, for the host to
-	// compare. It is ExportArchive with exact, less the hard links. Since version 2.
+	// compare. It is ExportArchive with exact, less the hard links and what is in
+	// .git/objects. Since version 2.
 	ScanDirectory(ctx context.Context, in *ScanDirectoryRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ScanDirectoryResponse], error)
 }
 
@@ -156,7 +157,8 @@ type GuestServiceServer interface {
 	// extended attributes, and without what the agent generated or mounted.
 	ExportRoot(*ExportRootRequest, grpc.ServerStreamingServer[ExportRootResponse]) error
 	// ScanDirectory streams a directory as tar, with root's rights, for the host to
-	// compare. It is ExportArchive with exact, less the hard links. Since version 2.
+	// compare. It is ExportArchive with exact, less the hard links and what is in
+	// .git/objects. Since version 2.
 	ScanDirectory(*ScanDirectoryRequest, grpc.ServerStreamingServer[ScanDirectoryResponse]) error
 	mustEmbedUnimplementedGuestServiceServer()
 }
