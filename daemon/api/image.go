@@ -20,6 +20,7 @@ import (
 	"glovebox/daemon/hostfault"
 	"glovebox/images"
 	"glovebox/network/policy"
+	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -116,7 +117,7 @@ func (s *imageService) ImportImage(stream v1.ImageService_ImportImageServer) err
 	if err != nil {
 		return status.Error(codes.InvalidArgument, "the import sent no message")
 	}
-	archive := &imageChunks{rest: first.Data, next: func() ([]byte, error) {
+	archive := &filetar.Receiver{Data: first.Data, Next: func() ([]byte, error) {
 		m, err := stream.Recv()
 		return m.GetData(), err
 	}}
@@ -151,7 +152,7 @@ func (s *imageService) CommitImage(req *v1.CommitImageRequest, stream v1.ImageSe
 		if err != nil {
 			return images.Image{}, err
 		}
-		return s.Images.Commit(ctx, &imageChunks{next: func() ([]byte, error) {
+		return s.Images.Commit(ctx, &filetar.Receiver{Next: func() ([]byte, error) {
 			m, err := export.Recv()
 			return m.GetData(), err
 		}}, info.ImageDigest, o)
@@ -240,23 +241,4 @@ func imageError(err error) error {
 		return status.Error(known.code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
 	}
 	return err
-}
-
-// imageChunks reads a stream of messages as bytes.
-type imageChunks struct {
-	next func() ([]byte, error)
-	rest []byte
-	err  error
-}
-
-func (c *imageChunks) Read(p []byte) (int, error) {
-	for len(c.rest) == 0 {
-		if c.err != nil {
-			return 0, c.err
-		}
-		c.rest, c.err = c.next()
-	}
-	n := copy(p, c.rest)
-	c.rest = c.rest[n:]
-	return n, nil
 }

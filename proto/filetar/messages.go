@@ -11,14 +11,15 @@ type Receiver struct {
 	// Data is what is left of the current message.
 	Data []byte
 	Next func() ([]byte, error)
+	err  error
 }
 
 func (r *Receiver) Read(p []byte) (int, error) {
 	for len(r.Data) == 0 {
-		var err error
-		if r.Data, err = r.Next(); err != nil {
-			return 0, err
+		if r.err != nil {
+			return 0, r.err
 		}
+		r.Data, r.err = r.Next()
 	}
 	n := copy(p, r.Data)
 	r.Data = r.Data[n:]
