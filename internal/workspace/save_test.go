@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 
@@ -183,4 +185,30 @@ func TestRulesThatStayOnTheHostStillHold(t *testing.T) {
 	s, guest := copyIn(t, dir+"/app", Options{Include: []string{"kept.swp"}})
 	sh(t, guest, `mkdir -p .venv dist; touch .venv/x dist/x a.swp kept.swp top; echo '*' > .gitignore`)
 	want(t, changed(save(t, s, guest)), "added .gitignore, added kept.swp, added top")
+}
+
+func TestFileThatOverfillsTheHostCostsNoOther(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("needs root")
+	}
+	// The thread has its own mounts, and ends with the test.
+	runtime.LockOSThread()
+	small := t.TempDir()
+	must(t, syscall.Unshare(syscall.CLONE_NEWNS))
+	must(t, syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_PRIVATE, ""))
+	must(t, syscall.Mount("tmpfs", small, "tmpfs", 0, "size=1m"))
+	defer func() { must(t, syscall.Unmount(small, 0)) }()
+	tree, err := Extract(User{}, small, bytes.NewReader(archiveOf(t, member{'0', "big", strings.Repeat("x", 2<<20), 0}, member{'0', "notes", "work", 0})), testLimit)
+	must(t, err)
+	want(t, omitted(tree.Dropped)+listing(t, small), "big: no space left on device\nnotes")
+
+	s, guest := copyIn(t, "", Options{})
+	s.user.Home = t.TempDir()
+	sh(t, guest, `yes | head -c 2M > big; echo work > notes`)
+	saved, err := s.Save(exportOf(guest), Targets{Out: small + "/out"})
+	must(t, err)
+	if !within(s.user.Home, saved.Dir) || len(saved.Problems) != 1 {
+		t.Errorf("saved: %+v", saved)
+	}
+	want(t, listing(t, saved.Dir), "big notes")
 }
