@@ -48,7 +48,8 @@ func explain(err error) error {
 	case errors.As(err, &known):
 		return known
 	case isDiskFull(err):
-		return hostfault.New(codes.ResourceExhausted, err, "the host's disk is full: free some space, or end a session")
+		return hostfault.New(codes.ResourceExhausted, fmt.Errorf("%w; --state-dir and --assets-dir say which disks are used", err),
+			"the host's disk is full: free some space, or end a session")
 	case errors.Is(err, images.ErrNotFound):
 		return status.Error(codes.NotFound, err.Error())
 	case errors.Is(err, jailer.ErrBadSnapshot):

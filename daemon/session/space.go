@@ -90,7 +90,7 @@ func (s *space) release(bytes uint64) {
 }
 
 func (s *space) full(free, need uint64) error {
-	return hostfault.New(codes.ResourceExhausted, fmt.Errorf("the state folder is %s", s.dir),
+	return hostfault.New(codes.ResourceExhausted, fmt.Errorf("--state-dir is %s", s.dir),
 		"the host's disk is full: it has %s free and this needs %s; free some space, or end a session", size(free), size(need))
 }
 
