@@ -8,7 +8,7 @@ built = $(if $(filter bin,$(BIN)),build)
 .PHONY: install uninstall dist
 
 # Under sudo it installs what `make` built: Go is seldom on sudo's PATH, and a build would leave root's files here.
-install: $(if $(SUDO_USER),,$(if $(shell command -v go),$(built)))
+install: $(if $(SUDO_USER),,$(if $(shell command -v go 2>/dev/null),$(built)))
 	packaging/install.sh install '$(BIN)' '$(DESTDIR)' '$(PREFIX)'
 
 uninstall:
