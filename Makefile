@@ -16,8 +16,9 @@ tools:
 generate: tools
 	$(WITH_TOOLS) buf generate
 
+# The linter's cache holds absolute paths. Shared between checkouts, it reports on another's generated files.
 lint-go: tools
-	$(WITH_TOOLS) CGO_ENABLED=0 golangci-lint run ./...
+	$(WITH_TOOLS) CGO_ENABLED=0 GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' golangci-lint run ./...
 	CGO_ENABLED=0 go vet ./...
 
 # Generates into an empty folder, which also shows a file whose source is gone.
