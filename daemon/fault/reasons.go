@@ -1,0 +1,54 @@
+package fault
+
+import "google.golang.org/grpc/codes"
+
+// A reason's name and code are part of the API: neither ever changes.
+var (
+	Invalid = define("INVALID", codes.InvalidArgument)
+
+	BadKey     = define("BAD_KEY", codes.Unauthenticated)
+	NotAllowed = define("NOT_ALLOWED", codes.PermissionDenied)
+
+	NotFound        = define("NOT_FOUND", codes.NotFound)
+	SessionNotFound = define("SESSION_NOT_FOUND", codes.NotFound)
+	ImageNotFound   = define("IMAGE_NOT_FOUND", codes.NotFound)
+
+	AlreadyExists = define("ALREADY_EXISTS", codes.AlreadyExists)
+	RequestReused = define("REQUEST_ID_REUSED", codes.AlreadyExists)
+
+	WrongState    = define("WRONG_STATE", codes.FailedPrecondition)
+	SessionEnded  = define("SESSION_ENDED", codes.FailedPrecondition)
+	RunInProgress = define("RUN_IN_PROGRESS", codes.FailedPrecondition)
+	AgentTooOld   = define("AGENT_TOO_OLD", codes.FailedPrecondition)
+	HostHeld      = define("HOST_HELD", codes.FailedPrecondition)
+	HostNotSetUp  = define("HOST_NOT_SET_UP", codes.FailedPrecondition)
+	BadCredential = define("BAD_CREDENTIAL", codes.FailedPrecondition)
+
+	OverQuota         = define("OVER_QUOTA", codes.ResourceExhausted)
+	LifetimeOverQuota = define("LIFETIME_OVER_QUOTA", codes.ResourceExhausted)
+	OverLimit         = define("OVER_LIMIT", codes.ResourceExhausted)
+	RateLimited       = define("RATE_LIMITED", codes.ResourceExhausted)
+	JournalFull       = define("JOURNAL_FULL", codes.ResourceExhausted)
+	HostFull          = define("HOST_FULL", codes.ResourceExhausted)
+	DiskFull          = define("DISK_FULL", codes.ResourceExhausted)
+
+	Conflict = define("CONFLICT", codes.Aborted)
+	VMLost   = define("VM_LOST", codes.Aborted)
+
+	Stopping         = define("STOPPING", codes.Unavailable)
+	GuestUnreachable = define("GUEST_UNREACHABLE", codes.Unavailable)
+
+	Timeout     = define("TIMEOUT", codes.DeadlineExceeded)
+	Damaged     = define("DAMAGED", codes.DataLoss)
+	Unsupported = define("UNSUPPORTED", codes.Unimplemented)
+
+	GuestFailed = define("GUEST_FAILED", codes.Internal)
+	HostFailed  = define("HOST_FAILED", codes.Internal)
+)
+
+var reasons = map[string]*Reason{}
+
+func define(name string, code codes.Code) *Reason {
+	reasons[name] = &Reason{name, code}
+	return reasons[name]
+}
