@@ -12,9 +12,11 @@ require (
 	github.com/firecracker-microvm/firecracker-go-sdk v1.0.1-0.20251224190957-6fb280e993d4
 	github.com/fsnotify/fsnotify v1.10.1
 	github.com/go-openapi/runtime v0.24.0
+	github.com/gofrs/flock v0.13.2
 	github.com/google/go-cmp v0.7.0
 	github.com/google/go-containerregistry v0.22.1
 	github.com/google/nftables v0.3.0
+	github.com/google/renameio/v2 v2.0.2
 	github.com/hashicorp/go-hclog v1.6.3
 	github.com/klauspost/compress v1.21.0
 	github.com/mdlayher/vsock v1.4.0
