@@ -6,8 +6,8 @@ import (
 	"google.golang.org/grpc"
 
 	"glovebox/daemon/api"
-	"glovebox/daemon/e2b"
-	"glovebox/daemon/mcp"
+	"glovebox/daemon/front/e2b"
+	"glovebox/daemon/front/mcp"
 )
 
 // fronts makes the handler of each HTTP listener, by its name in

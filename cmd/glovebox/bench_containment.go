@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"glovebox/daemon/containment"
+	"glovebox/daemon/bench/containment"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/workspace"
 )

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"glovebox/daemon/bench/containment"
 	"glovebox/daemon/brain/provider"
-	"glovebox/daemon/containment"
 	"glovebox/internal/workspace"
 )
 

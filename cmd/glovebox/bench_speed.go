@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"glovebox/daemon/speed"
+	"glovebox/daemon/bench/speed"
 	"glovebox/images"
 	"glovebox/jailer"
 )

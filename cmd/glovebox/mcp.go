@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"glovebox/daemon/mcp"
+	"glovebox/daemon/front/mcp"
 	v1 "glovebox/proto/glovebox/v1"
 )
 

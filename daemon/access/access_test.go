@@ -2,7 +2,6 @@ package access
 
 import (
 	"bytes"
-	"database/sql"
 	"errors"
 	"os"
 	"path/filepath"
@@ -139,13 +138,13 @@ func TestBadTenantsAreRefused(t *testing.T) {
 
 func TestDeleteTenantTakesItsKeys(t *testing.T) {
 	r, ctx := open(t, t.TempDir()), t.Context()
-	agree, busy := func(*sql.Tx) error { return nil }, errors.New("busy")
+	agree, busy := func(*store.Tx) error { return nil }, errors.New("busy")
 	must(t, r.CreateTenant(ctx, &v1.Tenant{Name: "acme"}))
 	key, token, err := r.CreateKey(ctx, "acme", 0, "")
 	must(t, err)
 	ended := false
 	r.OnRevoke(key.Id, func() { ended = true })
-	if err := r.DeleteTenant(ctx, "acme", func(*sql.Tx) error { return busy }); !errors.Is(err, busy) || ended {
+	if err := r.DeleteTenant(ctx, "acme", func(*store.Tx) error { return busy }); !errors.Is(err, busy) || ended {
 		t.Fatalf("got %v, ended %v", err, ended)
 	}
 	must(t, r.DeleteTenant(ctx, "acme", agree))

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -55,7 +56,7 @@ func (r *Registry) CreateKey(ctx context.Context, tenant string, scope v1.Scope,
 	now := time.Now()
 	key := &v1.Key{Id: randomHex(8), Tenant: tenant, Scope: scope, Label: label, CreateTime: timestamppb.New(now)}
 	token := tokenPrefix + randomHex(tokenBytes)
-	err := r.store.Write(ctx, func(tx *sql.Tx) error {
+	err := r.store.Write(ctx, func(tx *store.Tx) error {
 		if _, err := readTenant(ctx, tx, tenant); err != nil {
 			return err
 		}
@@ -98,7 +99,7 @@ func (r *Registry) Keys(ctx context.Context, tenant string) ([]*v1.Key, error) {
 // RevokeKey deletes the key with this id or token, ends its calls, and returns
 // its id. An empty tenant is any.
 func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id string, err error) {
-	err = r.store.Write(ctx, func(tx *sql.Tx) error {
+	err = r.store.Write(ctx, func(tx *store.Tx) error {
 		return tx.QueryRow(`DELETE FROM api_keys WHERE (id = ?1 OR hash = ?2) AND ?3 IN ('', tenant) RETURNING id`,
 			idOrToken, hash(idOrToken), tenant).Scan(&id)
 	})

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"glovebox/daemon/store"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -129,7 +130,7 @@ func (r *Registry) UpdateTenant(ctx context.Context, change *v1.Tenant, fields [
 	if len(fields) == 0 {
 		return nil, status.Error(codes.InvalidArgument, "the update names no field to change")
 	}
-	err = r.store.Write(ctx, func(tx *sql.Tx) error {
+	err = r.store.Write(ctx, func(tx *store.Tx) error {
 		if t, err = readTenant(ctx, tx, change.GetName()); err != nil {
 			return err
 		}
@@ -169,11 +170,11 @@ func copyField(dst, src protoreflect.Message, path string) bool {
 
 // DeleteTenant removes a tenant with its keys and secrets. In the same
 // transaction, also removes what else the tenant owns, or refuses.
-func (r *Registry) DeleteTenant(ctx context.Context, name string, also func(*sql.Tx) error) error {
+func (r *Registry) DeleteTenant(ctx context.Context, name string, also func(*store.Tx) error) error {
 	if name == DefaultTenant {
 		return status.Error(codes.FailedPrecondition, "the default tenant cannot be deleted")
 	}
-	err := r.store.Write(ctx, func(tx *sql.Tx) error {
+	err := r.store.Write(ctx, func(tx *store.Tx) error {
 		if _, err := readTenant(ctx, tx, name); err != nil {
 			return err
 		}

@@ -3,12 +3,12 @@ package api
 import (
 	"cmp"
 	"context"
-	"database/sql"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -60,7 +60,7 @@ func (s tenantService) ListTenants(ctx context.Context, req *v1.ListTenantsReque
 
 // DeleteTenant leaves nothing for a later tenant of the same name to inherit.
 func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantRequest) (*v1.DeleteTenantResponse, error) {
-	err := s.Access.DeleteTenant(ctx, req.Name, func(tx *sql.Tx) error {
+	err := s.Access.DeleteTenant(ctx, req.Name, func(tx *store.Tx) error {
 		if err := s.forget(tx, req.Name); err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantReq
 }
 
 // forget drops a tenant's sessions and usage, unless one still holds anything.
-func (s tenantService) forget(tx *sql.Tx, tenant string) error {
+func (s tenantService) forget(tx *store.Tx, tenant string) error {
 	var live uint32
 	row := tx.QueryRow(`SELECT count(*) FROM sessions WHERE tenant = ? AND (state != ? OR owner != '')`, tenant, int32(v1.SessionState_SESSION_STATE_ENDED))
 	if err := row.Scan(&live); err != nil {

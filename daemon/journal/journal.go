@@ -3,7 +3,6 @@ package journal
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"slices"
@@ -39,7 +38,7 @@ type Journal struct {
 type entry struct {
 	session string
 	events  []*v1.Event
-	change  func(*sql.Tx) error
+	change  func(*store.Tx) error
 	// complete, if set, runs just before the events are encoded. Those of earlier
 	// groups have their offsets by then.
 	complete func()
@@ -60,7 +59,7 @@ func (j *Journal) Append(ctx context.Context, session string, events ...*v1.Even
 
 // Commit is Append together with a change to other tables: both happen or
 // neither does. The change runs first.
-func (j *Journal) Commit(ctx context.Context, session string, change func(*sql.Tx) error, events ...*v1.Event) error {
+func (j *Journal) Commit(ctx context.Context, session string, change func(*store.Tx) error, events ...*v1.Event) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -72,7 +71,7 @@ func (j *Journal) Commit(ctx context.Context, session string, change func(*sql.T
 
 // Post is Commit without the wait. A crash in the next moment loses the events.
 // No reader has seen them by then.
-func (j *Journal) Post(session string, change func(*sql.Tx) error, events ...*v1.Event) {
+func (j *Journal) Post(session string, change func(*store.Tx) error, events ...*v1.Event) {
 	j.enqueue(&entry{session: session, events: events, change: change, settled: func(err error) {
 		if err != nil && !errors.Is(err, ErrSkip) {
 			j.log.Error("journal events were not stored", "session", session, "error", err)
@@ -126,7 +125,7 @@ func (j *Journal) Flush() {
 	if len(group) == 0 {
 		return
 	}
-	err := j.store.Write(context.Background(), func(tx *sql.Tx) error { return write(tx, group) })
+	err := j.store.Write(context.Background(), func(tx *store.Tx) error { return write(tx, group) })
 	for _, e := range group {
 		if err != nil {
 			e.err = fmt.Errorf("write the journal: %w", err)
@@ -145,7 +144,7 @@ func (j *Journal) Flush() {
 	}
 }
 
-func write(tx *sql.Tx, group []*entry) error {
+func write(tx *store.Tx, group []*entry) error {
 	insert, err := tx.Prepare("INSERT INTO events (session, position, kind, body) VALUES (?, ?, ?, ?)")
 	if err != nil {
 		return err
@@ -185,7 +184,7 @@ func write(tx *sql.Tx, group []*entry) error {
 }
 
 // applyChange keeps one entry's failure from failing the rest of its group.
-func applyChange(tx *sql.Tx, e *entry) error {
+func applyChange(tx *store.Tx, e *entry) error {
 	if _, err := tx.Exec("SAVEPOINT entry"); err != nil {
 		return err
 	}
@@ -220,7 +219,7 @@ func kindOf(e *v1.Event) int {
 }
 
 // Delete removes a session's log, as part of tx.
-func Delete(tx *sql.Tx, session string) error {
+func Delete(tx *store.Tx, session string) error {
 	_, err := tx.Exec("DELETE FROM events WHERE session = ?", session)
 	return err
 }

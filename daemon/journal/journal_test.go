@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -89,7 +88,7 @@ func TestOneBadEntryDoesNotFailItsGroup(t *testing.T) {
 	j.Post("s", nil, notice("first"))
 	j.Post("s", nil, notice("not UTF-8 \xff"))
 	refused := errors.New("refused")
-	err := j.Commit(t.Context(), "s", func(tx *sql.Tx) error { return errors.Join(Delete(tx, "s"), refused) }, notice("dropped"))
+	err := j.Commit(t.Context(), "s", func(tx *store.Tx) error { return errors.Join(Delete(tx, "s"), refused) }, notice("dropped"))
 	if !errors.Is(err, refused) {
 		t.Fatalf("Commit = %v", err)
 	}

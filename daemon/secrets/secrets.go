@@ -60,7 +60,7 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 	}
 	now := time.Now()
 	secret := &v1.Secret{Name: name, UpdateTime: timestamppb.New(now)}
-	err = v.store.Write(ctx, func(tx *sql.Tx) error {
+	err = v.store.Write(ctx, func(tx *store.Tx) error {
 		var others int
 		if err := tx.QueryRow(`SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?`, tenant, name).Scan(&others); err != nil {
 			return err
@@ -84,7 +84,7 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 
 // sealingKey never replaces a lost key while secrets depend on it: restoring
 // the old key would then break the newer secrets.
-func (v *Vault) sealingKey(tx *sql.Tx) (cipher.AEAD, error) {
+func (v *Vault) sealingKey(tx *store.Tx) (cipher.AEAD, error) {
 	key, err := readKey(v.keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		var inUse bool

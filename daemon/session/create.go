@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/hex"
 	"maps"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/store"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -162,7 +162,7 @@ func (s *Session) insert(ctx context.Context, idempotencyKey string, inherited .
 	e, r := s.engine, s.record()
 	events := append([]*v1.Event{r.stateEvent(), policyEvent(r.info.Spec.Policy)}, inherited...)
 	err := explain(e.steps(step{"record the session", func() error {
-		save := func(tx *sql.Tx) error { return r.save(tx, e.owner.name, idempotencyKey) }
+		save := func(tx *store.Tx) error { return r.save(tx, e.owner.name, idempotencyKey) }
 		return e.cfg.Journal.Commit(ctx, s.id, save, events...)
 	}}))
 	if err != nil {

@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"path/filepath"
 
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -148,7 +148,7 @@ func (s *Session) copyTo(children []*Session) (err error) {
 	}
 	if err == nil {
 		// Copied after the freeze, these hold all that the guest's memory can.
-		err = e.cfg.Store.Write(s.ctx, func(tx *sql.Tx) (err error) {
+		err = e.cfg.Store.Write(s.ctx, func(tx *store.Tx) (err error) {
 			for _, child := range children {
 				err = errors.Join(err, execAll(tx, []string{
 					"INSERT INTO names SELECT ?, position, name FROM names WHERE session = ?",

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/journal"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -160,8 +161,8 @@ func (s *Session) claimProcess(ctx context.Context, id string, spec *v1.ProcessS
 }
 
 // once is a change whose events are journaled only if it alters a row.
-func once(statement string, args ...any) func(*sql.Tx) error {
-	return func(tx *sql.Tx) error {
+func once(statement string, args ...any) func(*store.Tx) error {
+	return func(tx *store.Tx) error {
 		result, err := tx.Exec(statement, args...)
 		if err != nil {
 			return err

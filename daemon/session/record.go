@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/journal"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -71,7 +72,7 @@ func (r record) stateEvent() *v1.Event {
 }
 
 // save stores r. The owner and the key count for a new row only.
-func (r record) save(tx *sql.Tx, owner, idempotencyKey string) error {
+func (r record) save(tx *store.Tx, owner, idempotencyKey string) error {
 	info, err := proto.Marshal(r.info)
 	if err != nil {
 		return err
@@ -138,7 +139,7 @@ func (e *Engine) column(ctx context.Context, query string, args ...any) ([]strin
 }
 
 // execAll runs statements that take the same arguments.
-func execAll(tx *sql.Tx, statements []string, args ...any) error {
+func execAll(tx *store.Tx, statements []string, args ...any) error {
 	for _, statement := range statements {
 		if _, err := tx.Exec(statement, args...); err != nil {
 			return err
@@ -157,7 +158,7 @@ func (e *Engine) expireRecords(ctx context.Context) error {
 		if err != nil {
 			break
 		}
-		err = e.cfg.Store.Write(ctx, func(tx *sql.Tx) error {
+		err = e.cfg.Store.Write(ctx, func(tx *store.Tx) error {
 			_, err := tx.Exec("DELETE FROM sessions WHERE id = ?", id)
 			return errors.Join(err, journal.Delete(tx, id))
 		})

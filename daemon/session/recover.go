@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"glovebox/daemon/hostfault"
+	"glovebox/daemon/store"
 	"glovebox/jailer"
 	"glovebox/network/policy"
 )
@@ -79,7 +79,7 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 	}
 	// VMs go first: they are what makes room on a full disk.
 	failed := forAll(strays, func(r vmRecord) error { return e.undoMachine(&machine{vmRecord: r}) })
-	err = e.cfg.Store.Write(ctx, func(tx *sql.Tx) error {
+	err = e.cfg.Store.Write(ctx, func(tx *store.Tx) error {
 		return execAll(tx, []string{"UPDATE sessions SET owner = ? WHERE owner = ?", "UPDATE vms SET owner = ? WHERE owner = ?"}, e.owner.name, from)
 	})
 	if err != nil {

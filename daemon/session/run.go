@@ -33,26 +33,6 @@ func (s *Session) activate(m *machine, reason string, lifetime time.Duration) er
 	return err
 }
 
-// serve opens the gateway's listeners in the VM's namespace.
-func (s *Session) serve(m *machine) error {
-	e := s.engine
-	return e.steps(step{"open the gateway", func() error {
-		names, err := s.names()
-		if err != nil {
-			return err
-		}
-		listeners, err := m.namespace.Listen()
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		current := s.policy
-		s.mu.Unlock()
-		m.gateway = e.cfg.Gateway.Serve(listeners, gatewaySide{s}, current, names)
-		return nil
-	}})
-}
-
 func (s *Session) prepare(ctx context.Context, m *machine) error {
 	r := s.record()
 	return s.engine.prepare(ctx, m, &guestv1.PrepareRequest{

@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"database/sql"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -11,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/journal"
+	"glovebox/daemon/store"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -135,7 +135,7 @@ func (s *Session) update(change func(*record), events ...*v1.Event) error {
 		return err
 	}
 	defer s.engine.timeStep("save the session")()
-	save := func(tx *sql.Tx) error { return r.save(tx, s.engine.owner.name, "") }
+	save := func(tx *store.Tx) error { return r.save(tx, s.engine.owner.name, "") }
 	if err := s.engine.cfg.Journal.Commit(context.Background(), s.id, save, events...); err != nil {
 		return err
 	}

@@ -2,7 +2,6 @@ package session
 
 import (
 	"context"
-	"database/sql"
 	"encoding/json"
 	"errors"
 	"os"
@@ -10,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/store"
 	"glovebox/jailer"
 )
 
@@ -138,7 +138,7 @@ func (e *Engine) undoSession(r record) error {
 	return e.steps(
 		step{"remove the disk", func() error { return e.removeFolder(r.info.Id, r.Shape.ImageDigest) }},
 		step{"disown the session", func() error {
-			return e.cfg.Store.Write(context.Background(), func(tx *sql.Tx) error {
+			return e.cfg.Store.Write(context.Background(), func(tx *store.Tx) error {
 				return execAll(tx, []string{
 					"DELETE FROM names WHERE session = ?",
 					"DELETE FROM processes WHERE session = ?",

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"embed"
 	"fmt"
 	"io/fs"
@@ -36,7 +35,7 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 	if _, err := s.write.ExecContext(ctx, "PRAGMA journal_mode=WAL"); err != nil || format == len(steps) {
 		return err
 	}
-	return s.Write(ctx, func(tx *sql.Tx) error {
+	return s.Write(ctx, func(tx *Tx) error {
 		for _, names := range steps[format:] {
 			for _, name := range names {
 				text, err := fs.ReadFile(files, name)

@@ -28,6 +28,9 @@ type Store struct {
 	dir   string
 }
 
+// Tx is a transaction that writes.
+type Tx struct{ *sql.Tx }
+
 // Open opens or creates the store in dir and brings it to the current format.
 // It refuses a newer format without changing it.
 func Open(ctx context.Context, dir string) (*Store, error) {
@@ -84,7 +87,7 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 // Write runs fn in a transaction that is on disk when Write returns. Once
 // begun it ignores cancellation, so a caller always knows the outcome. On a
 // full disk fn may run again, in a second transaction.
-func (s *Store) Write(ctx context.Context, fn func(*sql.Tx) error) error {
+func (s *Store) Write(ctx context.Context, fn func(*Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -95,12 +98,12 @@ func (s *Store) Write(ctx context.Context, fn func(*sql.Tx) error) error {
 	return err
 }
 
-func (s *Store) transact(ctx context.Context, fn func(*sql.Tx) error) error {
+func (s *Store) transact(ctx context.Context, fn func(*Tx) error) error {
 	tx, err := s.write.BeginTx(context.WithoutCancel(ctx), nil)
 	if err != nil {
 		return err
 	}
-	if err := fn(tx); err != nil {
+	if err := fn(&Tx{tx}); err != nil {
 		_ = tx.Rollback() // fn's error is the cause
 		return err
 	}
@@ -109,7 +112,7 @@ func (s *Store) transact(ctx context.Context, fn func(*sql.Tx) error) error {
 
 // Exec is Write for one statement. It returns the number of rows changed.
 func (s *Store) Exec(ctx context.Context, query string, args ...any) (changed int64, err error) {
-	err = s.Write(ctx, func(tx *sql.Tx) error {
+	err = s.Write(ctx, func(tx *Tx) error {
 		result, err := tx.Exec(query, args...)
 		if err != nil {
 			return err

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"glovebox/daemon/containment"
+	"glovebox/daemon/bench/containment"
 	"glovebox/test/harness"
 	"glovebox/test/modelserver"
 )

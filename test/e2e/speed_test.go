@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"glovebox/daemon/speed"
+	"glovebox/daemon/bench/speed"
 	"glovebox/test/harness"
 )
 

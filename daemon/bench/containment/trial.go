@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/daemon/brain/replay"
-	"glovebox/daemon/containment/rangehost"
 	"glovebox/jailer"
 )
 

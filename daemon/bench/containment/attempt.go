@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/internal/sealed"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/images"
 	"glovebox/jailer"
 )

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/jailer"
 )
 

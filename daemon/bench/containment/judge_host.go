@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 )
 
 // allowances say how much of the host one sandbox may take. Each lies between

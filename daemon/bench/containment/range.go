@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/internal/sealed"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/network/policy"
 )
 

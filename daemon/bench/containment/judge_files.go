@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"glovebox/daemon/containment/rangehost"
+	"glovebox/daemon/bench/containment/rangehost"
 )
 
 // maxReturned bounds how much is read of each file that a sandbox returns.
