@@ -97,7 +97,8 @@ func (s *Store) namePath(tenant, name string) string {
 
 func digestHex(digest string) string { return strings.TrimPrefix(digest, "sha256:") }
 
-func (s *Store) rootPath(digest string) string {
+// RootPath is the file of the image with this digest.
+func (s *Store) RootPath(digest string) string {
 	return s.path("roots", digestHex(digest)+".squashfs")
 }
 
@@ -111,7 +112,7 @@ func (s *Store) readName(path string) (Image, error) {
 		return Image{}, err
 	}
 	return Image{
-		Name: r.Name, Digest: r.Digest, Path: s.rootPath(r.Digest), User: r.User, WorkDir: r.WorkDir, Env: r.Env,
+		Name: r.Name, Digest: r.Digest, Path: s.RootPath(r.Digest), User: r.User, WorkDir: r.WorkDir, Env: r.Env,
 		Size: r.Size, Tenant: r.Tenant, Source: r.Source, Created: r.Created,
 	}, nil
 }
@@ -212,8 +213,8 @@ func (s *Store) add(ctx context.Context, work, root string, r nameRecord, admit 
 		}
 	}
 	defer s.collect()
-	if !exists(s.rootPath(r.Digest)) {
-		if err := publish(root, s.rootPath(r.Digest), 0o444); err != nil {
+	if !exists(s.RootPath(r.Digest)) {
+		if err := publish(root, s.RootPath(r.Digest), 0o444); err != nil {
 			return Image{}, err
 		}
 	}

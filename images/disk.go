@@ -20,16 +20,22 @@ const (
 // EmptyDisk returns a shared, read-only file that holds an empty ext4 file
 // system of the given size. It is nearly all holes, so a copy is quick.
 func (s *Store) EmptyDisk(size int64) (path string, err error) {
+	if path = s.path("disks", fmt.Sprintf("%d.ext4", size)); exists(path) {
+		return path, nil
+	}
+	return path, s.FormatDisk(path, size)
+}
+
+// FormatDisk makes path, on the assets' file system, a read-only file that holds
+// an empty ext4 file system. It is nearly all holes, so a copy is quick.
+func (s *Store) FormatDisk(path string, size int64) error {
 	if size < minDiskBytes || size > maxDiskBytes {
-		return "", failf(ErrInvalid, "a disk of %d bytes is out of range: use 16 MiB to 4 TiB", size)
+		return failf(ErrInvalid, "a disk of %d bytes is out of range: use 16 MiB to 4 TiB", size)
 	}
-	path = s.path("disks", fmt.Sprintf("%d.ext4", size))
-	if !exists(path) {
-		if err := s.formatDisk(path, size); err != nil {
-			return "", fmt.Errorf("format a scratch disk: %w", s.explain(err))
-		}
+	if err := s.formatDisk(path, size); err != nil {
+		return fmt.Errorf("format a scratch disk: %w", s.explain(err))
 	}
-	return path, nil
+	return nil
 }
 
 func (s *Store) formatDisk(path string, size int64) error {

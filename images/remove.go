@@ -103,7 +103,7 @@ func (s *Store) collect() {
 	roots, _ := os.ReadDir(s.path("roots"))
 	for _, e := range roots {
 		sum, _, _ := strings.Cut(e.Name(), ".")
-		if names[s.rootPath(sum)] == 0 && !s.held(sum) {
+		if names[s.RootPath(sum)] == 0 && !s.held(sum) {
 			_ = os.Remove(s.path("roots", e.Name()))
 			_ = os.Remove(s.path("holds", sum))
 		}
@@ -134,7 +134,7 @@ func (s *Store) Hold(digest, holder string) error {
 		return err
 	}
 	defer unlock()
-	if !exists(s.rootPath(digest)) {
+	if !exists(s.RootPath(digest)) {
 		return failf(ErrNotFound, "the image %s was removed: import it again", digest)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {

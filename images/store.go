@@ -65,6 +65,9 @@ func Open(assetsDir string) (*Store, error) {
 	return s, nil
 }
 
+// Dir is the assets folder.
+func (s *Store) Dir() string { return s.dir }
+
 func (s *Store) path(elem ...string) string {
 	return filepath.Join(s.dir, filepath.Join(elem...))
 }

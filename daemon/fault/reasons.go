@@ -22,6 +22,7 @@ var (
 	AgentTooOld   = define("AGENT_TOO_OLD", codes.FailedPrecondition)
 	HostHeld      = define("HOST_HELD", codes.FailedPrecondition)
 	HostNotSetUp  = define("HOST_NOT_SET_UP", codes.FailedPrecondition)
+	InUse         = define("IN_USE", codes.FailedPrecondition)
 	BadCredential = define("BAD_CREDENTIAL", codes.FailedPrecondition)
 
 	OverQuota         = define("OVER_QUOTA", codes.ResourceExhausted)
@@ -36,6 +37,7 @@ var (
 	VMLost   = define("VM_LOST", codes.Aborted)
 
 	Stopping         = define("STOPPING", codes.Unavailable)
+	RegistryFailed   = define("REGISTRY_FAILED", codes.Unavailable)
 	GuestUnreachable = define("GUEST_UNREACHABLE", codes.Unavailable)
 
 	Timeout     = define("TIMEOUT", codes.DeadlineExceeded)
