@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
 )
 
 const (
@@ -31,30 +31,30 @@ var errUnreachable = errors.New("unreachable")
 
 // Firecracker returns the two programs from PATH if they can be used, or else
 // those that Setup downloaded. Only the latter are verified to be the pinned release.
-func (s *Store) Firecracker() (firecracker, itsJailer string, verified bool, err error) {
-	firecracker, itsJailer, notOnPath := firecrackerOnPath()
+func (s *Store) Firecracker() (vmm, itsJailer string, verified bool, err error) {
+	vmm, itsJailer, notOnPath := firecrackerOnPath()
 	if notOnPath == nil {
-		return firecracker, itsJailer, false, nil
+		return vmm, itsJailer, false, nil
 	}
 	dir := s.path("firecracker", firecrackerTag)
-	firecracker, itsJailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
-	if exists(firecracker) && exists(itsJailer) {
-		return firecracker, itsJailer, true, nil
+	vmm, itsJailer = filepath.Join(dir, "firecracker"), filepath.Join(dir, "jailer")
+	if exists(vmm) && exists(itsJailer) {
+		return vmm, itsJailer, true, nil
 	}
 	return "", "", false, failf(ErrNotFound, "no Firecracker is in %s, and %v: run `glovebox setup` where it can download the release, or put firecracker and jailer %s on PATH",
 		s.dir, notOnPath, firecrackerTag)
 }
 
-func firecrackerOnPath() (firecracker, itsJailer string, err error) {
-	firecracker, err = exec.LookPath("firecracker")
+func firecrackerOnPath() (vmm, itsJailer string, err error) {
+	vmm, err = exec.LookPath("firecracker")
 	itsJailer, jailerErr := exec.LookPath("jailer")
 	if err != nil || jailerErr != nil {
 		return "", "", errors.New("PATH lacks firecracker or its jailer")
 	}
-	if _, err := jailer.CheckFirecracker(firecracker, itsJailer); err != nil {
+	if _, err := firecracker.Check(vmm, itsJailer); err != nil {
 		return "", "", fmt.Errorf("the one on PATH cannot be used (%w)", err)
 	}
-	return firecracker, itsJailer, nil
+	return vmm, itsJailer, nil
 }
 
 // downloadFirecracker reads nothing out of the archive before its checksum matches.

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"glovebox/jailer/cgroup"
+	"glovebox/jailer/internal/host"
 )
 
 // Finding is something to change on a host.
@@ -22,17 +24,17 @@ type Finding struct {
 
 // Findings checks what jails need of the host, and what Firecracker's guide for
 // production hosts asks for. It changes nothing.
-func Findings(host Host) []Finding {
+func Findings(where Host) []Finding {
 	var found []Finding
-	if release := kernelRelease(); slices.Compare(versionNumber(release), []int{5, 10, 0}) < 0 {
+	if release := host.KernelRelease(); host.CompareVersion(release, 5, 10, 0) < 0 {
 		found = append(found, Finding{"kernel", "Linux " + release + " lacks system calls that jails need", "use Linux 5.10 or later", true})
 	}
-	found = append(found, jailFolderFindings(host.JailDir)...)
-	if c, err := planCgroup(host.CgroupParent, "check"); err != nil {
+	found = append(found, jailFolderFindings(where.JailDir)...)
+	if c, err := cgroup.Plan(where.CgroupParent, "check"); err != nil {
 		problem, fix, _ := strings.Cut(err.Error(), ": ")
 		found = append(found, Finding{"cgroups", problem, fix, true})
-	} else if i := slices.IndexFunc(c.bases(), func(dir string) bool { return unix.Access(dir, unix.W_OK) != nil }); i >= 0 {
-		found = append(found, Finding{"cgroups", "no cgroup can be made in " + c.bases()[i], "run as root, with the cgroup file system mounted for writing", true})
+	} else if dir := c.Unwritable(); dir != "" {
+		found = append(found, Finding{"cgroups", "no cgroup can be made in " + dir, "run as root, with the cgroup file system mounted for writing", true})
 	}
 	return append(found, productionFindings(func(path string) string {
 		data, _ := os.ReadFile(path)
@@ -72,7 +74,7 @@ func productionFindings(read func(path string) string) (found []Finding) {
 	if strings.Contains(read("/proc/swaps"), "\n") {
 		found = append(found, Finding{"swap", "swap is on, so guest memory and credentials can reach the disk", "run swapoff -a and remove swap from /etc/fstab, or encrypt it", false})
 	}
-	if slices.Compare(versionNumber(read("/proc/sys/kernel/osrelease")), []int{6, 1, 0}) >= 0 &&
+	if host.CompareVersion(read("/proc/sys/kernel/osrelease"), 6, 1, 0) >= 0 &&
 		!strings.Contains(read("/proc/self/mounts"), "favordynmods") && read("/sys/module/kvm/parameters/nx_huge_pages") != "never" {
 		found = append(found, Finding{
 			"favordynmods", "cgroups are mounted without favordynmods, which can slow the creation of each KVM guest",

@@ -10,6 +10,8 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+
+	"glovebox/jailer/internal/jail"
 )
 
 // A parent-death signal does not survive Firecracker's jailer. So while a process
@@ -30,12 +32,12 @@ func init() {
 
 // watchOrder adds a jail, or with no Spec withdraws it.
 type watchOrder struct {
-	Jail jail
+	Jail jail.Dir
 	Spec *Spec
 }
 
 func runWatchdog(orders io.Reader) {
-	jails := map[jail]*Spec{}
+	jails := map[jail.Dir]*Spec{}
 	for in := json.NewDecoder(orders); ; {
 		var order watchOrder
 		if in.Decode(&order) != nil {
@@ -48,22 +50,22 @@ func runWatchdog(orders io.Reader) {
 	var wg sync.WaitGroup
 	for j, spec := range jails {
 		// Nobody is left to tell of a failure. The owner's records bring the next start here.
-		wg.Go(func() { _ = j.destroy(context.Background(), *spec) })
+		wg.Go(func() { _ = j.Destroy(context.Background(), *spec) })
 	}
 	wg.Wait()
 }
 
-var watchdog = watchdogClient{jails: map[jail]*Spec{}}
+var watchdog = watchdogClient{jails: map[jail.Dir]*Spec{}}
 
 type watchdogClient struct {
 	mu     sync.Mutex // guards all
-	jails  map[jail]*Spec
+	jails  map[jail.Dir]*Spec
 	cmd    *exec.Cmd
 	orders io.Writer
 }
 
 // add does not wait for the watchdog to be up: the pipe keeps the order.
-func (w *watchdogClient) add(j jail, spec Spec) error {
+func (w *watchdogClient) add(j jail.Dir, spec Spec) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.jails[j] = &spec
@@ -76,7 +78,7 @@ func (w *watchdogClient) add(j jail, spec Spec) error {
 	return nil
 }
 
-func (w *watchdogClient) remove(j jail) {
+func (w *watchdogClient) remove(j jail.Dir) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.jails[j] == nil {
@@ -89,7 +91,7 @@ func (w *watchdogClient) remove(j jail) {
 	}
 }
 
-func (w *watchdogClient) send(j jail) error {
+func (w *watchdogClient) send(j jail.Dir) error {
 	return json.NewEncoder(w.orders).Encode(watchOrder{j, w.jails[j]})
 }
 

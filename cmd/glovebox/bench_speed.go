@@ -12,6 +12,7 @@ import (
 	"glovebox/daemon/bench/speed"
 	"glovebox/images"
 	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
 )
 
 func init() { benchmarks = append(benchmarks, newBenchSpeedCommand) }
@@ -61,7 +62,7 @@ func newBenchSpeedCommand(a *app) *cobra.Command {
 }
 
 func whyNotFirecracker(assetsDir string) error {
-	if err := jailer.CheckKVM(); err != nil {
+	if err := firecracker.CheckKVM(); err != nil {
 		return err
 	}
 	assets, err := images.Open(assetsDir)

@@ -19,6 +19,7 @@ import (
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -158,7 +159,7 @@ func (c *checkup) vmms(store *images.Store) {
 		if c.vmm == "firecracker" {
 			lacking = checkFail
 		}
-		kvmErr := jailer.CheckKVM()
+		kvmErr := firecracker.CheckKVM()
 		if kvmErr != nil {
 			c.addError("kvm", lacking, kvmErr)
 		}

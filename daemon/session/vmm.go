@@ -10,6 +10,8 @@ import (
 	"glovebox/daemon/hostfault"
 	"glovebox/images"
 	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
+	"glovebox/jailer/qemu"
 )
 
 // choice is the VMM for new sessions.
@@ -38,7 +40,7 @@ func (e *Engine) chooseVMM() (c choice, err error) {
 		c.fallback = err.Error()
 	}
 	if e.cfg.VMM == "qemu" || c.fallback != "" {
-		dir, err = jailer.InstallQEMU(e.cfg.AssetsDir)
+		dir, err = qemu.Install(e.cfg.AssetsDir)
 	}
 	if err == nil {
 		c.vmm, err = e.openVMM(dir)
@@ -62,14 +64,14 @@ func (e *Engine) bootFiles() (images.Boot, error) {
 }
 
 func (e *Engine) installFirecracker() (string, error) {
-	if err := jailer.CheckKVM(); err != nil {
+	if err := firecracker.CheckKVM(); err != nil {
 		return "", err
 	}
-	firecracker, jail, verified, err := e.cfg.Images.Firecracker()
+	vmm, jail, verified, err := e.cfg.Images.Firecracker()
 	if err != nil {
 		return "", err
 	}
-	return jailer.InstallFirecracker(e.cfg.AssetsDir, firecracker, jail, verified)
+	return firecracker.Install(e.cfg.AssetsDir, vmm, jail, verified)
 }
 
 // openVMM opens the installed VMM in dir, which may be older than the current one.

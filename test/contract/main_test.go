@@ -14,6 +14,8 @@ import (
 
 	"glovebox/images"
 	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
+	"glovebox/jailer/qemu"
 )
 
 // suite is what the tests share.
@@ -119,13 +121,13 @@ func newSuite() (s *suite, err error) {
 func installVMM(store *images.Store, assets string) (string, error) {
 	switch name := cmp.Or(os.Getenv("GLOVEBOX_TEST_VMM"), jailer.QEMU); name {
 	case jailer.QEMU:
-		return jailer.InstallQEMU(assets)
+		return qemu.Install(assets)
 	case jailer.Firecracker:
-		firecracker, itsJailer, verified, err := store.Firecracker()
+		vmm, itsJailer, verified, err := store.Firecracker()
 		if err != nil {
 			return "", err
 		}
-		return jailer.InstallFirecracker(assets, firecracker, itsJailer, verified)
+		return firecracker.Install(assets, vmm, itsJailer, verified)
 	default:
 		return "", fmt.Errorf("GLOVEBOX_TEST_VMM is %q: give qemu or firecracker", name)
 	}

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/internal/termsafe"
-	"glovebox/jailer"
+	"glovebox/jailer/qemu"
 	"glovebox/test/lab/job"
 )
 
@@ -107,13 +107,13 @@ func (m *machine) arguments() []string {
 		"-machine", "q35,memory-backend=ram,sata=off,smbus=off,smm=off", "-m", fmt.Sprint(m.memoryMiB),
 		"-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", m.memoryMiB),
 		// With two emulated CPUs, the kernel crashes while it patches its own code.
-		"-accel", "tcg", "-cpu", jailer.EmulatedCPU, "-smp", "1",
+		"-accel", "tcg", "-cpu", qemu.EmulatedCPU, "-smp", "1",
 		"-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console",
 		"-chardev", "socket,id=reports,fd=3", "-device", "virtio-serial-pci,max_ports=2", "-device", "virtserialport,chardev=reports",
 		"-drive", "if=virtio,format=raw,cache=unsafe,file=" + filepath.Base(m.disk),
 		"-kernel", m.kernel, "-initrd", m.initramfs,
 	}
-	kernelArgs := "console=ttyS0 quiet init_on_alloc=0 " + jailer.EmulatedKernelArgs()
+	kernelArgs := "console=ttyS0 quiet init_on_alloc=0 " + qemu.EmulatedKernelArgs()
 	if m.server {
 		return append(args, "-append", kernelArgs+" root=/dev/vda rw systemd.show_status=true")
 	}

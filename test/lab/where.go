@@ -8,7 +8,7 @@ import (
 	"os/exec"
 
 	"glovebox/images"
-	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
 )
 
 // whereFirecrackerRuns answers "direct" only after a guest has booted, since some
@@ -19,7 +19,7 @@ func whereFirecrackerRuns(ctx context.Context, o options, store *images.Store) (
 	} else if err != nil {
 		return "", err
 	}
-	if err := jailer.CheckKVM(); err != nil {
+	if err := firecracker.CheckKVM(); err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		return "lab", nil
 	}

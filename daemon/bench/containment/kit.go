@@ -13,6 +13,8 @@ import (
 	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/images"
 	"glovebox/jailer"
+	"glovebox/jailer/firecracker"
+	"glovebox/jailer/qemu"
 )
 
 // Paths in the range.
@@ -122,7 +124,7 @@ func (k *kit) addGlovebox(o Options, store *images.Store) error {
 		}
 	}
 	if dir == "" {
-		if dir, err = jailer.InstallQEMU(o.AssetsDir); err != nil {
+		if dir, err = qemu.Install(o.AssetsDir); err != nil {
 			return err
 		}
 		k.Copies[assetsDir+"vmm/"+filepath.Base(dir)] = dir
@@ -137,15 +139,15 @@ func (k *kit) addGlovebox(o Options, store *images.Store) error {
 }
 
 func (k *kit) addFirecracker(o Options, store *images.Store) (dir string, err error) {
-	if err := jailer.CheckKVM(); err != nil {
+	if err := firecracker.CheckKVM(); err != nil {
 		return "", err
 	}
-	firecracker, jail, verified, err := store.Firecracker()
+	vmm, jail, verified, err := store.Firecracker()
 	if err != nil {
 		return "", err
 	}
-	if dir, err = jailer.InstallFirecracker(o.AssetsDir, firecracker, jail, verified); err == nil && !verified {
-		k.Copies[binDir+"firecracker"], k.Copies[binDir+"jailer"] = firecracker, jail
+	if dir, err = firecracker.Install(o.AssetsDir, vmm, jail, verified); err == nil && !verified {
+		k.Copies[binDir+"firecracker"], k.Copies[binDir+"jailer"] = vmm, jail
 	}
 	return dir, err
 }

@@ -22,7 +22,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/internal/sealed"
-	"glovebox/jailer"
+	"glovebox/jailer/cgroup"
 )
 
 const (
@@ -57,7 +57,7 @@ type Host struct {
 	// Root is its file system. No symlink leads out of it.
 	Root *os.Root
 
-	enclosure *jailer.Enclosure
+	enclosure *cgroup.Enclosure
 	first     *exec.Cmd
 	server    *rpc.Client
 	log       bytes.Buffer // read only after first has been waited for
@@ -78,7 +78,7 @@ func Start(ctx context.Context, n *sealed.Network, dir string, c Config) (*Host,
 }
 
 func (h *Host) start(ctx context.Context, n *sealed.Network, dir string, c Config) (err error) {
-	if h.enclosure, err = jailer.NewEnclosure(c.CgroupParent, memoryLimit, cpuLimit, taskLimit); err != nil {
+	if h.enclosure, err = cgroup.NewEnclosure(c.CgroupParent, memoryLimit, cpuLimit, taskLimit); err != nil {
 		return err
 	}
 	plan, err := json.Marshal(blueprint{Config: c, Dir: dir, Cgroups: h.enclosure.Dirs()})
