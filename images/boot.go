@@ -9,7 +9,16 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"glovebox/images/boot"
+	"glovebox/internal/filelock"
 )
+
+// guestModules is what the agent loads, on either VMM.
+var guestModules = []string{
+	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
+	"ptp_kvm",
+}
 
 // Boot is a kernel and an initramfs. Both files are read-only and never change.
 type Boot struct {
@@ -29,7 +38,7 @@ type bootRecord struct {
 	Release   string `json:"release"`
 }
 
-func (s *Store) boot(r bootRecord) Boot {
+func (s *Store) bootFiles(r bootRecord) Boot {
 	kernel := s.path("kernels", r.Kernel, "vmlinux")
 	if r.Custom {
 		kernel = s.path("boot", r.Kernel+".vmlinux")
@@ -60,7 +69,7 @@ func (s *Store) Boot(agentPath, kernelOverride string) (Boot, error) {
 		return b, nil
 	}
 	b, err := s.buildBoot(index, kernel, agentPath, kernelOverride)
-	return b, s.explain(err)
+	return b, s.withDiskFix(err)
 }
 
 func (s *Store) cachedBoot(index string) (Boot, bool) {
@@ -68,7 +77,7 @@ func (s *Store) cachedBoot(index string) (Boot, bool) {
 	if readRecord(index, &r) != nil {
 		return Boot{}, false
 	}
-	b := s.boot(r)
+	b := s.bootFiles(r)
 	return b, exists(b.Kernel) && exists(b.Initramfs)
 }
 
@@ -78,8 +87,8 @@ func fileIdentity(path string) (string, error) {
 	if err := unix.Stat(path, &st); err != nil {
 		return "", err
 	}
-	if st.Mode&unix.S_IFMT != unix.S_IFREG || st.Size > maxKernelBytes {
-		return "", fmt.Errorf("not a regular file of at most %d MiB", maxKernelBytes>>20)
+	if st.Mode&unix.S_IFMT != unix.S_IFREG || st.Size > boot.MaxKernelBytes {
+		return "", fmt.Errorf("not a regular file of at most %d MiB", boot.MaxKernelBytes>>20)
 	}
 	return fmt.Sprint(st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim), nil
 }
@@ -91,11 +100,11 @@ func (s *Store) buildBoot(index string, kernel Kernel, agentPath, override strin
 		return Boot{}, err
 	}
 	defer done()
-	unlock, err := s.lock(ctx, "boot", unix.LOCK_EX, nil)
+	lock, err := s.lock(ctx, "boot", filelock.Exclusive)
 	if err != nil {
 		return Boot{}, err
 	}
-	defer unlock()
+	defer lock.Release()
 	if b, ok := s.cachedBoot(index); ok {
 		return b, nil
 	}
@@ -107,26 +116,26 @@ func (s *Store) buildBoot(index string, kernel Kernel, agentPath, override strin
 	var custom []byte
 	if override != "" {
 		if custom, err = os.ReadFile(override); err == nil {
-			custom, err = kernelELF(custom)
+			custom, err = boot.KernelELF(custom)
 		}
 		if err != nil {
 			return Boot{}, fmt.Errorf("--kernel %s: %w", override, err)
 		}
-		r.Kernel, r.Custom, r.Release = hashBytes(custom), true, kernelRelease(custom)
+		r.Kernel, r.Custom, r.Release = hashBytes(custom), true, boot.KernelRelease(custom)
 	}
-	var modules []Module
+	var modules []boot.Module
 	if r.Release == kernel.Release {
-		if modules, err = kernel.Modules(guestModules...); err != nil {
+		if modules, err = boot.LoadModules(kernel.ModulesDir, guestModules...); err != nil {
 			return Boot{}, err
 		}
 	}
-	var archive Initramfs
+	var archive boot.Initramfs
 	archive.Console()
 	archive.File("init", 0o755, agent)
 	archive.Modules(modules)
 	initramfs := archive.Finish()
 	r.Initramfs = hashBytes(initramfs)
-	b := s.boot(r)
+	b := s.bootFiles(r)
 	for path, data := range map[string][]byte{b.Kernel: custom, b.Initramfs: initramfs} {
 		if data != nil && !exists(path) {
 			if err := writeFile(work, path, data); err != nil {

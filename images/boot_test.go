@@ -14,6 +14,10 @@ import (
 
 	"github.com/ulikunitz/xz"
 	"golang.org/x/sys/unix"
+
+	"glovebox/images/boot"
+	"glovebox/images/internal/check"
+	"glovebox/internal/must"
 )
 
 // elfWith is an x86-64 ELF header followed by text.
@@ -42,20 +46,20 @@ func TestKernelELF(t *testing.T) {
 	for name, data := range map[string][]byte{
 		"elf": want, "gzip": bzImage(gzipped(want)), "zstd": bzImage(append(zstded(want), size...)), "xz": bzImage(append(packed.Bytes(), size...)),
 	} {
-		if got, err := kernelELF(data); err != nil || !bytes.Equal(got, want) || kernelRelease(got) != "6.1.0-test" {
+		if got, err := boot.KernelELF(data); err != nil || !bytes.Equal(got, want) || boot.KernelRelease(got) != "6.1.0-test" {
 			t.Errorf("%s: %q, %v", name, got, err)
 		}
 	}
 	for text, data := range map[string][]byte{"neither": []byte("text"), "cut short": bzImage(gzipped(want))[:1030], "x86-64": bzImage(gzipped([]byte("no kernel")))} {
-		_, err := kernelELF(data)
-		wantError(t, err, nil, text)
+		_, err := boot.KernelELF(data)
+		check.WantError(t, err, nil, text)
 	}
 }
 
 func FuzzKernelELF(f *testing.F) {
 	f.Add(bzImage(gzipped(elfWith("kernel"))))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if got, err := kernelELF(data); err == nil && !bytes.HasPrefix(got, []byte(elf.ELFMAG)) {
+		if got, err := boot.KernelELF(data); err == nil && !bytes.HasPrefix(got, []byte(elf.ELFMAG)) {
 			t.Fatal("accepted what is not ELF")
 		}
 	})
@@ -64,7 +68,7 @@ func FuzzKernelELF(f *testing.F) {
 // cpioNames walks an archive by its own sizes, as the kernel does.
 func cpioNames(t *testing.T, path string) (names []string) {
 	data, err := os.ReadFile(path)
-	must(t, err)
+	must.Do(t, err)
 	for at := 0; at < len(data); {
 		if string(data[at:at+6]) != "070701" {
 			t.Fatalf("no header at %d", at)
@@ -79,22 +83,22 @@ func cpioNames(t *testing.T, path string) (names []string) {
 
 func TestBoot(t *testing.T) {
 	s, agent, custom := newStore(t), filepath.Join(t.TempDir(), "agent"), filepath.Join(t.TempDir(), "bzImage")
-	must(t, os.WriteFile(agent, elfWith("one"), 0o700))
-	must(t, os.WriteFile(custom, bzImage(gzipped(elfWith("Linux version 6.1.0-test "))), 0o600))
+	must.Do(t, os.WriteFile(agent, elfWith("one"), 0o700))
+	must.Do(t, os.WriteFile(custom, bzImage(gzipped(elfWith("Linux version 6.1.0-test "))), 0o600))
 	_, err := s.Boot(agent, "")
-	wantError(t, err, ErrNotFound, "glovebox setup")
+	check.WantError(t, err, ErrNotFound, "glovebox setup")
 	_, err = s.Boot(agent+"-missing", custom)
-	wantError(t, err, nil, "make build")
+	check.WantError(t, err, nil, "make build")
 	_, err = s.Boot(custom, custom)
-	wantError(t, err, nil, "not a static x86-64 program")
+	check.WantError(t, err, nil, "not a static x86-64 program")
 
 	first, err := s.Boot(agent, custom)
-	must(t, err)
+	must.Do(t, err)
 	if got := cpioNames(t, first.Initramfs); first.KernelRelease != "6.1.0-test" || fmt.Sprint(got) != "[dev dev/console dev/null init modules TRAILER!!!]" {
 		t.Errorf("got %+v with %q", first, got)
 	}
 	for content, same := range map[string]bool{"one": true, "other": false} {
-		must(t, os.WriteFile(agent, elfWith(content), 0o700))
+		must.Do(t, os.WriteFile(agent, elfWith(content), 0o700))
 		if got, err := s.Boot(agent, custom); err != nil || (got == first) != same {
 			t.Errorf("agent %q gave %+v, %v", content, got, err)
 		}
@@ -103,22 +107,24 @@ func TestBoot(t *testing.T) {
 
 func TestDebianKernel(t *testing.T) {
 	assets, k := testAssets(t)
-	modules, err := k.Modules("kvm-amd", "ext4", "kvm")
-	must(t, err)
-	index := func(name string) int { return slices.IndexFunc(modules, func(m Module) bool { return m.Name == name }) }
+	modules, err := boot.LoadModules(k.ModulesDir, "kvm-amd", "ext4", "kvm")
+	must.Do(t, err)
+	index := func(name string) int {
+		return slices.IndexFunc(modules, func(m boot.Module) bool { return m.Name == name })
+	}
 	if index("kvm") < 0 || index("kvm_amd") != len(modules)-1 || index("ext4") >= 0 || !bytes.HasPrefix(modules[0].Data, []byte(elf.ELFMAG)) {
 		t.Errorf("kvm is at %d, kvm_amd at %d and ext4 at %d", index("kvm"), index("kvm_amd"), index("ext4"))
 	}
-	_, err = k.Modules("nothing")
-	wantError(t, err, ErrNotFound, "no module nothing")
+	_, err = boot.LoadModules(k.ModulesDir, "nothing")
+	check.WantError(t, err, ErrNotFound, "no module nothing")
 
 	s, agent := newStore(t), filepath.Join(t.TempDir(), "agent")
-	must(t, s.create())
-	must(t, os.Symlink(assets.path("kernel.json"), s.path("kernel.json")))
-	must(t, os.Symlink(filepath.Dir(k.Path), s.path("kernels", k.digest)))
-	must(t, os.WriteFile(agent, elfWith("agent"), 0o700))
+	must.Do(t, s.create())
+	must.Do(t, os.Symlink(assets.path("kernel.json"), s.path("kernel.json")))
+	must.Do(t, os.Symlink(filepath.Dir(k.Path), s.path("kernels", k.digest)))
+	must.Do(t, os.WriteFile(agent, elfWith("agent"), 0o700))
 	b, err := s.Boot(agent, "")
-	must(t, err)
+	must.Do(t, err)
 	names := strings.Join(cpioNames(t, b.Initramfs), " ")
 	if before, after, _ := strings.Cut(names, "-vsock.ko"); !strings.Contains(after, "-vmw_vsock_virtio_transport.ko") || !strings.Contains(before, "-virtio_net.ko") {
 		t.Errorf("the initramfs holds %s", names)
@@ -128,18 +134,18 @@ func TestDebianKernel(t *testing.T) {
 func TestEmptyDisk(t *testing.T) {
 	s := newStore(t)
 	_, err := s.EmptyDisk(1 << 20)
-	wantError(t, err, ErrInvalid, "16 MiB")
+	check.WantError(t, err, ErrInvalid, "16 MiB")
 	for _, size := range []int64{minDiskBytes, 10 << 30} {
 		path, err := s.EmptyDisk(size)
-		must(t, err)
+		must.Do(t, err)
 		var st, again unix.Stat_t
-		must(t, unix.Stat(path, &st))
+		must.Do(t, unix.Stat(path, &st))
 		t.Logf("%d bytes take %d", size, st.Blocks*512)
 		if st.Size != size || st.Blocks*512 > 512<<10 || st.Mode&0o777 != 0o444 {
 			t.Errorf("%d bytes take %d, with mode %o", st.Size, st.Blocks*512, st.Mode)
 		}
-		command(t, "e2fsck", "-fn", path)
-		dump := command(t, "dumpe2fs", path)
+		check.Command(t, "e2fsck", "-fn", path)
+		dump := check.Command(t, "dumpe2fs", path)
 		if !strings.Contains(dump, "has_journal") || strings.Count(dump, "ITABLE_ZEROED") != strings.Count(dump, "\nGroup ")-strings.Count(dump, "\nGroup descriptor") {
 			t.Errorf("no journal, or work is left for the guest:\n%.3000s", dump)
 		}

@@ -13,7 +13,10 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"glovebox/images/internal/failure"
+	"glovebox/images/oci"
+	"glovebox/internal/atomicfile"
+	"glovebox/internal/filelock"
 )
 
 const (
@@ -40,23 +43,16 @@ type Image struct {
 	Created time.Time
 }
 
-// config is what an image says about its processes.
-type config struct {
-	User    string   `json:"user,omitempty"`
-	WorkDir string   `json:"workdir,omitempty"`
-	Env     []string `json:"env,omitempty"`
-}
-
 // configRecord lies beside a root, and outlasts its names as the root does.
 type configRecord struct {
 	header
-	config
+	oci.Config
 }
 
 // nameRecord is names/<hash of tenant>/<hash of name>.json.
 type nameRecord struct {
 	header
-	config
+	oci.Config
 	Name    string    `json:"name"`
 	Tenant  string    `json:"tenant"`
 	Digest  string    `json:"digest"`
@@ -66,23 +62,19 @@ type nameRecord struct {
 }
 
 var (
-	namePattern   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$`)
-	digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$`)
 )
 
 // checkName refuses a name that tenant may not write.
 func checkName(tenant, name string) error {
 	if !namePattern.MatchString(name) || strings.HasPrefix(name, "sha256:") {
-		return failf(ErrInvalid, "%.300q cannot name an image: use up to 255 letters, digits and ._:/@- and start with a letter or digit, but not with sha256:", name)
+		return failure.New(ErrInvalid, "%.300q cannot name an image: use up to 255 letters, digits and ._:/@- and start with a letter or digit, but not with sha256:", name)
 	}
-	if tenant == Shared && shortName(name) == Base {
-		return failf(ErrInvalid, "the image %q belongs to `glovebox setup`: choose another name, or rebuild it with `glovebox setup --refresh`", Base)
+	if tenant == Shared && oci.ShortName(name) == Base {
+		return failure.New(ErrInvalid, "the image %q belongs to `glovebox setup`: choose another name, or rebuild it with `glovebox setup --refresh`", Base)
 	}
 	return nil
 }
-
-// shortName makes "app" and "app:latest" one name.
-func shortName(name string) string { return strings.TrimSuffix(name, ":latest") }
 
 func (s *Store) scope(tenant string) string {
 	if tenant == Shared {
@@ -92,7 +84,7 @@ func (s *Store) scope(tenant string) string {
 }
 
 func (s *Store) namePath(tenant, name string) string {
-	return filepath.Join(s.scope(tenant), hashBytes([]byte(shortName(name)))+".json")
+	return filepath.Join(s.scope(tenant), hashBytes([]byte(oci.ShortName(name)))+".json")
 }
 
 func digestHex(digest string) string { return strings.TrimPrefix(digest, "sha256:") }
@@ -163,14 +155,14 @@ func (s *Store) Resolve(tenant, name string) (Image, error) {
 	switch {
 	case !errors.Is(err, fs.ErrNotExist):
 		return image, err
-	case shortName(name) == Base:
-		return Image{}, failf(ErrNotFound, "the base image is not installed: run `glovebox setup`")
+	case oci.ShortName(name) == Base:
+		return Image{}, failure.New(ErrNotFound, "the base image is not installed: run `glovebox setup`")
 	}
-	return Image{}, failf(ErrNotFound, "there is no image %.300q: see `glovebox image list`, or add it with `glovebox image import`", name)
+	return Image{}, failure.New(ErrNotFound, "there is no image %.300q: see `glovebox image list`, or add it with `glovebox image import`", name)
 }
 
 func (s *Store) find(tenant, name string) (Image, error) {
-	if digestPattern.MatchString(name) {
+	if oci.IsDigest(name) {
 		all, err := s.List(tenant)
 		if i := slices.IndexFunc(all, func(m Image) bool { return m.Digest == name }); i >= 0 {
 			return all[i], nil
@@ -192,21 +184,21 @@ func (s *Store) add(ctx context.Context, work, root string, r nameRecord, admit 
 	if err != nil {
 		return Image{}, err
 	}
-	settings, err := json.Marshal(r.config)
+	settings, err := json.Marshal(r.Config)
 	if err != nil {
 		return Image{}, err
 	}
-	r.Version, r.Name, r.Size, r.Created = formatVersion, shortName(r.Name), size, time.Now().UTC()
+	r.Version, r.Name, r.Size, r.Created = formatVersion, oci.ShortName(r.Name), size, time.Now().UTC()
 	r.Digest = "sha256:" + hashBytes(append([]byte(sum), settings...))
 	// Session starts wait on the lock, so the slow sync comes before it.
-	if err := syncPath(root); err != nil {
+	if err := atomicfile.Sync(root); err != nil {
 		return Image{}, err
 	}
-	unlock, err := s.lock(ctx, "catalog", unix.LOCK_EX, nil)
+	lock, err := s.lock(ctx, "catalog", filelock.Exclusive)
 	if err != nil {
 		return Image{}, err
 	}
-	defer unlock()
+	defer lock.Release()
 	if admit != nil {
 		if err := admit(size); err != nil {
 			return Image{}, err
@@ -218,7 +210,7 @@ func (s *Store) add(ctx context.Context, work, root string, r nameRecord, admit 
 			return Image{}, err
 		}
 	}
-	if err := writeRecord(work, s.configPath(r.Digest), configRecord{r.header, r.config}); err != nil {
+	if err := writeRecord(work, s.configPath(r.Digest), configRecord{r.header, r.Config}); err != nil {
 		return Image{}, err
 	}
 	if err := os.MkdirAll(s.scope(r.Tenant), 0o700); err != nil {

@@ -9,6 +9,10 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"glovebox/images/internal/check"
+	"glovebox/images/oci"
+	"glovebox/internal/must"
 )
 
 func tryAdd(s *Store, tenant, name, content string) (Image, error) {
@@ -21,20 +25,20 @@ func tryAdd(s *Store, tenant, name, content string) (Image, error) {
 	if err := os.WriteFile(root, []byte(content), 0o600); err != nil {
 		return Image{}, err
 	}
-	return s.add(context.Background(), work, root, nameRecord{Tenant: tenant, Name: name, config: config{User: "app"}}, nil)
+	return s.add(context.Background(), work, root, nameRecord{Tenant: tenant, Name: name, Config: oci.Config{User: "app"}}, nil)
 }
 
 func addTestImage(t *testing.T, s *Store, tenant, name, content string) Image {
 	t.Helper()
 	image, err := tryAdd(s, tenant, name, content)
-	must(t, err)
+	must.Do(t, err)
 	return image
 }
 
 func TestTenantsSeeTheirOwnThenShared(t *testing.T) {
 	s := newStore(t)
 	_, err := s.Resolve("acme", "")
-	wantError(t, err, ErrNotFound, "glovebox setup")
+	check.WantError(t, err, ErrNotFound, "glovebox setup")
 	shared, own := addTestImage(t, s, Shared, "app", "shared"), addTestImage(t, s, "acme", "app:latest", "own")
 	addTestImage(t, s, "acme", "private", "own")
 	for _, c := range [][3]string{
@@ -45,10 +49,10 @@ func TestTenantsSeeTheirOwnThenShared(t *testing.T) {
 			t.Errorf("%q resolves %q to %q, %v", c[0], c[1], got.Digest, err)
 		}
 	}
-	wantError(t, s.Remove(t.Context(), "other", "app"), fs.ErrPermission, "only the operator")
-	wantError(t, s.Remove(t.Context(), "other", "private"), ErrNotFound, "image list")
-	wantError(t, s.Remove(t.Context(), Shared, Base), ErrInvalid, "setup --refresh")
-	must(t, s.RemoveTenant("acme"))
+	check.WantError(t, s.Remove(t.Context(), "other", "app"), fs.ErrPermission, "only the operator")
+	check.WantError(t, s.Remove(t.Context(), "other", "private"), ErrNotFound, "image list")
+	check.WantError(t, s.Remove(t.Context(), Shared, Base), ErrInvalid, "setup --refresh")
+	must.Do(t, s.RemoveTenant("acme"))
 	if all, _ := s.List("acme"); len(all) != 1 || all[0].Digest != shared.Digest || exists(own.Path) {
 		t.Errorf("after its removal, the tenant has %v", all)
 	}
@@ -63,17 +67,17 @@ func TestHeldImageStays(t *testing.T) {
 	s := newStore(t)
 	image := addTestImage(t, s, Shared, "app", "1")
 	addTestImage(t, s, Shared, "alias", "1")
-	must(t, errors.Join(s.Hold(image.Digest, "a"), s.Hold(image.Digest, "a"), s.Hold(image.Digest, "../b")))
-	must(t, s.Remove(t.Context(), Shared, "alias"))
-	must(t, errors.Join(s.Release(image.Digest, "a"), s.Release(image.Digest, "a")))
-	wantError(t, s.Remove(t.Context(), Shared, "app"), ErrInUse, "in use")
+	must.Do(t, errors.Join(s.Hold(image.Digest, "a"), s.Hold(image.Digest, "a"), s.Hold(image.Digest, "../b")))
+	must.Do(t, s.Remove(t.Context(), Shared, "alias"))
+	must.Do(t, errors.Join(s.Release(image.Digest, "a"), s.Release(image.Digest, "a")))
+	check.WantError(t, s.Remove(t.Context(), Shared, "app"), ErrInUse, "in use")
 	addTestImage(t, s, Shared, "app", "2")
 	if !exists(image.Path) {
 		t.Fatal("the held root went with its name")
 	}
-	must(t, errors.Join(s.Release(image.Digest, "../b"), s.Remove(t.Context(), Shared, "app")))
+	must.Do(t, errors.Join(s.Release(image.Digest, "../b"), s.Remove(t.Context(), Shared, "app")))
 	wantNothingStored(t, s)
-	wantError(t, s.Hold(image.Digest, "late"), ErrNotFound, "was removed")
+	check.WantError(t, s.Hold(image.Digest, "late"), ErrNotFound, "was removed")
 }
 
 func TestHoldRacesRemove(t *testing.T) {
@@ -104,27 +108,27 @@ func TestNamesAndQuota(t *testing.T) {
 	s, app := newStore(t), imageOf(t, entries{file("a", "1")})
 	for _, name := range []string{"-x", "a b", "a\x1b[2J", "sha256:00", "base", "base:latest"} {
 		_, err := importImage(t, s, app, Options{Name: name})
-		wantError(t, err, ErrInvalid, "")
+		check.WantError(t, err, ErrInvalid, "")
 	}
 	_, err := importImage(t, s, app, Options{Tenant: "acme", Limits: Limits{TenantBytes: 100}})
-	wantError(t, err, ErrTooLarge, "glovebox image rm")
+	check.WantError(t, err, ErrTooLarge, "glovebox image rm")
 	wantNothingStored(t, s)
 	one := Options{Tenant: "acme", Name: "base", Limits: Limits{TenantImages: 1}}
 	for range 2 {
 		_, err = importImage(t, s, app, one)
-		must(t, err)
+		must.Do(t, err)
 	}
 	one.Name = "second"
 	_, err = importImage(t, s, app, one)
-	wantError(t, err, ErrTooLarge, "may keep 1 images")
+	check.WantError(t, err, ErrTooLarge, "may keep 1 images")
 }
 
 func TestWorkOfTheDeadIsRemoved(t *testing.T) {
 	s := newStore(t)
 	live, done, err := s.work(t.Context())
-	must(t, err)
+	must.Do(t, err)
 	defer done()
-	must(t, os.MkdirAll(s.path("work", "dead", "half"), 0o700))
+	must.Do(t, os.MkdirAll(s.path("work", "dead", "half"), 0o700))
 	addTestImage(t, s, Shared, "app", "1")
 	if exists(s.path("work", "dead")) || !exists(live) {
 		t.Error("the wrong work folder was removed")
@@ -134,8 +138,8 @@ func TestWorkOfTheDeadIsRemoved(t *testing.T) {
 func TestOtherFormatsAreRefused(t *testing.T) {
 	for content, text := range map[string]string{`{"version":2}`: "upgrade it", `{"vers`: "damaged", `{}`: "damaged"} {
 		dir := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(dir, "format.json"), []byte(content), 0o600))
+		must.Do(t, os.WriteFile(filepath.Join(dir, "format.json"), []byte(content), 0o600))
 		_, err := Open(dir)
-		wantError(t, err, nil, text)
+		check.WantError(t, err, nil, text)
 	}
 }

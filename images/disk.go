@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"glovebox/images/internal/failure"
+	"glovebox/images/internal/tool"
 	"glovebox/internal/sparse"
 )
 
@@ -30,10 +32,10 @@ func (s *Store) EmptyDisk(size int64) (path string, err error) {
 // an empty ext4 file system. It is nearly all holes, so a copy is quick.
 func (s *Store) FormatDisk(path string, size int64) error {
 	if size < minDiskBytes || size > maxDiskBytes {
-		return failf(ErrInvalid, "a disk of %d bytes is out of range: use 16 MiB to 4 TiB", size)
+		return failure.New(ErrInvalid, "a disk of %d bytes is out of range: use 16 MiB to 4 TiB", size)
 	}
 	if err := s.formatDisk(path, size); err != nil {
-		return fmt.Errorf("format a scratch disk: %w", s.explain(err))
+		return fmt.Errorf("format a scratch disk: %w", s.withDiskFix(err))
 	}
 	return nil
 }
@@ -54,9 +56,9 @@ func (s *Store) formatDisk(path string, size int64) error {
 	}
 	// A hole reads as zeros, so the journal needs no wiping. The inode tables are
 	// marked as wiped, or each guest's kernel would write them all.
-	t := newTool(ctx, "mkfs.ext4", "-q", "-F", "-b", "4096", "-I", "256", "-i", "8192", "-m", "0", "-O", diskFeatures,
+	t := tool.New(ctx, "mkfs.ext4", "-q", "-F", "-b", "4096", "-I", "256", "-i", "8192", "-m", "0", "-O", diskFeatures,
 		"-E", "lazy_itable_init=0,lazy_journal_init=1,num_backup_sb=0,root_owner=0:0", raw)
-	if err := t.run(); err != nil {
+	if err := t.Run(); err != nil {
 		return err
 	}
 	if err := sparse.Compact(compact, raw); err != nil {

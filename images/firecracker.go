@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"glovebox/images/internal/failure"
 	"glovebox/jailer/firecracker"
 )
 
@@ -41,7 +42,7 @@ func (s *Store) Firecracker() (vmm, itsJailer string, verified bool, err error) 
 	if exists(vmm) && exists(itsJailer) {
 		return vmm, itsJailer, true, nil
 	}
-	return "", "", false, failf(ErrNotFound, "no Firecracker is in %s, and %v: run `glovebox setup` where it can download the release, or put firecracker and jailer %s on PATH",
+	return "", "", false, failure.New(ErrNotFound, "no Firecracker is in %s, and %v: run `glovebox setup` where it can download the release, or put firecracker and jailer %s on PATH",
 		s.dir, notOnPath, firecrackerTag)
 }
 
@@ -113,15 +114,15 @@ func download(ctx context.Context, url, path string) error {
 	}
 	resp, err := (&http.Client{Transport: transport, Timeout: 10 * time.Minute}).Do(req)
 	if err != nil {
-		return kindError{errUnreachable, err}
+		return failure.New(errUnreachable, "%w", err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return failf(errUnreachable, "the server answered %d", resp.StatusCode)
+		return failure.New(errUnreachable, "the server answered %d", resp.StatusCode)
 	}
 	err = saveFile(path, io.LimitReader(resp.Body, maxReleaseBytes), 0o600)
 	if local := new(os.PathError); err != nil && !errors.As(err, &local) {
-		return kindError{errUnreachable, err}
+		return failure.New(errUnreachable, "%w", err)
 	}
 	return err
 }

@@ -3,21 +3,16 @@ package images
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
-	"time"
+	"net/netip"
 
 	"github.com/dustin/go-humanize"
-)
+	"github.com/google/go-containerregistry/pkg/authn"
 
-const (
-	maxLayers = 256
-	// maxDocumentBytes bounds a manifest, an index or a configuration.
-	maxDocumentBytes = 8 << 20
-	maxSettingsBytes = 64 << 10
+	"glovebox/images/importer"
+	"glovebox/images/internal/failure"
+	"glovebox/images/oci"
 )
 
 // Limits bounds what adding an image may cost. A zero field takes its default.
@@ -41,16 +36,19 @@ func (l Limits) withDefaults() Limits {
 	}
 }
 
-func (l Limits) unpackedError() error {
-	return failf(ErrTooLarge, "the image is larger than %s, the limit", iBytes(l.UnpackedBytes))
-}
+// Progress says how far a step has come.
+type Progress = oci.Progress
 
-func iBytes(n int64) string { return humanize.IBytes(uint64(n)) }
-
-// Progress says how far a step has come. Total is zero when it is not known.
-type Progress struct {
-	Step        string
-	Done, Total int64
+// Remote is an image in a registry, and how to reach it.
+type Remote struct {
+	Reference string
+	// Credentials are all that the pull presents. Empty is anonymous: Pull
+	// never looks for the host's.
+	Credentials authn.AuthConfig
+	// PlainHTTP allows a registry without TLS beyond loopback.
+	PlainHTTP bool
+	// CheckAddress is as in importer.Request.
+	CheckAddress func(netip.Addr) error
 }
 
 // Options says where a new image goes. An image that has the name loses it, and
@@ -64,18 +62,38 @@ type Options struct {
 	Progress func(Progress)
 }
 
-// source is an image that is ready to flatten.
-type source struct {
-	layers []layer
-	config config
-	// name is the default name, and origin describes it for people.
-	name, origin string
+// Import adds a tar of an OCI layout, or the output of `docker save`, plain or
+// packed. tag chooses among several images, and may be empty for one.
+func (s *Store) Import(ctx context.Context, archive io.Reader, tag string, o Options) (Image, error) {
+	return s.ingest(ctx, o, importer.Request{Job: oci.Job{Tag: tag}, Input: archive}, nil)
 }
 
-// ingest is the one way in for an image that is not ours.
-func (s *Store) ingest(ctx context.Context, o Options, load func(work string, o Options) (source, error)) (_ Image, err error) {
+// Pull adds the linux/amd64 image that a registry reference names.
+func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
+	remote := &oci.Remote{Reference: r.Reference, Credentials: r.Credentials, PlainHTTP: r.PlainHTTP}
+	return s.ingest(ctx, o, importer.Request{Job: oci.Job{Remote: remote}, CheckAddress: r.CheckAddress}, nil)
+}
+
+// Commit stores a guest's root, which arrives as tar, with the user, folder and
+// environment of the image that the guest ran on. The stream is as hostile as a
+// layer, and takes the same way. It must end in an error if it is cut short.
+func (s *Store) Commit(ctx context.Context, root io.Reader, parentDigest string, o Options) (Image, error) {
+	var parent configRecord
+	if !oci.IsDigest(parentDigest) {
+		return Image{}, failure.New(ErrInvalid, "%.80q is not an image's digest", parentDigest)
+	}
+	if err := readRecord(s.configPath(parentDigest), &parent); err != nil {
+		return Image{}, fmt.Errorf("read the session's image: %w", err)
+	}
+	return s.ingest(ctx, o, importer.Request{Job: oci.Job{WholeRoot: true}, Input: root}, func(made *oci.Image) {
+		made.Config, made.Origin = parent.Config, "commit on "+parentDigest
+	})
+}
+
+// ingest is the one way in for an image that is not ours. amend may be nil.
+func (s *Store) ingest(ctx context.Context, o Options, r importer.Request, amend func(*oci.Image)) (_ Image, err error) {
 	defer func() {
-		if err = s.explain(err); err != nil && ctx.Err() != nil {
+		if err = s.withDiskFix(err); err != nil && ctx.Err() != nil {
 			err = fmt.Errorf("stopped with nothing stored: %w", ctx.Err())
 		}
 	}()
@@ -85,7 +103,11 @@ func (s *Store) ingest(ctx context.Context, o Options, load func(work string, o 
 			return Image{}, err
 		}
 	}
-	if err := cmp.Or(needTools("mksquashfs"), s.admit(o, 0)); err != nil {
+	// A pull that replaces its own name is within the quota.
+	if r.Remote != nil {
+		o.Name = cmp.Or(o.Name, r.Remote.Reference)
+	}
+	if err := s.admit(o, 0); err != nil {
 		return Image{}, err
 	}
 	work, done, err := s.work(ctx)
@@ -93,21 +115,20 @@ func (s *Store) ingest(ctx context.Context, o Options, load func(work string, o 
 		return Image{}, err
 	}
 	defer done()
-	src, err := load(work, o)
+	r.Name, r.Progress = o.Name, o.Progress
+	r.Limits = oci.Limits{LayerBytes: o.Limits.LayerBytes, UnpackedBytes: o.Limits.UnpackedBytes, Entries: o.Limits.Entries}
+	root, made, err := importer.Run(ctx, work, r)
 	if err != nil {
 		return Image{}, err
 	}
-	if o.Name = cmp.Or(o.Name, src.name); o.Name == "" {
-		return Image{}, failf(ErrInvalid, "the image has no tag to name it by: give it a name")
+	if amend != nil {
+		amend(&made)
 	}
+	o.Name = cmp.Or(o.Name, made.Name)
 	if err := checkName(o.Tenant, o.Name); err != nil {
 		return Image{}, err
 	}
-	root := filepath.Join(work, "root.squashfs")
-	if err := squash(ctx, root, func(w io.Writer) error { return flatten(ctx, src.layers, o, w) }); err != nil {
-		return Image{}, err
-	}
-	record := nameRecord{Name: o.Name, Tenant: o.Tenant, Source: src.origin, config: src.config}
+	record := nameRecord{Name: o.Name, Tenant: o.Tenant, Source: made.Origin, Config: made.Config}
 	return s.add(ctx, work, root, record, func(size int64) error { return s.admit(o, size) })
 }
 
@@ -122,103 +143,13 @@ func (s *Store) admit(o Options, size int64) error {
 	}
 	count := 1
 	for _, image := range own {
-		if image.Name != shortName(o.Name) {
+		if image.Name != oci.ShortName(o.Name) {
 			count, size = count+1, size+image.Size
 		}
 	}
 	if count > o.Limits.TenantImages || size > o.Limits.TenantBytes {
-		return failf(ErrTooLarge, "a tenant may keep %d images and %s: remove one with `glovebox image rm`",
-			o.Limits.TenantImages, iBytes(o.Limits.TenantBytes))
+		return failure.New(ErrTooLarge, "a tenant may keep %d images and %s: remove one with `glovebox image rm`",
+			o.Limits.TenantImages, humanize.IBytes(uint64(o.Limits.TenantBytes)))
 	}
 	return nil
-}
-
-// Commit stores a guest's root, which arrives as tar, with the user, folder and
-// environment of the image that the guest ran on. The stream is as hostile as a
-// layer, and takes the same way. It must end in an error if it is cut short.
-func (s *Store) Commit(ctx context.Context, root io.Reader, parentDigest string, o Options) (Image, error) {
-	var parent configRecord
-	if !digestPattern.MatchString(parentDigest) {
-		return Image{}, failf(ErrInvalid, "%.80q is not an image's digest", parentDigest)
-	}
-	if err := readRecord(s.configPath(parentDigest), &parent); err != nil {
-		return Image{}, fmt.Errorf("read the session's image: %w", err)
-	}
-	var files openFiles
-	defer files.close()
-	return s.ingest(ctx, o, func(work string, o Options) (source, error) {
-		data, err := files.spool(work, &capped{o.meter(ctx, root, "reading the session's root", 0), o.Limits.UnpackedBytes, o.Limits.unpackedError()})
-		return source{
-			layers: []layer{{data: data, literal: true}},
-			config: parent.config,
-			origin: "commit on " + parentDigest,
-		}, err
-	})
-}
-
-// openFiles keeps files open for as long as an import reads them.
-type openFiles []*os.File
-
-func (o *openFiles) close() {
-	for _, f := range *o {
-		f.Close()
-	}
-}
-
-// spool saves a stream as it is, in a file without a name.
-func (o *openFiles) spool(work string, r io.Reader) (*io.SectionReader, error) {
-	f, err := os.CreateTemp(work, "spool")
-	if err != nil {
-		return nil, err
-	}
-	*o = append(*o, f)
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, err
-	}
-	size, err := io.Copy(f, r)
-	return io.NewSectionReader(f, 0, size), err
-}
-
-// capped fails with err once r has given more than left bytes.
-type capped struct {
-	r    io.Reader
-	left int64
-	err  error
-}
-
-func (c *capped) Read(p []byte) (int, error) {
-	if c.left < 0 {
-		return 0, c.err
-	}
-	n, err := c.r.Read(p)
-	if c.left -= int64(n); c.left < 0 {
-		return 0, c.err
-	}
-	return n, err
-}
-
-// meter reports a reader's progress, and stops it when ctx ends.
-func (o Options) meter(ctx context.Context, r io.Reader, step string, total int64) io.Reader {
-	return &meter{ctx: ctx, r: r, report: o.Progress, at: Progress{Step: step, Total: total}}
-}
-
-type meter struct {
-	ctx    context.Context
-	r      io.Reader
-	report func(Progress)
-	at     Progress
-	last   time.Time
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	if err := m.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := m.r.Read(p)
-	m.at.Done += int64(n)
-	if m.report != nil && (errors.Is(err, io.EOF) || time.Since(m.last) > 250*time.Millisecond) {
-		m.last = time.Now()
-		m.report(m.at)
-	}
-	return n, err
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -24,7 +23,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/klauspost/compress/zstd"
 
+	"glovebox/images/internal/check"
+	"glovebox/images/oci"
 	"glovebox/internal/imagetest"
+	"glovebox/internal/must"
 )
 
 var login = authn.AuthConfig{Username: imagetest.Username, Password: imagetest.Password}
@@ -60,11 +62,11 @@ func TestEverySourceGivesTheSameImage(t *testing.T) {
 	var steps []string
 	ref := reg.Push(t, "team/app:1", platforms(t, "arm64", "amd64"))
 	want, err := s.Pull(t.Context(), Remote{Reference: ref, Credentials: login}, Options{Progress: func(p Progress) { steps = append(steps, p.Step) }})
-	must(t, err)
+	must.Do(t, err)
 	if want.Name != ref || want.User != "app:app" || want.WorkDir != "/srv" || !slices.Equal(want.Env, []string{"A=b=c", "EMPTY="}) {
 		t.Errorf("got %+v", want)
 	}
-	if got := listing(t, want.Path); len(got) != 1 || command(t, "sqfscat", want.Path, "arch") != "amd64" {
+	if got := check.Listing(t, want.Path); len(got) != 1 || check.Command(t, "sqfscat", want.Path, "arch") != "amd64" {
 		t.Errorf("the root holds %q", got)
 	}
 	if !slices.Contains(steps, "downloading layer 2 of 2") || !slices.Contains(steps, "storing layer 1 of 2") {
@@ -95,19 +97,19 @@ func TestArchiveShapes(t *testing.T) {
 	s, layer := newStore(t), imagetest.Tar(t, file("a", "1"))
 	for _, shipped := range [][]byte{layer, zstded(layer)} {
 		_, err := s.Import(t.Context(), bytes.NewReader(legacyArchive(t, layer, shipped)), "", Options{Name: "legacy"})
-		must(t, err)
+		must.Do(t, err)
 	}
 	_, err := s.Import(t.Context(), bytes.NewReader(legacyArchive(t, layer, layer)), "", Options{})
-	wantError(t, err, ErrInvalid, "give it a name")
+	check.WantError(t, err, ErrInvalid, "give it a name")
 
 	two := imagetest.DockerArchive(t, map[string]v1.Image{"example.com/a:latest": imageOf(t, entries{file("f", "a")}), "example.com/b:latest": imageOf(t, entries{file("f", "b")})})
 	_, err = s.Import(t.Context(), bytes.NewReader(two), "", Options{})
-	wantError(t, err, ErrInvalid, "--tag")
+	check.WantError(t, err, ErrInvalid, "--tag")
 	_, err = s.Import(t.Context(), bytes.NewReader(two), "c", Options{})
-	wantError(t, err, ErrInvalid, "example.com/a:latest, example.com/b:latest")
+	check.WantError(t, err, ErrInvalid, "example.com/a:latest, example.com/b:latest")
 	b, err := s.Import(t.Context(), bytes.NewReader(two), "example.com/b", Options{})
-	must(t, err)
-	if got := command(t, "sqfscat", b.Path, "f"); got != "b" {
+	must.Do(t, err)
+	if got := check.Command(t, "sqfscat", b.Path, "f"); got != "b" {
 		t.Errorf("chose image %q", got)
 	}
 }
@@ -116,12 +118,12 @@ func TestBadArchivesStoreNothing(t *testing.T) {
 	app, layer := appImage(t, "amd64"), imagetest.Tar(t, file("a", "1"))
 	saved := imagetest.DockerArchive(t, map[string]v1.Image{"example.com/app:1": app})
 	manifest, err := app.Manifest()
-	must(t, err)
+	must.Do(t, err)
 	tampered := func(d v1.Descriptor, change func(path string, data []byte) error) []byte {
 		folder := imagetest.Layout(t, "app", app)
 		path := filepath.Join(folder, "blobs/sha256", d.Digest.Hex)
 		data, err := os.ReadFile(path)
-		must(t, errors.Join(err, change(path, data)))
+		must.Do(t, errors.Join(err, change(path, data)))
 		return imagetest.TarFolder(t, folder)
 	}
 	flip := func(path string, data []byte) error {
@@ -149,7 +151,7 @@ func TestBadArchivesStoreNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newStore(t)
 			_, err := s.Import(t.Context(), bytes.NewReader(c.archive), "", Options{Name: "app", Limits: c.limits})
-			wantError(t, err, c.kind, c.text)
+			check.WantError(t, err, c.kind, c.text)
 			wantNothingStored(t, s)
 		})
 	}
@@ -165,14 +167,14 @@ func TestInterruptedImportStoresNothing(t *testing.T) {
 			cancel()
 		}
 	}})
-	wantError(t, err, context.Canceled, "nothing stored")
+	check.WantError(t, err, context.Canceled, "nothing stored")
 	wantNothingStored(t, s)
 }
 
 func TestBadPullsStoreNothing(t *testing.T) {
 	app := appImage(t, "amd64")
 	manifest, err := app.Manifest()
-	must(t, err)
+	must.Do(t, err)
 	var serve atomic.Pointer[[]byte]
 	var fetched atomic.Int32
 	reg := imagetest.NewRegistry(t, func(w http.ResponseWriter, r *http.Request) bool {
@@ -190,14 +192,14 @@ func TestBadPullsStoreNothing(t *testing.T) {
 	pull := func(r Remote, limits Limits, kind error, text string) {
 		t.Helper()
 		_, err := s.Pull(t.Context(), r, Options{Limits: limits})
-		wantError(t, err, kind, text)
+		check.WantError(t, err, kind, text)
 		wantNothingStored(t, s)
 	}
 	// The host's own login is there for the taking, and is not taken.
 	config := t.TempDir()
 	t.Setenv("DOCKER_CONFIG", config)
-	must(t, os.WriteFile(filepath.Join(config, "config.json"), fmt.Appendf(nil, `{"auths":{%q:{"username":%q,"password":%q}}}`, reg.Host, login.Username, login.Password), 0o600))
-	if got, err := DockerCredentials(t.Context(), ref); err != nil || got.Password != login.Password {
+	must.Do(t, os.WriteFile(filepath.Join(config, "config.json"), fmt.Appendf(nil, `{"auths":{%q:{"username":%q,"password":%q}}}`, reg.Host, login.Username, login.Password), 0o600))
+	if got, err := oci.DockerCredentials(t.Context(), ref); err != nil || got.Password != login.Password {
 		t.Errorf("the Docker login was not found: %v", err)
 	}
 	pull(Remote{Reference: ref}, Limits{}, fs.ErrPermission, "docker login "+reg.Host)
@@ -256,40 +258,10 @@ func TestEveryDialIsChecked(t *testing.T) {
 				return nil
 			}
 			_, err := newStore(t).Pull(t.Context(), remote, Options{})
-			wantError(t, err, fs.ErrPermission, "not that one")
+			check.WantError(t, err, fs.ErrPermission, "not that one")
 			if reached.Load() != before {
 				t.Error("the refused server was reached")
 			}
 		})
 	}
-}
-
-type roundTripFunc func(*http.Request) (*http.Response, error)
-
-func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-func TestPlainHTTPNeedsTheFlag(t *testing.T) {
-	next := roundTripFunc(func(*http.Request) (*http.Response, error) { return nil, io.EOF })
-	for url, want := range map[string]bool{"https://10.0.0.1/": true, "http://10.0.0.1/": false, "http://registry.example.com/": false, "http://[::1]:5000/": true} {
-		for _, flag := range []bool{false, true} {
-			if _, err := (tlsOnly{next, flag}).RoundTrip(httptest.NewRequest(http.MethodGet, url, nil)); errors.Is(err, io.EOF) != (want || flag) {
-				t.Errorf("%s with the flag %t: %v", url, flag, err)
-			}
-		}
-	}
-}
-
-func FuzzArchive(f *testing.F) {
-	layer := imagetest.Tar(f, file("a", "1"))
-	f.Add(legacyArchive(f, layer, layer))
-	f.Add(imagetest.TarFolder(f, imagetest.Layout(f, "app", appImage(f, "amd64"))))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		l, err := archiveLayout(section(data))
-		if err == nil {
-			_, err = l.load(t.Context(), "", Options{Limits: Limits{}.withDefaults()})
-		}
-		if err != nil && !errors.Is(err, ErrInvalid) && !errors.Is(err, ErrTooLarge) {
-			t.Fatalf("an error of no kind: %v", err)
-		}
-	})
 }

@@ -14,7 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"glovebox/images/internal/check"
 	"glovebox/internal/imagetest"
+	"glovebox/internal/must"
 )
 
 // breakingWriter drops the connection after left bytes of a body.
@@ -38,13 +40,13 @@ func TestBrokenLayerDownloadIsResumed(t *testing.T) {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	image := imageOf(t, entries{file("noise", string(content))})
 	layers, err := image.Layers()
-	must(t, err)
+	must.Do(t, err)
 	digest, err := layers[0].Digest()
-	must(t, err)
+	must.Do(t, err)
 	compressed, err := layers[0].Compressed()
-	must(t, err)
+	must.Do(t, err)
 	blob, err := io.ReadAll(compressed)
-	must(t, err)
+	must.Do(t, err)
 
 	breakAt := func(n int) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
@@ -58,7 +60,7 @@ func TestBrokenLayerDownloadIsResumed(t *testing.T) {
 	hangUp := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 	// It would give the layer, from another host than the registry's.
 	elsewhere, err := net.Listen("tcp", "127.0.0.2:0")
-	must(t, err)
+	must.Do(t, err)
 	t.Cleanup(func() { elsewhere.Close() })
 	go http.Serve(elsewhere, http.HandlerFunc(whole)) //nolint:errcheck // it ends with the test
 	redirect := http.RedirectHandler("http://"+elsewhere.Addr().String(), http.StatusFound).ServeHTTP
@@ -95,9 +97,9 @@ func TestBrokenLayerDownloadIsResumed(t *testing.T) {
 			s := newStore(t)
 			got, err := s.Pull(t.Context(), Remote{Reference: reg.Push(t, "app:1", image), Credentials: login}, Options{})
 			if c.kind != nil {
-				wantError(t, err, c.kind, c.text)
+				check.WantError(t, err, c.kind, c.text)
 				wantNothingStored(t, s)
-			} else if must(t, err); command(t, "sqfscat", got.Path, "noise") != string(content) {
+			} else if must.Do(t, err); check.Command(t, "sqfscat", got.Path, "noise") != string(content) {
 				t.Error("the file differs")
 			}
 			mu.Lock()

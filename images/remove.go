@@ -10,7 +10,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"glovebox/images/internal/failure"
+	"glovebox/images/oci"
+	"glovebox/internal/atomicfile"
+	"glovebox/internal/filelock"
 )
 
 // Remove deletes one of the tenant's own names, and the root with its last
@@ -22,17 +25,17 @@ func (s *Store) Remove(ctx context.Context, tenant, name string) error {
 	if err := s.create(); err != nil {
 		return err
 	}
-	unlock, err := s.lock(ctx, "catalog", unix.LOCK_EX, nil)
+	lock, err := s.lock(ctx, "catalog", filelock.Exclusive)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer lock.Release()
 	image, err := s.readName(s.namePath(tenant, name))
 	if errors.Is(err, fs.ErrNotExist) {
 		if exists(s.namePath(Shared, name)) {
-			return failf(fs.ErrPermission, "the image %q is shared: only the operator can remove it", name)
+			return failure.New(fs.ErrPermission, "the image %q is shared: only the operator can remove it", name)
 		}
-		return failf(ErrNotFound, "there is no image %q: see `glovebox image list`", name)
+		return failure.New(ErrNotFound, "there is no image %q: see `glovebox image list`", name)
 	}
 	if err != nil {
 		return err
@@ -42,12 +45,12 @@ func (s *Store) Remove(ctx context.Context, tenant, name string) error {
 		return err
 	}
 	if s.held(image.Digest) && names[image.Path] == 1 {
-		return failf(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too", name)
+		return failure.New(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too", name)
 	}
 	if err := os.Remove(s.namePath(tenant, name)); err != nil {
 		return err
 	}
-	if err := syncPath(s.scope(tenant)); err != nil {
+	if err := atomicfile.Sync(s.scope(tenant)); err != nil {
 		return err
 	}
 	s.collect()
@@ -57,17 +60,17 @@ func (s *Store) Remove(ctx context.Context, tenant, name string) error {
 // RemoveTenant deletes all of a tenant's names. A held root stays until it is free.
 func (s *Store) RemoveTenant(tenant string) error {
 	if tenant == Shared {
-		return failf(ErrInvalid, "the shared images belong to no tenant")
+		return failure.New(ErrInvalid, "the shared images belong to no tenant")
 	}
 	if !exists(s.scope(tenant)) {
 		return nil
 	}
-	unlock, err := s.lock(context.Background(), "catalog", unix.LOCK_EX, nil)
+	lock, err := s.lock(context.Background(), "catalog", filelock.Exclusive)
 	if err != nil {
 		return err
 	}
-	defer unlock()
-	if err := errors.Join(os.RemoveAll(s.scope(tenant)), syncPath(s.path("names"))); err != nil {
+	defer lock.Release()
+	if err := errors.Join(os.RemoveAll(s.scope(tenant)), atomicfile.Sync(s.path("names"))); err != nil {
 		return err
 	}
 	s.collect()
@@ -116,7 +119,7 @@ func (s *Store) held(digest string) bool {
 }
 
 func (s *Store) holdPath(digest, holder string) (string, error) {
-	if !digestPattern.MatchString(digest) || holder == "" {
+	if !oci.IsDigest(digest) || holder == "" {
 		return "", fmt.Errorf("hold %q for %q: %w digest or holder", digest, holder, ErrInvalid)
 	}
 	return s.path("holds", digestHex(digest), "by-"+url.PathEscape(holder)), nil
@@ -129,13 +132,13 @@ func (s *Store) Hold(digest, holder string) error {
 	if err != nil {
 		return err
 	}
-	unlock, err := s.lock(context.Background(), "catalog", unix.LOCK_SH, nil)
+	lock, err := s.lock(context.Background(), "catalog", filelock.Shared)
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer lock.Release()
 	if !exists(s.RootPath(digest)) {
-		return failf(ErrNotFound, "the image %s was removed: import it again", digest)
+		return failure.New(ErrNotFound, "the image %s was removed: import it again", digest)
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"runtime"
 
-	"golang.org/x/sys/unix"
+	"glovebox/images/debian"
+	"glovebox/images/internal/failure"
+	"glovebox/images/internal/tool"
+	"glovebox/images/oci"
+	"glovebox/internal/filelock"
 )
 
 // SetupOptions adjusts Setup. The zero value gets whatever is missing, silently.
@@ -27,6 +30,8 @@ type SetupOptions struct {
 	Progress io.Writer
 }
 
+var baseConfig = oci.Config{User: "user", Env: []string{"PATH=" + tool.SystemPath, "LANG=C.UTF-8"}}
+
 func (o SetupOptions) say(format string, args ...any) {
 	if o.Progress != nil {
 		fmt.Fprintf(o.Progress, format+"\n", args...)
@@ -39,9 +44,9 @@ func (o SetupOptions) say(format string, args ...any) {
 func (s *Store) Setup(ctx context.Context, o SetupOptions) error {
 	err := s.setup(ctx, o)
 	if err != nil && ctx.Err() != nil {
-		return failf(ctx.Err(), "set-up was interrupted, and can be run again")
+		return failure.New(ctx.Err(), "set-up was interrupted, and can be run again")
 	}
-	return s.explain(err)
+	return s.withDiskFix(err)
 }
 
 func (s *Store) setup(ctx context.Context, o SetupOptions) error {
@@ -55,17 +60,21 @@ func (s *Store) setup(ctx context.Context, o SetupOptions) error {
 	if o.Refresh || !s.hasDebian() {
 		tools = append(tools, "mmdebstrap", "mksquashfs", "dpkg-deb")
 	}
-	if err := needTools(tools...); err != nil {
+	if err := tool.Need(tools...); err != nil {
 		return err
 	}
 	if err := s.create(); err != nil {
 		return err
 	}
-	unlock, err := s.lock(ctx, "setup", unix.LOCK_EX, func() { o.say("Waiting for another `glovebox setup` in %s", s.dir) })
+	lock, err := filelock.Try(s.path("locks", "setup"), filelock.Exclusive)
+	if errors.Is(err, filelock.ErrHeld) {
+		o.say("Waiting for another `glovebox setup` in %s", s.dir)
+		lock, err = s.lock(ctx, "setup", filelock.Exclusive)
+	}
 	if err != nil {
 		return err
 	}
-	defer unlock()
+	defer lock.Release()
 	work, done, err := s.work(ctx)
 	if err != nil {
 		return err
@@ -86,23 +95,15 @@ func (s *Store) hasDebian() bool {
 }
 
 func (s *Store) setupDebian(ctx context.Context, work string, o SetupOptions) error {
-	b := bootstrap{work: work, mirrors: o.Mirrors, say: o.say}
-	if err := b.prepare(ctx); err != nil {
-		return err
-	}
-	if err := b.keyring(ctx, hostKeyring); err != nil {
-		return err
-	}
-	o.say("Building the base image from Debian 13; this takes a few minutes")
-	root := filepath.Join(work, "root.squashfs")
-	if err := b.build(ctx, root); err != nil {
+	root, kernelDeb, err := debian.Build(ctx, work, o.Mirrors, o.say)
+	if err != nil {
 		return err
 	}
 	o.say("Unpacking the kernel")
-	if err := s.installKernel(ctx, work, filepath.Join(work, "kernel.deb")); err != nil {
+	if err := s.installKernel(ctx, work, kernelDeb); err != nil {
 		return err
 	}
-	_, err := s.add(ctx, work, root, nameRecord{Name: Base, Source: "Debian 13", config: baseConfig}, nil)
+	_, err = s.add(ctx, work, root, nameRecord{Name: Base, Source: "Debian 13", Config: baseConfig}, nil)
 	return err
 }
 

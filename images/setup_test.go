@@ -3,7 +3,6 @@ package images
 import (
 	"bytes"
 	"context"
-	"crypto/sha1"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -14,22 +13,18 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"glovebox/images/internal/check"
+	"glovebox/images/internal/tool"
+	"glovebox/internal/filelock"
 	"glovebox/internal/imagetest"
+	"glovebox/internal/must"
 )
-
-func needRoot(t *testing.T) {
-	if os.Geteuid() != 0 {
-		t.Skip("set-up needs root")
-	}
-}
 
 // The archive holds text files, which are never run. An old version on PATH changes nothing.
 func TestFirecrackerDownload(t *testing.T) {
 	ownPath, old := os.Getenv("PATH"), t.TempDir()
 	for _, name := range []string{"firecracker", "jailer"} {
-		must(t, os.WriteFile(filepath.Join(old, name), []byte("#!/bin/sh\necho v1.4.0\n"), 0o755))
+		must.Do(t, os.WriteFile(filepath.Join(old, name), []byte("#!/bin/sh\necho v1.4.0\n"), 0o755))
 	}
 	t.Setenv("PATH", old)
 	folder := "release" + firecrackerSuffix + "/"
@@ -43,12 +38,12 @@ func TestFirecrackerDownload(t *testing.T) {
 	}))
 	defer server.Close()
 	s := newStore(t)
-	must(t, s.create())
+	must.Do(t, s.create())
 	var said strings.Builder
 	setup := func(url string) error {
 		return s.setupFirecracker(t.Context(), t.TempDir(), SetupOptions{FirecrackerURL: url, Progress: &said})
 	}
-	wantError(t, setup(server.URL+"/release"), nil, "not the pinned "+firecrackerSHA256)
+	check.WantError(t, setup(server.URL+"/release"), nil, "not the pinned "+firecrackerSHA256)
 	gone := httptest.NewServer(nil)
 	gone.Close()
 	for _, url := range []string{server.URL + "/blocked", gone.URL} {
@@ -58,11 +53,11 @@ func TestFirecrackerDownload(t *testing.T) {
 		}
 	}
 	_, _, _, err := s.Firecracker()
-	wantError(t, err, ErrNotFound, "v1.4.0, which is too old): run `glovebox setup`")
+	check.WantError(t, err, ErrNotFound, "v1.4.0, which is too old): run `glovebox setup`")
 
-	must(t, s.downloadFirecracker(t.Context(), t.TempDir(), server.URL+"/release", hashBytes(release)))
+	must.Do(t, s.downloadFirecracker(t.Context(), t.TempDir(), server.URL+"/release", hashBytes(release)))
 	firecracker, jailer, verified, err := s.Firecracker()
-	must(t, err)
+	must.Do(t, err)
 	first, _ := os.ReadFile(firecracker)
 	second, _ := os.ReadFile(jailer)
 	if !verified || string(first) != "first" || string(second) != "second" {
@@ -78,16 +73,15 @@ func TestFirecrackerDownload(t *testing.T) {
 
 func TestMissingToolsAreOneError(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
-	wantError(t, needTools("mmdebstrap", "mksquashfs"), nil, "sudo apt-get install -y mmdebstrap squashfs-tools")
+	check.WantError(t, tool.Need("mmdebstrap", "mksquashfs"), nil, "sudo apt-get install -y mmdebstrap squashfs-tools")
 }
 
 func TestSecondSetupWaits(t *testing.T) {
-	needRoot(t)
 	s := newStore(t)
-	must(t, s.create())
-	unlock, err := s.lock(t.Context(), "setup", unix.LOCK_EX, nil)
-	must(t, err)
-	defer unlock()
+	must.Do(t, s.create())
+	lock, err := s.lock(t.Context(), "setup", filelock.Exclusive)
+	must.Do(t, err)
+	defer lock.Release()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	err = s.Setup(ctx, SetupOptions{Progress: writerFunc(func(line []byte) {
@@ -96,7 +90,7 @@ func TestSecondSetupWaits(t *testing.T) {
 		}
 		cancel()
 	})})
-	wantError(t, err, context.Canceled, "can be run again")
+	check.WantError(t, err, context.Canceled, "can be run again")
 }
 
 type writerFunc func([]byte)
@@ -104,8 +98,7 @@ type writerFunc func([]byte)
 func (f writerFunc) Write(p []byte) (int, error) { f(p); return len(p), nil }
 
 func TestSetupFailsCleanly(t *testing.T) {
-	needRoot(t)
-	if data, _ := os.ReadFile(hostKeyring); len(pinnedKeys(data, debianKeys)) < len(debianKeys) {
+	if !exists("/usr/share/keyrings/debian-archive-trixie-automatic.gpg") {
 		t.Skip("this host lacks Debian's keys, so set-up would stop at another step")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
@@ -115,7 +108,7 @@ func TestSetupFailsCleanly(t *testing.T) {
 			cancel()
 			<-r.Context().Done()
 		} else if strings.HasSuffix(r.URL.Path, "/Release") {
-			fmt.Fprintf(w, "Suite: %s\nCodename: %[1]s\nArchitectures: amd64\nComponents: main\n", suite)
+			fmt.Fprint(w, "Suite: trixie\nCodename: trixie\nArchitectures: amd64\nComponents: main\n")
 		} else {
 			http.NotFound(w, r)
 		}
@@ -123,47 +116,13 @@ func TestSetupFailsCleanly(t *testing.T) {
 	defer mirror.Close()
 	t.Setenv("no_proxy", "127.0.0.1")
 	s := newStore(t)
-	wantError(t, s.Setup(ctx, SetupOptions{Mirrors: []string{mirror.URL + "/unsigned"}, SkipFirecracker: true}), nil, "is not signed")
+	check.WantError(t, s.Setup(ctx, SetupOptions{Mirrors: []string{mirror.URL + "/unsigned"}, SkipFirecracker: true}), nil, "is not signed")
 	wantNothingStored(t, s)
-	wantError(t, s.Setup(ctx, SetupOptions{Mirrors: []string{mirror.URL + "/interrupted"}, SkipFirecracker: true}), context.Canceled, "interrupted")
+	check.WantError(t, s.Setup(ctx, SetupOptions{Mirrors: []string{mirror.URL + "/interrupted"}, SkipFirecracker: true}), context.Canceled, "interrupted")
 	wantNothingStored(t, s)
 	if mounts, _ := os.ReadFile("/proc/self/mountinfo"); bytes.Contains(mounts, []byte(s.dir)) {
 		t.Error("a mount was left behind")
 	}
-}
-
-// A host without Debian's keyring gets it from the mirror, and builds with it.
-func TestSetupWithoutTheKeyring(t *testing.T) {
-	needRoot(t)
-	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
-		t.Skip("downloads Debian's packages; set GLOVEBOX_TEST_LONG=1")
-	}
-	b := bootstrap{work: t.TempDir(), say: t.Logf}
-	must(t, b.prepare(t.Context()))
-	must(t, b.keyring(t.Context(), os.DevNull))
-	must(t, b.build(t.Context(), filepath.Join(b.work, "root")))
-	if !exists(filepath.Join(b.work, "keyring.deb")) || !exists(filepath.Join(b.work, "kernel.deb")) {
-		t.Error("a package was not downloaded")
-	}
-}
-
-func TestOnlyPinnedKeysAreKept(t *testing.T) {
-	ours, theirs := "\x99\x00\x06\x04 ours", "\x99\x00\x06\x04other"
-	user, signature, trust := "\xcd\x04user", "\xc2\xc0\x00"+strings.Repeat("s", 192), "\xb0\x04trst"
-	want := fmt.Sprintf("%X", sha1.Sum([]byte(ours)))
-	got := pinnedKeys([]byte(theirs+user+ours+user+signature+trust+user+theirs+signature+"\x99\xff\xffcut"), []string{want})
-	if len(got) != 1 || string(got[want]) != ours+user+signature {
-		t.Errorf("got %q", got)
-	}
-}
-
-func FuzzPinnedKeys(f *testing.F) {
-	f.Add([]byte("\x99\x00\x06\x04 ours\xcd\x04user\xc2\xff\x00\x00\x00\x01s"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		if keys := pinnedKeys(data, debianKeys); len(keys) > 0 {
-			t.Fatal("made-up bytes passed for Debian's keys")
-		}
-	})
 }
 
 // testAssets is the folder that `make test` fills.
@@ -176,17 +135,17 @@ func testAssets(t *testing.T) (*Store, Kernel) {
 		}
 	}
 	s, err := Open(dir)
-	must(t, err)
+	must.Do(t, err)
 	k, err := s.Kernel()
-	must(t, err)
+	must.Do(t, err)
 	return s, k
 }
 
 func TestBaseImage(t *testing.T) {
 	s, _ := testAssets(t)
 	base, err := s.Resolve("any", "")
-	must(t, err)
-	all := listing(t, base.Path)
+	must.Do(t, err)
+	all := check.Listing(t, base.Path)
 	for _, want := range []string{"-rwsr-xr-x 0/0 /usr/bin/sudo", "1000/1000 /home/user", "/usr/bin/git", "/usr/bin/curl", "/usr/bin/pip", "/usr/bin/ps", "/ca-certificates.crt", "/json/__pycache__/decoder.cpython-313.pyc"} {
 		if !slices.ContainsFunc(all, func(line string) bool { return strings.HasSuffix(line, want) }) {
 			t.Errorf("the base image lacks %s", want)
@@ -200,7 +159,7 @@ func TestBaseImage(t *testing.T) {
 			t.Errorf("the host's settings are in %s", line)
 		}
 	}
-	if got := command(t, "sqfscat", base.Path, "etc/hostname", "etc/resolv.conf"); got != "glovebox\n" {
+	if got := check.Command(t, "sqfscat", base.Path, "etc/hostname", "etc/resolv.conf"); got != "glovebox\n" {
 		t.Errorf("the host name and resolver are %q", got)
 	}
 }

@@ -1,5 +1,5 @@
 // Package images keeps what a VM boots from: the guest kernel, the initramfs,
-// read-only roots made from Debian or from OCI images, and empty scratch disks.
+// and read-only roots made from Debian or from OCI images. It also formats disks.
 //
 // Several processes share one folder. A file is built in a locked work folder,
 // synced, and renamed into place, so a reader sees all of it or none. Large
@@ -17,34 +17,24 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
+	"syscall"
 
-	"golang.org/x/sys/unix"
+	"glovebox/images/internal/failure"
+	"glovebox/internal/atomicfile"
+	"glovebox/internal/filelock"
 )
 
 // formatVersion covers the folder's layout and every record in it.
 const formatVersion = 1
 
+// An error that is the caller's to mend matches one of these, or fs.ErrPermission.
 var (
-	// ErrNotFound means that an image, the kernel or Firecracker is not there.
-	ErrNotFound = errors.New("not found")
-	// ErrInUse means that a session holds the image.
-	ErrInUse = errors.New("in use")
-	// ErrInvalid means that a name, an archive or a layer is malformed.
-	ErrInvalid = errors.New("invalid")
-	// ErrTooLarge means that an image is past one of its Limits.
-	ErrTooLarge = errors.New("too large")
+	ErrNotFound = failure.ErrNotFound
+	ErrInUse    = failure.ErrInUse
+	ErrInvalid  = failure.ErrInvalid
+	ErrTooLarge = failure.ErrTooLarge
+	ErrRegistry = failure.ErrRegistry
 )
-
-// kindError matches a sentinel without repeating its text.
-type kindError struct{ kind, error error }
-
-func (e kindError) Error() string   { return e.error.Error() }
-func (e kindError) Unwrap() []error { return []error{e.kind, e.error} }
-
-func failf(kind error, format string, args ...any) error {
-	return kindError{kind, fmt.Errorf(format, args...)}
-}
 
 // Store is an assets folder. It is safe for concurrent use.
 type Store struct{ dir string }
@@ -86,42 +76,12 @@ func (s *Store) create() error {
 			return err
 		}
 	}
-	return writeRecord(s.path("work"), s.path("format.json"), header{formatVersion})
+	return writeRecord(s.path("."), s.path("format.json"), header{formatVersion})
 }
 
-// lock takes a named lock across processes. It calls waiting, if that is not
-// nil, once before it first blocks.
-func (s *Store) lock(ctx context.Context, name string, how int, waiting func()) (unlock func(), err error) {
-	f, err := os.OpenFile(s.path("locks", name), os.O_RDONLY|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for delay := time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
-		err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
-		if err == nil {
-			return func() { release(f) }, nil
-		}
-		if !errors.Is(err, unix.EWOULDBLOCK) {
-			f.Close()
-			return nil, fmt.Errorf("lock %s: %w", f.Name(), err)
-		}
-		if waiting != nil {
-			waiting()
-			waiting = nil
-		}
-		select {
-		case <-ctx.Done():
-			f.Close()
-			return nil, ctx.Err()
-		case <-time.After(delay):
-		}
-	}
-}
-
-// release unlocks before it closes: a child between fork and exec shares the lock.
-func release(f *os.File) {
-	_ = unix.Flock(int(f.Fd()), unix.LOCK_UN)
-	f.Close()
+// lock takes a named lock across processes.
+func (s *Store) lock(ctx context.Context, name string, mode filelock.Mode) (*filelock.Lock, error) {
+	return filelock.Acquire(ctx, s.path("locks", name), mode)
 }
 
 // work makes a scratch folder on the store's file system, and removes those
@@ -130,48 +90,25 @@ func (s *Store) work(ctx context.Context) (dir string, done func(), err error) {
 	if err := s.create(); err != nil {
 		return "", nil, err
 	}
-	unlock, err := s.lock(ctx, "work", unix.LOCK_EX, nil)
+	all, err := s.lock(ctx, "work", filelock.Exclusive)
 	if err != nil {
 		return "", nil, err
 	}
-	var stale []*os.File
+	defer all.Release()
 	entries, _ := os.ReadDir(s.path("work"))
 	for _, e := range entries {
-		if !e.IsDir() {
-			continue
+		if stale, err := filelock.Try(s.path("work", e.Name()), filelock.Existing); err == nil {
+			defer func() {
+				all.Release()
+				_ = stale.Remove() // the next call tries again
+			}()
 		}
-		if f, err := claim(s.path("work", e.Name())); err == nil {
-			stale = append(stale, f)
-		}
 	}
-	var own *os.File
-	if dir, err = os.MkdirTemp(s.path("work"), ""); err == nil {
-		own, err = claim(dir)
-	}
-	unlock()
-	discard := func(f *os.File) {
-		_ = os.RemoveAll(f.Name())
-		release(f)
-	}
-	for _, f := range stale {
-		discard(f)
-	}
-	if err != nil {
+	if dir, err = os.MkdirTemp(s.path("work"), ""); err != nil {
 		return "", nil, err
 	}
-	return dir, func() { discard(own) }, nil
-}
-
-func claim(dir string) (*os.File, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
+	own, err := filelock.Try(dir, filelock.Existing)
+	return dir, func() { _ = own.Remove() }, err
 }
 
 // header starts every record.
@@ -204,17 +141,9 @@ func writeRecord(work, path string, record any) error {
 	return writeFile(work, path, append(data, '\n'))
 }
 
+// writeFile goes through work, so that a crash leaves no stray file beside path.
 func writeFile(work, path string, data []byte) error {
-	f, err := os.CreateTemp(work, "file")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	_, err = f.Write(data)
-	if err = errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	return publish(f.Name(), path, 0o444)
+	return atomicfile.WriteVia(work, path, data, 0o444)
 }
 
 // publish durably moves a finished file into place.
@@ -222,21 +151,13 @@ func publish(from, to string, mode fs.FileMode) error {
 	if err := os.Chmod(from, mode); err != nil {
 		return err
 	}
-	if err := syncPath(from); err != nil {
+	if err := atomicfile.Sync(from); err != nil {
 		return err
 	}
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(to))
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return atomicfile.Sync(filepath.Dir(to))
 }
 
 func exists(path string) bool {
@@ -258,4 +179,12 @@ func hashFile(path string) (sum string, size int64, err error) {
 	h := sha256.New()
 	size, err = io.Copy(h, f)
 	return hex.EncodeToString(h.Sum(nil)), size, err
+}
+
+// withDiskFix adds the fix to the errors that any write can meet.
+func (s *Store) withDiskFix(err error) error {
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return fmt.Errorf("the disk that holds %s is full: free some space, or use another --assets-dir (%w)", s.dir, syscall.ENOSPC)
+	}
+	return err
 }

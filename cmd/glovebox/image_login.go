@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"glovebox/images"
+	"glovebox/images/oci"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -30,7 +30,7 @@ func registryLogin(ctx context.Context, reference string) (*v1.RegistryCredentia
 }
 
 func ownLogin(ctx context.Context, reference string) (*v1.RegistryCredentials, error) {
-	c, err := images.DockerCredentials(ctx, reference)
+	c, err := oci.DockerCredentials(ctx, reference)
 	return &v1.RegistryCredentials{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken, RegistryToken: c.RegistryToken}, err
 }
 

@@ -12,11 +12,15 @@ import (
 
 // Write replaces the file at path, or creates it with mode. It is on disk when Write returns.
 func Write(path string, data []byte, mode fs.FileMode) error {
-	dir := filepath.Dir(path)
-	if err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(dir), renameio.IgnoreUmask()); err != nil {
+	return WriteVia(filepath.Dir(path), path, data, mode)
+}
+
+// WriteVia is Write with its temporary file in scratch, on the same file system.
+func WriteVia(scratch, path string, data []byte, mode fs.FileMode) error {
+	if err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(scratch), renameio.IgnoreUmask()); err != nil {
 		return err
 	}
-	return Sync(dir)
+	return Sync(filepath.Dir(path))
 }
 
 // Sync puts files and directories on disk, in order.

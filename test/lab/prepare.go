@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"glovebox/images"
+	"glovebox/images/boot"
 	"glovebox/internal/sparse"
 	"glovebox/test/lab/job"
 )
@@ -51,10 +52,10 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 		return nil, err
 	}
 	j := job.Job{Env: environment()}
-	var loaded []images.Module
+	var loaded []boot.Module
 	g, buildCtx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
-		loaded, err = kernel.Modules(modules...)
+		loaded, err = boot.LoadModules(kernel.ModulesDir, modules...)
 		return err
 	})
 	g.Go(func() (err error) {
@@ -78,7 +79,7 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 	if err != nil {
 		return nil, err
 	}
-	var archive images.Initramfs
+	var archive boot.Initramfs
 	archive.Console()
 	archive.File("init", 0o755, program)
 	archive.File(strings.TrimPrefix(job.File, "/"), 0o644, orders)

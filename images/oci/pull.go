@@ -1,4 +1,4 @@
-package images
+package oci
 
 import (
 	"bytes"
@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -19,6 +18,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"glovebox/images/internal/failure"
 )
 
 const (
@@ -26,21 +27,14 @@ const (
 	userAgent    = "glovebox"
 )
 
-// ErrRegistry means that a registry could not be reached, or failed.
-var ErrRegistry = errors.New("registry failed")
-
 // Remote is an image in a registry, and how to reach it.
 type Remote struct {
 	Reference string
-	// Credentials are all that the pull presents. Empty is anonymous: Pull
+	// Credentials are all that the pull presents. Empty is anonymous: it
 	// never looks for the host's.
 	Credentials authn.AuthConfig
 	// PlainHTTP allows a registry without TLS beyond loopback.
 	PlainHTTP bool
-	// CheckAddress, if not nil, judges each address just before it is dialled:
-	// the registry's, a token server's and a redirect's. The host's proxy is
-	// then not used, since it would dial unchecked.
-	CheckAddress func(netip.Addr) error
 }
 
 func parseReference(reference string, plainHTTP bool) (name.Reference, error) {
@@ -51,7 +45,7 @@ func parseReference(reference string, plainHTTP bool) (name.Reference, error) {
 	ref, err := name.ParseReference(reference, options...)
 	if err != nil || len(reference) > 1024 {
 		// The text is not repeated: a URL pasted here may hold a password.
-		return nil, failf(ErrInvalid, "that is not an image reference: write it in lower case and without a scheme, as in registry.example.com/team/app:1.2")
+		return nil, failure.New(failure.ErrInvalid, "that is not an image reference: write it in lower case and without a scheme, as in registry.example.com/team/app:1.2")
 	}
 	return ref, nil
 }
@@ -61,7 +55,7 @@ func parseReference(reference string, plainHTTP bool) (name.Reference, error) {
 func DockerCredentials(ctx context.Context, reference string) (authn.AuthConfig, error) {
 	ref, err := parseReference(reference, false)
 	if err != nil {
-		return authn.AuthConfig{}, nil //nolint:nilerr // It has no login, and Pull says what is wrong with it.
+		return authn.AuthConfig{}, nil //nolint:nilerr // It has no login, and the pull says what is wrong with it.
 	}
 	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, ref.Context())
 	if err != nil {
@@ -74,16 +68,25 @@ func DockerCredentials(ctx context.Context, reference string) (authn.AuthConfig,
 	return *c, nil
 }
 
-// Pull adds the linux/amd64 image that a registry reference names.
-func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
+// pull downloads the linux/amd64 image that a reference names.
+func pull(ctx context.Context, o Options, files *openFiles) (source, error) {
+	r := o.Remote
 	ref, err := parseReference(r.Reference, r.PlainHTTP)
 	if err != nil {
-		return Image{}, err
+		return source{}, err
 	}
-	if o.Name == "" {
-		o.Name = r.Reference
+	base := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		TLSHandshakeTimeout: 15 * time.Second,
+		DisableCompression:  true,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := o.Dial(ctx, network, address)
+			if err != nil {
+				return nil, err
+			}
+			return stallConn{conn}, nil
+		},
 	}
-	base := r.transport()
 	defer base.CloseIdleConnections()
 	auth := authn.Anonymous
 	if r.Credentials != (authn.AuthConfig{}) {
@@ -92,65 +95,31 @@ func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
 	guarded := tlsOnly{base, r.PlainHTTP}
 	puller, err := remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(guarded), remote.WithUserAgent(userAgent))
 	if err != nil {
-		return Image{}, err
+		return source{}, err
 	}
-	reg := &registry{puller: puller, transport: guarded, auth: auth, repo: ref.Context(), credentials: r.Credentials}
-	defer reg.files.close()
-	return s.ingest(ctx, o, func(work string, o Options) (source, error) {
-		reg.work, reg.options = work, o
-		top, err := puller.Get(ctx, ref)
-		if err != nil {
-			return source{}, reg.explain(err)
-		}
-		var doc document
-		if err := readDocument("manifest", section(top.Manifest), "", &doc); err != nil {
-			return source{}, err
-		}
-		src, err := loadManifest(ctx, reg, doc, o)
-		reference, _, _ := strings.Cut(r.Reference, "@")
-		src.origin = reference + "@" + top.Digest.String()
-		return src, err
-	})
+	reg := &registry{puller: puller, transport: guarded, auth: auth, repo: ref.Context(), options: o, files: files}
+	top, err := puller.Get(ctx, ref)
+	if err != nil {
+		return source{}, reg.withFix(err)
+	}
+	var doc document
+	if err := readDocument("manifest", section(top.Manifest), "", &doc); err != nil {
+		return source{}, err
+	}
+	src, err := loadManifest(ctx, reg, doc, o)
+	reference, _, _ := strings.Cut(r.Reference, "@")
+	src.Name, src.Origin = r.Reference, reference+"@"+top.Digest.String()
+	return src, err
 }
 
 func section(data []byte) *io.SectionReader {
 	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
 }
 
-func (r Remote) transport() *http.Transport {
-	dialer := &net.Dialer{Timeout: 15 * time.Second}
-	t := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		TLSHandshakeTimeout: 15 * time.Second,
-		DisableCompression:  true,
-		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := dialer.DialContext(ctx, network, address)
-			if err != nil {
-				return nil, err
-			}
-			return stallConn{conn}, nil
-		},
-	}
-	if r.CheckAddress != nil {
-		t.Proxy = nil
-		dialer.Control = func(_, address string, _ syscall.RawConn) error {
-			to, err := netip.ParseAddrPort(address)
-			if err == nil {
-				err = r.CheckAddress(to.Addr())
-			}
-			if err != nil {
-				return refusal{err.Error()}
-			}
-			return nil
-		}
-	}
-	return t
-}
+// Refusal is a connection that we would not make.
+type Refusal struct{ Reason string }
 
-// refusal is a connection that we would not make.
-type refusal struct{ reason string }
-
-func (r refusal) Error() string { return r.reason }
+func (r Refusal) Error() string { return r.Reason }
 
 // stallConn fails a read that gets nothing for stallTimeout.
 type stallConn struct{ net.Conn }
@@ -178,21 +147,19 @@ func (t tlsOnly) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // registry asks for every blob by digest, so a manifest's own URLs are never followed.
 type registry struct {
-	puller      *remote.Puller
-	transport   http.RoundTripper
-	auth        authn.Authenticator
-	client      *http.Client // see blobClient
-	repo        name.Repository
-	credentials authn.AuthConfig
-	work        string
-	options     Options
-	files       openFiles
+	puller    *remote.Puller
+	transport http.RoundTripper
+	auth      authn.Authenticator
+	client    *http.Client // see blobClient
+	repo      name.Repository
+	options   Options
+	files     *openFiles
 }
 
 func (r *registry) manifest(ctx context.Context, d v1.Descriptor) (*io.SectionReader, error) {
 	got, err := r.puller.Get(ctx, r.repo.Digest(d.Digest.String()))
 	if err != nil {
-		return nil, r.explain(err)
+		return nil, r.withFix(err)
 	}
 	return section(got.Manifest), nil
 }
@@ -200,37 +167,37 @@ func (r *registry) manifest(ctx context.Context, d v1.Descriptor) (*io.SectionRe
 func (r *registry) blob(ctx context.Context, d v1.Descriptor, step string) (*io.SectionReader, error) {
 	body := &blobReader{ctx: ctx, registry: r, blob: d}
 	defer body.Close()
-	data, err := r.files.spool(r.work, &capped{
+	data, err := r.files.spool(r.options.Work, &capped{
 		r.options.meter(ctx, body, step, d.Size), d.Size,
-		failf(ErrInvalid, "bad digest: the registry sent more than the %d bytes that the image says", d.Size),
+		failure.New(failure.ErrInvalid, "bad digest: the registry sent more than the %d bytes that the image says", d.Size),
 	})
-	if local := new(fs.PathError); err == nil || errors.Is(err, ErrInvalid) || errors.As(err, &local) {
+	if local := new(fs.PathError); err == nil || errors.Is(err, failure.ErrInvalid) || errors.As(err, &local) {
 		return data, err
 	}
-	return nil, r.explain(err)
+	return nil, r.withFix(err)
 }
 
-// explain names the cause and the fix. A registry's own words may echo what it
+// withFix names the cause and the fix. A registry's own words may echo what it
 // was sent, so they are cut short and cleared of credentials.
-func (r *registry) explain(err error) error {
+func (r *registry) withFix(err error) error {
 	host, text := r.repo.RegistryStr(), err.Error()
-	c := r.credentials
+	c := r.options.Remote.Credentials
 	for _, secret := range []string{c.Password, c.Auth, c.IdentityToken, c.RegistryToken} {
 		if secret != "" {
 			text = strings.ReplaceAll(text, secret, "[redacted]")
 		}
 	}
-	var refused refusal
+	var refused Refusal
 	var answer *transport.Error
 	switch errors.As(err, &answer); {
 	case errors.As(err, &refused):
-		return failf(fs.ErrPermission, "the pull from %s was stopped: %s", host, refused.reason)
+		return failure.New(fs.ErrPermission, "the pull from %s was stopped: %s", host, refused.Reason)
 	case answer != nil && (answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden):
-		return failf(fs.ErrPermission, "%s refused access to %s: check the name, and log in with `docker login %[1]s`", host, r.repo.RepositoryStr())
+		return failure.New(fs.ErrPermission, "%s refused access to %s: check the name, and log in with `docker login %[1]s`", host, r.repo.RepositoryStr())
 	case answer != nil && answer.StatusCode == http.StatusNotFound:
-		return failf(ErrNotFound, "%s has no such image: check the name and the tag (%.300s)", host, text)
+		return failure.New(failure.ErrNotFound, "%s has no such image: check the name and the tag (%.300s)", host, text)
 	case strings.Contains(text, "does not match requested digest"):
-		return failf(ErrInvalid, "bad digest from %s: %.300s", host, text)
+		return failure.New(failure.ErrInvalid, "bad digest from %s: %.300s", host, text)
 	}
-	return failf(ErrRegistry, "pull from %s: %.500s", host, text)
+	return failure.New(failure.ErrRegistry, "pull from %s: %.500s", host, text)
 }

@@ -1,4 +1,4 @@
-package images
+package oci
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+
+	"glovebox/internal/wait"
 )
 
 const (
@@ -48,10 +50,8 @@ func (b *blobReader) Read(p []byte) (int, error) {
 		case retries == maxBlobRetries || !worthRetrying(err):
 			return 0, err
 		}
-		select {
-		case <-b.ctx.Done():
-			return 0, b.ctx.Err()
-		case <-time.After(firstRetryWait << retries):
+		if err := wait.Sleep(b.ctx, firstRetryWait<<retries); err != nil {
+			return 0, err
 		}
 	}
 }
@@ -117,7 +117,7 @@ func worthRetrying(err error) bool {
 	if answer := new(transport.Error); errors.As(err, &answer) {
 		return answer.StatusCode >= 500 || answer.StatusCode == http.StatusRequestTimeout || answer.StatusCode == http.StatusTooManyRequests
 	}
-	return !errors.As(err, new(refusal))
+	return !errors.As(err, new(Refusal))
 }
 
 // blobClient logs in on its first use.
@@ -138,9 +138,9 @@ func checkRedirect(req *http.Request, via []*http.Request) error {
 	addr, _ := netip.ParseAddr(host)
 	switch {
 	case len(via) > maxRedirects:
-		return refusal{fmt.Sprintf("it redirected more than %d times", maxRedirects)}
+		return Refusal{fmt.Sprintf("it redirected more than %d times", maxRedirects)}
 	case host != via[0].URL.Hostname() && addr.IsValid() && (addr.IsPrivate() || !addr.IsGlobalUnicast()):
-		return refusal{fmt.Sprintf("it redirected to the private address %s", addr)}
+		return Refusal{fmt.Sprintf("it redirected to the private address %s", addr)}
 	}
 	return nil
 }

@@ -1,4 +1,5 @@
-package images
+// Package squashfs turns a tar stream into a read-only root.
+package squashfs
 
 import (
 	"context"
@@ -8,17 +9,19 @@ import (
 	"os"
 	"strings"
 	"syscall"
+
+	"glovebox/images/internal/tool"
 )
 
-// squash makes a squashfs of the tar stream that produce writes. Equal streams
+// Make makes a squashfs of the tar stream that produce writes. Equal streams
 // give equal files. LZ4 without fragments costs a guest least to read: a small
 // file is one short read, not a shared block to decompress.
-func squash(ctx context.Context, out string, produce func(io.Writer) error) error {
+func Make(ctx context.Context, out string, produce func(io.Writer) error) error {
 	r, w, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	t := newTool(ctx, "mksquashfs", "-", out, "-tar", "-noappend", "-comp", "lz4", "-no-fragments", "-noI", "-mem", "256M",
+	t := tool.New(ctx, "mksquashfs", "-", out, "-tar", "-noappend", "-comp", "lz4", "-no-fragments", "-noI", "-mem", "256M",
 		"-mkfs-time", "0", "-root-mode", "755", "-root-uid", "0", "-root-gid", "0",
 		"-exit-on-error", "-quiet", "-no-progress")
 	if confusesDuplicates(ctx) {
@@ -28,7 +31,7 @@ func squash(ctx context.Context, out string, produce func(io.Writer) error) erro
 	done := make(chan error, 1)
 	go func() {
 		defer r.Close()
-		done <- t.run()
+		done <- t.Run()
 	}()
 	produced := produce(w)
 	w.Close()
@@ -47,8 +50,8 @@ func squash(ctx context.Context, out string, produce func(io.Writer) error) erro
 // confusesDuplicates reports whether mksquashfs is 4.5, which gives a file the
 // size of another that differs only in how many zeros end it. 4.5.1 does not.
 func confusesDuplicates(ctx context.Context) bool {
-	version := newTool(ctx, "mksquashfs", "-version")
-	return version.run() == nil && strings.Contains(version.log.String(), "version 4.5 ")
+	version := tool.New(ctx, "mksquashfs", "-version")
+	return version.Run() == nil && strings.Contains(version.Log.String(), "version 4.5 ")
 }
 
 // clearRootTime zeroes the time of the root folder, which mksquashfs 4.5 takes

@@ -1,4 +1,4 @@
-package images
+package boot
 
 import (
 	"bytes"
@@ -9,13 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-)
 
-// guestModules is what the agent loads, on either VMM.
-var guestModules = []string{
-	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
-	"ptp_kvm",
-}
+	"glovebox/images/internal/failure"
+)
 
 // Module is an uncompressed kernel module.
 type Module struct {
@@ -23,11 +19,11 @@ type Module struct {
 	Data []byte
 }
 
-// Modules returns the named modules and all that they depend on, each after
+// LoadModules returns the named modules under dir and all that they depend on, each after
 // its dependencies. A module that is built into the kernel is left out.
-func (k Kernel) Modules(names ...string) ([]Module, error) {
+func LoadModules(dir string, names ...string) ([]Module, error) {
 	files := map[string]string{}
-	err := filepath.WalkDir(k.ModulesDir, func(path string, _ fs.DirEntry, err error) error {
+	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
 		if name, ok := moduleName(path); ok {
 			files[name] = path
 		}
@@ -36,7 +32,7 @@ func (k Kernel) Modules(names ...string) ([]Module, error) {
 	if err != nil {
 		return nil, err
 	}
-	builtin, err := os.ReadFile(filepath.Join(k.ModulesDir, "modules.builtin"))
+	builtin, err := os.ReadFile(filepath.Join(dir, "modules.builtin"))
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +50,7 @@ func (k Kernel) Modules(names ...string) ([]Module, error) {
 			}
 			seen[name] = true
 			if files[name] == "" {
-				return failf(ErrNotFound, "kernel %s has no module %s", k.Release, name)
+				return failure.New(failure.ErrNotFound, "the kernel has no module %s", name)
 			}
 			data, depends, err := readModule(files[name])
 			if err != nil {
@@ -84,7 +80,7 @@ func readModule(path string) (data []byte, depends []string, err error) {
 	if data, err = os.ReadFile(path); err != nil {
 		return nil, nil, err
 	}
-	if data, err = inflate(data, maxKernelBytes); err != nil {
+	if data, err = inflate(data, MaxKernelBytes); err != nil {
 		return nil, nil, err
 	}
 	f, err := elf.NewFile(bytes.NewReader(data))

@@ -1,4 +1,4 @@
-package images
+package oci
 
 import (
 	"archive/tar"
@@ -13,33 +13,33 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"glovebox/images/internal/failure"
 )
 
 const maxArchiveEntries = 100_000
 
-// Import adds a tar of an OCI layout, or the output of `docker save`, plain or
-// packed. tag chooses among several images, and may be empty for one.
-func (s *Store) Import(ctx context.Context, archive io.Reader, tag string, o Options) (Image, error) {
-	var files openFiles
-	defer files.close()
-	return s.ingest(ctx, o, func(work string, o Options) (source, error) {
-		r, err := unpack(o.meter(ctx, archive, "reading the archive", 0))
-		if err != nil {
-			return source{}, fmt.Errorf("the archive: %w", damaged(err))
+// loadArchive reads a plain archive in place, and unpacks any other first.
+func loadArchive(ctx context.Context, o Options, files *openFiles) (source, error) {
+	data := o.Input
+	var magic [4]byte
+	if n, _ := data.ReadAt(magic[:], 0); isPacked(magic[:n]) {
+		r, err := unpack(o.meter(ctx, data, "unpacking the archive", data.Size()))
+		if err == nil {
+			defer r.Close()
+			data, err = files.spool(o.Work, o.bounded(r))
 		}
-		defer r.Close()
-		data, err := files.spool(work, &capped{r, o.Limits.UnpackedBytes, o.Limits.unpackedError()})
-		if local := new(fs.PathError); errors.As(err, &local) {
+		if errors.As(err, new(*fs.PathError)) {
 			return source{}, err
 		} else if err != nil {
 			return source{}, fmt.Errorf("the archive: %w", damaged(err))
 		}
-		l, err := archiveLayout(data)
-		if err != nil {
-			return source{}, err
-		}
-		return l.load(ctx, tag, o)
-	})
+	}
+	l, err := archiveLayout(data)
+	if err != nil {
+		return source{}, err
+	}
+	return l.load(ctx, o.Tag, o)
 }
 
 // layout opens a file of a saved image by a name that is not trusted.
@@ -58,7 +58,7 @@ func archiveLayout(data *io.SectionReader) (layout, error) {
 			return nil, fmt.Errorf("the archive: %w", damaged(err))
 		}
 		if count == maxArchiveEntries {
-			return nil, failf(ErrTooLarge, "the archive has more than %d entries: is it the output of `docker save`, not `docker export`?", maxArchiveEntries)
+			return nil, failure.New(failure.ErrTooLarge, "the archive has more than %d entries: is it the output of `docker save`, not `docker export`?", maxArchiveEntries)
 		}
 		if len(h.Name) > maxNameBytes || len(h.Linkname) > maxNameBytes {
 			continue
@@ -86,7 +86,7 @@ func archiveLayout(data *io.SectionReader) (layout, error) {
 func (l layout) need(name string) (*io.SectionReader, error) {
 	r, err := l(name)
 	if err != nil {
-		return nil, failf(ErrInvalid, "the image is incomplete: it lacks %.200q; save it again", name)
+		return nil, failure.New(failure.ErrInvalid, "the image is incomplete: it lacks %.200q; save it again", name)
 	}
 	return r, nil
 }
@@ -122,18 +122,18 @@ func (l layout) load(ctx context.Context, tag string, o Options) (source, error)
 	}
 	if errors.Is(err, errWrongPlatform) {
 		// If the index has no whole image for us either, the platform is still what is wrong.
-		if indexed, indexErr := l.loadIndex(ctx, name, o); indexErr == nil || !errors.Is(indexErr, ErrInvalid) {
+		if indexed, indexErr := l.loadIndex(ctx, name, o); indexErr == nil || !errors.Is(indexErr, failure.ErrInvalid) {
 			src, err = indexed, indexErr
 		}
 	}
-	src.name, src.origin = name, "Docker archive"
+	src.Name, src.Origin = name, "Docker archive"
 	return src, err
 }
 
 func (l layout) loadIndex(ctx context.Context, tag string, o Options) (source, error) {
 	r, err := l("index.json")
 	if err != nil {
-		return source{}, failf(ErrInvalid, "this has neither index.json nor manifest.json: give an OCI layout or the output of `docker save`")
+		return source{}, failure.New(failure.ErrInvalid, "this has neither index.json nor manifest.json: give an OCI layout or the output of `docker save`")
 	}
 	var index document
 	if err := readDocument("index.json", r, "", &index); err != nil {
@@ -146,7 +146,7 @@ func (l layout) loadIndex(ctx context.Context, tag string, o Options) (source, e
 		return source{}, err
 	}
 	src, err := loadManifest(ctx, l, document{Manifests: chosen}, o)
-	src.name, src.origin = name, "OCI layout"
+	src.Name, src.Origin = name, "OCI layout"
 	return src, err
 }
 
@@ -162,7 +162,7 @@ func (l layout) loadDocker(m dockerManifest, o Options) (source, error) {
 		return source{}, err
 	}
 	// The configuration is named by its digest, and holds those of the layers.
-	digest := "sha256:" + digestHex(strings.TrimSuffix(path.Base(m.Config), ".json"))
+	digest := "sha256:" + strings.TrimPrefix(strings.TrimSuffix(path.Base(m.Config), ".json"), "sha256:")
 	if !digestPattern.MatchString(digest) {
 		digest = ""
 	}
@@ -195,11 +195,11 @@ func choose[T any](all []T, tag string, tagsOf func(T) []string) (chosen []T, na
 	names = slices.Compact(names)
 	switch {
 	case len(all) == 0:
-		return nil, "", failf(ErrInvalid, "the archive lists no image")
+		return nil, "", failure.New(failure.ErrInvalid, "the archive lists no image")
 	case len(chosen) == 0:
-		return nil, "", failf(ErrInvalid, "no image here has the tag %.300q; the tags are %.500q", tag, strings.Join(names, ", "))
+		return nil, "", failure.New(failure.ErrInvalid, "no image here has the tag %.300q; the tags are %.500q", tag, strings.Join(names, ", "))
 	case tag == "" && len(names) > 1:
-		return nil, "", failf(ErrInvalid, "there are several images here: choose one of %.500q with --tag", strings.Join(names, ", "))
+		return nil, "", failure.New(failure.ErrInvalid, "there are several images here: choose one of %.500q with --tag", strings.Join(names, ", "))
 	}
 	return chosen, cmp.Or(tag, names[0]), nil
 }
@@ -207,7 +207,7 @@ func choose[T any](all []T, tag string, tagsOf func(T) []string) (chosen []T, na
 // sameTag also matches Docker's short form of a name with the full one, since a
 // saved image has the first in its manifest and the second in its index.
 func sameTag(a, b string) bool {
-	if shortName(a) == shortName(b) {
+	if ShortName(a) == ShortName(b) {
 		return true
 	}
 	refA, errA := parseReference(a, false)

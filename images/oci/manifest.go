@@ -1,7 +1,6 @@
-package images
+package oci
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -12,6 +11,9 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"glovebox/images/internal/failure"
+	"glovebox/internal/text"
 )
 
 const maxIndexDepth = 4
@@ -30,15 +32,15 @@ type blobs interface {
 }
 
 func parseJSON(what string, data []byte, v any) error {
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), v); err != nil {
-		return failf(ErrInvalid, "the image's %s is not valid: %.300s", what, err)
+	if err := json.Unmarshal(text.Decode(data), v); err != nil {
+		return failure.New(failure.ErrInvalid, "the image's %s is not valid: %.300s", what, err)
 	}
 	return nil
 }
 
 func checkDocumentSize(what string, size int64) error {
 	if size > maxDocumentBytes {
-		return failf(ErrTooLarge, "the image's %s is larger than %s, the limit", what, iBytes(maxDocumentBytes))
+		return failure.New(failure.ErrTooLarge, "the image's %s is larger than %s, the limit", what, iBytes(maxDocumentBytes))
 	}
 	return nil
 }
@@ -61,7 +63,7 @@ func readDocument(what string, r *io.SectionReader, digest string, v any) error 
 func loadManifest(ctx context.Context, b blobs, doc document, o Options) (source, error) {
 	for depth := 0; len(doc.Manifests) > 0; depth++ {
 		if depth == maxIndexDepth {
-			return source{}, failf(ErrInvalid, "the image's indexes nest more than %d deep", maxIndexDepth)
+			return source{}, failure.New(failure.ErrInvalid, "the image's indexes nest more than %d deep", maxIndexDepth)
 		}
 		d, err := pickPlatform(doc.Manifests)
 		if err != nil {
@@ -77,7 +79,7 @@ func loadManifest(ctx context.Context, b blobs, doc document, o Options) (source
 		}
 	}
 	if doc.Config.Digest.Hex == "" || doc.Config.MediaType != "" && !doc.Config.MediaType.IsConfig() {
-		return source{}, failf(ErrInvalid, "this is not a container image with an OCI or Docker v2 manifest: rebuild it, or check the reference")
+		return source{}, failure.New(failure.ErrInvalid, "this is not a container image with an OCI or Docker v2 manifest: rebuild it, or check the reference")
 	}
 	if err := checkDocumentSize("configuration", doc.Config.Size); err != nil {
 		return source{}, err
@@ -112,7 +114,7 @@ func loadManifest(ctx context.Context, b blobs, doc document, o Options) (source
 
 func checkBlob(ctx context.Context, data *io.SectionReader, d v1.Descriptor) error {
 	if data.Size() != d.Size {
-		return failf(ErrInvalid, "bad digest: it has %d bytes, and the image says %d; get a fresh copy", data.Size(), d.Size)
+		return failure.New(failure.ErrInvalid, "bad digest: it has %d bytes, and the image says %d; get a fresh copy", data.Size(), d.Size)
 	}
 	sum := sha256.New()
 	if _, err := io.Copy(sum, Options{}.meter(ctx, io.NewSectionReader(data, 0, d.Size), "", 0)); err != nil {
@@ -125,10 +127,10 @@ func checkLayerSizes(sizes []int64, limits Limits) error {
 	var total int64
 	for i, size := range sizes {
 		if size < 0 {
-			return failf(ErrInvalid, "layer %d has a negative size", i+1)
+			return failure.New(failure.ErrInvalid, "layer %d has a negative size", i+1)
 		}
 		if size > limits.LayerBytes {
-			return failf(ErrTooLarge, "layer %d is %s, and the limit is %s: split the step that builds it", i+1, iBytes(size), iBytes(limits.LayerBytes))
+			return failure.New(failure.ErrTooLarge, "layer %d is %s, and the limit is %s: split the step that builds it", i+1, iBytes(size), iBytes(limits.LayerBytes))
 		}
 		if total += size; total > limits.UnpackedBytes {
 			return limits.unpackedError()
@@ -163,12 +165,12 @@ func pickPlatform(all []v1.Descriptor) (v1.Descriptor, error) {
 		return best, wrongPlatform(cmp.Or(strings.Join(others, ", "), "no platform"))
 	}
 	if !digestPattern.MatchString(best.Digest.String()) {
-		return best, failf(ErrInvalid, "the image's index has an entry without a SHA-256 digest")
+		return best, failure.New(failure.ErrInvalid, "the image's index has an entry without a SHA-256 digest")
 	}
 	return best, nil
 }
 
-var errWrongPlatform = failf(ErrInvalid, "wrong architecture")
+var errWrongPlatform = failure.New(failure.ErrInvalid, "wrong architecture")
 
 func wrongPlatform(have string) error {
 	return fmt.Errorf("%w: the image is for %.200q, and guests are linux/amd64; build or pull it with --platform linux/amd64", errWrongPlatform, have)
@@ -193,23 +195,23 @@ func readConfig(r *io.SectionReader, digest string, layers int) (source, error) 
 		return source{}, wrongPlatform(c.OS + "/" + c.Architecture)
 	}
 	if layers > maxLayers {
-		return source{}, failf(ErrTooLarge, "the image has %d layers, and the limit is %d", layers, maxLayers)
+		return source{}, failure.New(failure.ErrTooLarge, "the image has %d layers, and the limit is %d", layers, maxLayers)
 	}
 	if len(c.RootFS.DiffIDs) != layers {
-		return source{}, failf(ErrInvalid, "the image has %d layers, and its configuration lists %d", layers, len(c.RootFS.DiffIDs))
+		return source{}, failure.New(failure.ErrInvalid, "the image has %d layers, and its configuration lists %d", layers, len(c.RootFS.DiffIDs))
 	}
-	src := source{config: config{User: c.Config.User}}
+	src := source{Image: Image{Config: Config{User: c.Config.User}}}
 	if c.Config.WorkingDir != "" {
-		src.config.WorkDir = path.Clean("/" + c.Config.WorkingDir)
+		src.Config.WorkDir = path.Clean("/" + c.Config.WorkingDir)
 	}
 	for _, variable := range c.Config.Env {
 		if strings.Index(variable, "=") > 0 {
-			src.config.Env = append(src.config.Env, variable)
+			src.Config.Env = append(src.Config.Env, variable)
 		}
 	}
-	settings := src.config.User + src.config.WorkDir + strings.Join(src.config.Env, " ")
+	settings := src.Config.User + src.Config.WorkDir + strings.Join(src.Config.Env, " ")
 	if len(settings) > maxSettingsBytes || strings.Contains(settings, "\x00") {
-		return source{}, failf(ErrInvalid, "the image's ENV, USER and WORKDIR pass %d KiB, or hold a NUL", maxSettingsBytes>>10)
+		return source{}, failure.New(failure.ErrInvalid, "the image's ENV, USER and WORKDIR pass %d KiB, or hold a NUL", maxSettingsBytes>>10)
 	}
 	for _, id := range c.RootFS.DiffIDs {
 		src.layers = append(src.layers, layer{diffID: id.String()})

@@ -1,4 +1,4 @@
-package images
+package debian
 
 import (
 	"context"
@@ -33,7 +33,7 @@ func (b bootstrap) keyring(ctx context.Context, hostFile string) error {
 		if err := b.run(ctx, io.Discard, "--variant=extract", "--skip=update", hook("setup", "keyring")); err != nil {
 			return err
 		}
-		err := readDeb(ctx, filepath.Join(b.work, "keyring.deb"), func(name string, r io.Reader) error {
+		err := ReadDeb(ctx, filepath.Join(b.work, "keyring.deb"), func(name string, r io.Reader) error {
 			if !strings.HasPrefix(name, "usr/share/keyrings/") {
 				return nil
 			}

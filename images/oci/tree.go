@@ -1,19 +1,21 @@
-package images
+package oci
 
 import (
 	"archive/tar"
 	"path"
 	"strings"
 	"time"
+
+	"glovebox/images/internal/failure"
+	"glovebox/images/internal/squashfs"
 )
 
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
-	xattrPrefix    = "SCHILY.xattr."
 
 	maxPathBytes     = 4095
-	maxNameBytes     = 255
+	maxNameBytes     = squashfs.MaxNameBytes
 	maxLinkHops      = 40
 	maxOwners        = 60_000 // squashfs has room for 65,535 ids
 	maxFolderEntries = 100_000
@@ -73,10 +75,10 @@ func (t *tree) charge(entries, metadata int) error {
 	t.entries += entries
 	t.metadata += metadata
 	if t.entries > t.limits.Entries {
-		return failf(ErrTooLarge, "the image has more than %d entries, the limit", t.limits.Entries)
+		return failure.New(failure.ErrTooLarge, "the image has more than %d entries, the limit", t.limits.Entries)
 	}
 	if t.metadata > maxMetadataBytes {
-		return failf(ErrTooLarge, "the image's names, links and attributes pass %d MiB, the limit", maxMetadataBytes>>20)
+		return failure.New(failure.ErrTooLarge, "the image's names, links and attributes pass %d MiB, the limit", maxMetadataBytes>>20)
 	}
 	return nil
 }
@@ -84,7 +86,7 @@ func (t *tree) charge(entries, metadata int) error {
 // splitName cleans a name as a chroot would: ".." stops at the root, whose base is empty.
 func splitName(name string) (dir, base string, err error) {
 	if len(name) > maxPathBytes || strings.Contains(name, "\x00") {
-		return "", "", failf(ErrInvalid, "a path is longer than %d bytes or holds a NUL", maxPathBytes)
+		return "", "", failure.New(failure.ErrInvalid, "a path is longer than %d bytes or holds a NUL", maxPathBytes)
 	}
 	dir, base = path.Split(path.Clean("/" + name))
 	return dir, base, nil
@@ -112,7 +114,7 @@ func (t *tree) folder(dir string, layer int) (*node, int, error) {
 		next := at.children[name]
 		if next != nil && next.kind == tar.TypeSymlink {
 			if hops++; hops > maxLinkHops {
-				return nil, 0, failf(ErrInvalid, "its path goes through a loop of symbolic links")
+				return nil, 0, failure.New(failure.ErrInvalid, "its path goes through a loop of symbolic links")
 			}
 			if err := t.charge(0, len(next.target)); err != nil {
 				return nil, 0, err
@@ -128,7 +130,7 @@ func (t *tree) folder(dir string, layer int) (*node, int, error) {
 				return nil, 0, nil
 			}
 			if next != nil && next.touched == layer {
-				return nil, 0, failf(ErrInvalid, "its parent %q is not a folder", name)
+				return nil, 0, failure.New(failure.ErrInvalid, "its parent %q is not a folder", name)
 			}
 			next = impliedFolder()
 			if err := t.charge(1, 0); err != nil {
@@ -148,12 +150,12 @@ func (t *tree) folder(dir string, layer int) (*node, int, error) {
 func (t *tree) put(parent *node, parentLength int, name string, n *node) error {
 	length := parentLength + 1 + len(name)
 	if len(name) > maxNameBytes || length > maxPathBytes {
-		return failf(ErrInvalid, "a name is longer than %d bytes, or a path than %d", maxNameBytes, maxPathBytes)
+		return failure.New(failure.ErrInvalid, "a name is longer than %d bytes, or a path than %d", maxNameBytes, maxPathBytes)
 	}
 	// The clone lets go of the header that the name was cut from.
 	parent.children[strings.Clone(name)] = n
 	if len(parent.children) > maxFolderEntries {
-		return failf(ErrTooLarge, "one folder has more than %d entries, the limit", maxFolderEntries)
+		return failure.New(failure.ErrTooLarge, "one folder has more than %d entries, the limit", maxFolderEntries)
 	}
 	return t.charge(0, length)
 }
@@ -212,7 +214,7 @@ func (t *tree) add(h *tar.Header, at position) error {
 	if base == "" {
 		// The root's own owner and mode are not the image's to set.
 		if file == nil || file.kind != tar.TypeDir {
-			return failf(ErrInvalid, "the root must be a folder")
+			return failure.New(failure.ErrInvalid, "the root must be a folder")
 		}
 		return nil
 	}
@@ -249,24 +251,24 @@ func (t *tree) inodeOf(h *tar.Header, at position) (*inode, error) {
 		t.bytes += h.Size
 	case tar.TypeSymlink:
 		if h.Linkname == "" || len(h.Linkname) > maxPathBytes || strings.Contains(h.Linkname, "\x00") {
-			return nil, failf(ErrInvalid, "its link target is empty, longer than %d bytes, or holds a NUL", maxPathBytes)
+			return nil, failure.New(failure.ErrInvalid, "its link target is empty, longer than %d bytes, or holds a NUL", maxPathBytes)
 		}
 		file.target, file.mode = strings.Clone(h.Linkname), 0o777
 	case tar.TypeDir, tar.TypeFifo:
 	default:
-		return nil, failf(ErrInvalid, "its tar type %q is not known", h.Typeflag)
+		return nil, failure.New(failure.ErrInvalid, "its tar type %q is not known", h.Typeflag)
 	}
 	for _, id := range []int{h.Uid, h.Gid} {
 		if id < 0 || id >= 1<<32-1 {
-			return nil, failf(ErrInvalid, "its owner %d is out of range", id)
+			return nil, failure.New(failure.ErrInvalid, "its owner %d is out of range", id)
 		}
 		if t.owners[id] = true; len(t.owners) > maxOwners {
-			return nil, failf(ErrTooLarge, "the image has more than %d owners, the limit", maxOwners)
+			return nil, failure.New(failure.ErrTooLarge, "the image has more than %d owners, the limit", maxOwners)
 		}
 	}
 	size := 0
 	for key, value := range h.PAXRecords {
-		if keepXattr(key, value, file.kind) {
+		if squashfs.KeepXattr(key, value, file.kind) {
 			if file.xattrs == nil {
 				file.xattrs = map[string]string{}
 			}
@@ -275,20 +277,9 @@ func (t *tree) inodeOf(h *tar.Header, at position) (*inode, error) {
 		}
 	}
 	if size > maxXattrBytes {
-		return nil, failf(ErrTooLarge, "its extended attributes pass %d KiB, the limit", maxXattrBytes>>10)
+		return nil, failure.New(failure.ErrTooLarge, "its extended attributes pass %d KiB, the limit", maxXattrBytes>>10)
 	}
 	return file, t.charge(0, size+len(file.target))
-}
-
-// keepXattr keeps file capabilities and users' attributes. The rest describe
-// the machine that built the image, or would steer the guest's overlay.
-func keepXattr(key, value string, kind byte) bool {
-	name, ok := strings.CutPrefix(key, xattrPrefix)
-	if !ok || value == "" || len(name) > maxNameBytes || kind != tar.TypeReg && kind != tar.TypeDir {
-		return false
-	}
-	own, user := strings.CutPrefix(name, "user.")
-	return name == "security.capability" || user && own != "" && !strings.HasPrefix(own, "overlay.")
 }
 
 func (t *tree) linkTarget(name string) (*inode, error) {
@@ -301,7 +292,7 @@ func (t *tree) linkTarget(name string) (*inode, error) {
 		return nil, err
 	}
 	if parent == nil || parent.children[base] == nil || parent.children[base].children != nil {
-		return nil, failf(ErrInvalid, "it is a hard link to %.200q, which is not a file in the image", name)
+		return nil, failure.New(failure.ErrInvalid, "it is a hard link to %.200q, which is not a file in the image", name)
 	}
 	return parent.children[base].inode, nil
 }

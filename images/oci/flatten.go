@@ -1,4 +1,4 @@
-package images
+package oci
 
 import (
 	"archive/tar"
@@ -15,6 +15,9 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"glovebox/images/internal/failure"
+	"glovebox/images/internal/squashfs"
 )
 
 // layer is a tar stream that can be read more than once.
@@ -54,7 +57,7 @@ func flatten(ctx context.Context, layers []layer, o Options, out io.Writer) erro
 		return err
 	}
 	if e.written == 0 && len(e.pending) == 0 {
-		return failf(ErrInvalid, "the image holds no files")
+		return failure.New(failure.ErrInvalid, "the image holds no files")
 	}
 	for i, l := range layers {
 		if !e.needed[i+1] {
@@ -68,7 +71,7 @@ func flatten(ctx context.Context, layers []layer, o Options, out io.Writer) erro
 		}
 	}
 	if len(e.pending) > 0 {
-		return failf(ErrInvalid, "a layer changed while it was being read")
+		return failure.New(failure.ErrInvalid, "a layer changed while it was being read")
 	}
 	return errors.Join(e.w.Close(), buffered.Flush())
 }
@@ -87,7 +90,7 @@ func (l layer) scan(ctx context.Context, o Options, step string, fn func(h *tar.
 		r = unpacked
 	}
 	sum := sha256.New()
-	r = io.TeeReader(&capped{r, o.Limits.UnpackedBytes, o.Limits.unpackedError()}, sum)
+	r = io.TeeReader(o.bounded(r), sum)
 	files := tar.NewReader(r)
 	for entry := 0; ctx.Err() == nil; entry++ {
 		h, err := files.Next()
@@ -112,19 +115,28 @@ func (l layer) scan(ctx context.Context, o Options, step string, fn func(h *tar.
 
 func checkDigest(what string, sum []byte, want string) error {
 	if got := fmt.Sprintf("sha256:%x", sum); want != "" && got != want {
-		return failf(ErrInvalid, "bad digest: %s is %s, and the image says %.80s; get a fresh copy", what, got, want)
+		return failure.New(failure.ErrInvalid, "bad digest: %s is %s, and the image says %.80s; get a fresh copy", what, got, want)
 	}
 	return nil
 }
 
 // damaged blames the input for a read error that is not ours.
 func damaged(err error) error {
-	for _, ours := range []error{ErrTooLarge, context.Canceled, context.DeadlineExceeded} {
+	for _, ours := range []error{failure.ErrTooLarge, context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, ours) {
 			return err
 		}
 	}
-	return failf(ErrInvalid, "it is damaged, or is not tar that is plain or packed with gzip or zstd (%w)", err)
+	return failure.New(failure.ErrInvalid, "it is damaged, or is not tar that is plain or packed with gzip or zstd (%w)", err)
+}
+
+var (
+	gzipMagic = []byte{0x1f, 0x8b}
+	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
+)
+
+func isPacked(start []byte) bool {
+	return bytes.HasPrefix(start, gzipMagic) || bytes.HasPrefix(start, zstdMagic)
 }
 
 // unpack undoes gzip or zstd, going by the content and not by any label.
@@ -204,7 +216,7 @@ func (e *emitter) content(at position, r io.Reader) error {
 
 func (e *emitter) header(file *inode, path string) error {
 	e.written++
-	return writeHeader(e.w, &tar.Header{
+	return squashfs.WriteHeader(e.w, &tar.Header{
 		Typeflag: file.kind, Name: path, Linkname: file.target, Size: file.size, Mode: file.mode,
 		Uid: file.uid, Gid: file.gid, ModTime: time.Unix(file.mtime, 0), PAXRecords: file.xattrs,
 	})
@@ -212,14 +224,4 @@ func (e *emitter) header(file *inode, path string) error {
 
 func (e *emitter) link(file *inode, path string) error {
 	return e.header(&inode{kind: tar.TypeLink, target: file.paths[0], mode: file.mode, uid: file.uid, gid: file.gid, mtime: file.mtime}, path)
-}
-
-// writeHeader avoids PAX where it can: mksquashfs 4.5 strips the leading "/" and
-// "../" from a symbolic link's target in a PAX record.
-func writeHeader(w *tar.Writer, h *tar.Header) error {
-	h.Format = tar.FormatGNU
-	if len(h.PAXRecords) > 0 {
-		h.Format = tar.FormatPAX
-	}
-	return w.WriteHeader(h)
 }

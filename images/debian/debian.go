@@ -1,4 +1,6 @@
-package images
+// Package debian builds the base image, and gets the guest kernel, from Debian's
+// signed packages.
+package debian
 
 import (
 	"archive/tar"
@@ -18,6 +20,9 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"glovebox/images/internal/squashfs"
+	"glovebox/images/internal/tool"
 )
 
 const (
@@ -25,10 +30,23 @@ const (
 	basePackages = "ca-certificates,curl,git,iproute2,mount,netbase,passwd,patch,procps,python-is-python3,python3,python3-pip,python3-venv,sudo,xz-utils"
 )
 
-var baseConfig = config{User: "user", Env: []string{"PATH=" + systemPath, "LANG=C.UTF-8"}}
-
 //go:embed hooks.sh
 var hooks []byte
+
+// Build returns the base image's root and the kernel's package, as files in work.
+// mirrors replace mmdebstrap's default, and say gets a line for each step.
+func Build(ctx context.Context, work string, mirrors []string, say func(format string, args ...any)) (root, kernelDeb string, err error) {
+	b := bootstrap{work, mirrors, say}
+	if err := b.prepare(ctx); err != nil {
+		return "", "", err
+	}
+	if err := b.keyring(ctx, hostKeyring); err != nil {
+		return "", "", err
+	}
+	say("Building the base image from Debian 13; this takes a few minutes")
+	root = filepath.Join(work, "root.squashfs")
+	return root, filepath.Join(work, "kernel.deb"), b.build(ctx, root)
+}
 
 // bootstrap runs mmdebstrap in a work folder.
 type bootstrap struct {
@@ -41,10 +59,10 @@ type bootstrap struct {
 // apt apply to the downloads; the hooks take them out of the image.
 func (b bootstrap) prepare(ctx context.Context) error {
 	var options bytes.Buffer
-	dump := newTool(ctx, "apt-config", "dump", "--no-empty",
+	dump := tool.New(ctx, "apt-config", "dump", "--no-empty",
 		"Acquire::http::Proxy", "Acquire::https::Proxy", "Acquire::Check-Valid-Until", "Acquire::Check-Date")
 	dump.Stdout = &options
-	if err := dump.run(); err != nil {
+	if err := dump.Run(); err != nil {
 		return err
 	}
 	// apt's own user cannot enter the work folder.
@@ -69,7 +87,7 @@ func (b bootstrap) run(ctx context.Context, out io.Writer, args ...string) error
 		"--aptopt="+filepath.Join(b.work, "apt.conf"),
 		"--keyring="+filepath.Join(b.work, "keyring.gpg"), "--keyring="+filepath.Join(b.work, "no-keys"),
 		"--", suite, "-")
-	t := newTool(ctx, "mmdebstrap", append(args, b.mirrors...)...)
+	t := tool.New(ctx, "mmdebstrap", append(args, b.mirrors...)...)
 	t.Env = append(t.Env, "TMPDIR="+b.work, "GLOVEBOX_WORK="+b.work)
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
 		for _, spelling := range []string{strings.ToUpper(name), name} {
@@ -81,8 +99,8 @@ func (b bootstrap) run(ctx context.Context, out io.Writer, args ...string) error
 	t.Dir = b.work
 	t.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 	t.SysProcAttr.Cloneflags = syscall.CLONE_NEWPID
-	t.Stdout, t.Stderr = out, io.MultiWriter(&t.log, &stageLines{say: b.say})
-	if err := t.run(); err != nil {
+	t.Stdout, t.Stderr = out, io.MultiWriter(&t.Log, &stageLines{say: b.say})
+	if err := t.Run(); err != nil {
 		return fmt.Errorf("%w\ncheck that this host reaches a Debian mirror (http_proxy, --mirror), and run `glovebox setup` again", err)
 	}
 	return nil
@@ -111,7 +129,7 @@ func (s *stageLines) Write(p []byte) (int, error) {
 // build makes the base image's root, and leaves kernel.deb in the work folder.
 // apt has checked every package, that one too, against the signed index.
 func (b bootstrap) build(ctx context.Context, root string) error {
-	return squash(ctx, root, func(out io.Writer) error {
+	return squashfs.Make(ctx, root, func(out io.Writer) error {
 		r, w := io.Pipe()
 		recoded := make(chan error, 1)
 		go func() {
@@ -147,8 +165,8 @@ func recode(out io.Writer, in io.Reader) error {
 		if h.Typeflag == tar.TypeChar || h.Typeflag == tar.TypeBlock {
 			continue
 		}
-		maps.DeleteFunc(h.PAXRecords, func(key, value string) bool { return !keepXattr(key, value, h.Typeflag) })
-		if err := writeHeader(w, &tar.Header{
+		maps.DeleteFunc(h.PAXRecords, func(key, value string) bool { return !squashfs.KeepXattr(key, value, h.Typeflag) })
+		if err := squashfs.WriteHeader(w, &tar.Header{
 			Typeflag: h.Typeflag, Name: h.Name, Linkname: h.Linkname, Size: h.Size, Mode: h.Mode,
 			Uid: h.Uid, Gid: h.Gid, ModTime: h.ModTime.Truncate(time.Second), PAXRecords: h.PAXRecords,
 		}); err != nil {
@@ -160,16 +178,16 @@ func recode(out io.Writer, in io.Reader) error {
 	}
 }
 
-// readDeb calls fn for each regular file of a package, with a clean relative name.
-func readDeb(ctx context.Context, deb string, fn func(name string, r io.Reader) error) error {
+// ReadDeb calls fn for each regular file of a package, with a clean relative name.
+func ReadDeb(ctx context.Context, deb string, fn func(name string, r io.Reader) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	r, w := io.Pipe()
-	t := newTool(ctx, "dpkg-deb", "--fsys-tarfile", deb)
+	t := tool.New(ctx, "dpkg-deb", "--fsys-tarfile", deb)
 	t.Stdout = w
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		w.CloseWithError(t.run())
+		w.CloseWithError(t.Run())
 	}()
 	defer func() {
 		cancel()
