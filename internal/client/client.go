@@ -11,14 +11,15 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 const (
 	// chunkSize is the most data in one message.
 	chunkSize = 256 << 10
-	// patience is how long a daemon may be away.
-	patience = 2 * time.Minute
+	// reconnectTimeout is how long a daemon may be away.
+	reconnectTimeout = 2 * time.Minute
 )
 
 // Client holds the services of one connection.
@@ -30,6 +31,10 @@ type Client struct {
 	Agent     v1.AgentServiceClient
 	Approvals v1.ApprovalServiceClient
 	Images    v1.ImageServiceClient
+	Tenants   v1.TenantServiceClient
+	Keys      v1.KeyServiceClient
+	Secrets   v1.SecretServiceClient
+	Server    v1.ServerServiceClient
 
 	conn *grpc.ClientConn
 }
@@ -44,26 +49,21 @@ func New(conn *grpc.ClientConn) *Client {
 		Agent:     v1.NewAgentServiceClient(conn),
 		Approvals: v1.NewApprovalServiceClient(conn),
 		Images:    v1.NewImageServiceClient(conn),
+		Tenants:   v1.NewTenantServiceClient(conn),
+		Keys:      v1.NewKeyServiceClient(conn),
+		Secrets:   v1.NewSecretServiceClient(conn),
+		Server:    v1.NewServerServiceClient(conn),
 		conn:      conn,
 	}
 }
 
-// Session is a client and one session's id.
-type Session struct {
-	*Client
-	ID string
-}
-
-// Session makes no call.
-func (c *Client) Session(id string) Session { return Session{c, id} }
-
 // Retry repeats a repeatable call while the daemon is away.
 func (c *Client) Retry(ctx context.Context, call func() error) error {
-	return c.persist(ctx, func(func()) error { return call() })
+	return c.retryStream(ctx, func(func()) error { return call() })
 }
 
-// persist is Retry for a stream, which calls progress to renew the patience.
-func (c *Client) persist(ctx context.Context, call func(progress func()) error) error {
+// retryStream is Retry for a stream, which calls progress to start the timeout again.
+func (c *Client) retryStream(ctx context.Context, call func(progress func()) error) error {
 	var awaySince time.Time
 	for {
 		err := call(func() { awaySince = time.Time{} })
@@ -74,14 +74,12 @@ func (c *Client) persist(ctx context.Context, call func(progress func()) error) 
 			awaySince = time.Now()
 		}
 		away := time.Since(awaySince)
-		if away > patience {
+		if away > reconnectTimeout {
 			return err
 		}
-		select {
-		case <-ctx.Done():
+		if wait.Sleep(ctx, min(20*time.Millisecond+away/4, time.Second)) != nil {
 			return err
-		case <-time.After(min(20*time.Millisecond+away/4, time.Second)):
-			c.conn.ResetConnectBackoff()
 		}
+		c.conn.ResetConnectBackoff()
 	}
 }

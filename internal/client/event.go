@@ -11,7 +11,7 @@ import (
 // Follow calls fn with each event from an offset, once and in order, until the
 // session has ended or fn fails. It carries on through a restart of the daemon.
 func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) error) error {
-	return s.persist(ctx, func(progress func()) error {
+	return s.retryStream(ctx, func(progress func()) error {
 		stream, err := s.Events.FollowEvents(ctx, &v1.FollowEventsRequest{SessionId: s.ID, Offset: offset})
 		if err != nil {
 			return err

@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"glovebox/daemon/fault"
 	"glovebox/proto/filetar"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -45,10 +46,17 @@ func (s Session) ReadFile(ctx context.Context, path, user string) (io.ReadCloser
 func (s Session) ExportArchive(ctx context.Context, path, user string) (io.ReadCloser, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	r := streamReader{cancel: cancel}
-	err := s.Retry(ctx, func() (err error) {
-		r.Reader, err = filetar.Receive(s.Files.ExportArchive(ctx, &v1.ExportArchiveRequest{SessionId: s.ID, Path: path, User: user, Exact: true}))
+	request := &v1.ExportArchiveRequest{SessionId: s.ID, Path: path, User: user, Exact: true}
+	open := func() (err error) {
+		r.Reader, err = filetar.Receive(s.Files.ExportArchive(ctx, request))
 		return err
-	})
+	}
+	err := s.Retry(ctx, open)
+	if fault.Of(err) == fault.AgentTooOld {
+		// An old guest agent can still send the files, without their holes and hard links.
+		request.Exact = false
+		err = s.Retry(ctx, open)
+	}
 	if err != nil {
 		cancel()
 		return nil, err

@@ -47,7 +47,7 @@ func (c *Command) Run(ctx context.Context) (exit *v1.ProcessExit, err error) {
 		c.Spec.Stdin = c.Stdin != nil
 	}
 	request := &v1.AttachProcessRequest{SessionId: c.session.ID, ProcessId: c.id, Spec: c.Spec}
-	err = c.session.persist(ctx, func(progress func()) error {
+	err = c.session.retryStream(ctx, func(progress func()) error {
 		stream, err := c.session.Processes.AttachProcess(ctx, request)
 		if err != nil {
 			return err

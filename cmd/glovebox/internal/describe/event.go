@@ -1,0 +1,118 @@
+package describe
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// Event says what happened, in one sentence.
+func Event(event *v1.Event) string {
+	switch e := event.Kind.(type) {
+	case *v1.Event_StateChanged:
+		return withReason("session "+State(e.StateChanged.State, e.StateChanged.Stalled), e.StateChanged.Reason)
+	case *v1.Event_PolicyChanged:
+		return "policy set"
+	case *v1.Event_ProcessStarted:
+		return fmt.Sprintf("process %s started: %q", e.ProcessStarted.ProcessId, e.ProcessStarted.Argv)
+	case *v1.Event_ProcessExited:
+		return fmt.Sprintf("process %s %s", e.ProcessExited.ProcessId, Exit(e.ProcessExited.Exit))
+	case *v1.Event_FileChangeStarted:
+		f := e.FileChangeStarted
+		text := fmt.Sprintf("file change started: %s %q", Enum(f.Operation), f.Path)
+		if f.NewPath != "" {
+			text += fmt.Sprintf(" to %q", f.NewPath)
+		}
+		return text
+	case *v1.Event_FileChangeEnded:
+		f := e.FileChangeEnded
+		text := fmt.Sprintf("file change %d finished", f.StartedOffset)
+		if f.Error != "" {
+			text = fmt.Sprintf("file change %d failed (%s)", f.StartedOffset, f.Error)
+		}
+		if f.Bytes > 0 {
+			text += fmt.Sprintf(", %d bytes", f.Bytes)
+		}
+		return text
+	case *v1.Event_NetworkOpened:
+		n := e.NetworkOpened
+		return withReason(fmt.Sprintf("%s opened %s", Enum(n.Kind), networkTarget(n)), n.Rule)
+	case *v1.Event_Network:
+		n := e.Network
+		if !n.Allowed {
+			return Enum(n.Kind) + " " + Denial(n)
+		}
+		text := fmt.Sprintf("%s allowed %s", Enum(n.Kind), networkTarget(n))
+		if n.Status != 0 {
+			text += fmt.Sprintf(", status %d", n.Status)
+		}
+		if n.Kind != v1.NetworkKind_NETWORK_KIND_DNS {
+			text += fmt.Sprintf(", %d bytes sent, %d received", n.BytesSent, n.BytesReceived)
+		}
+		return withReason(text, cmp.Or(n.Explanation, n.Code, n.Rule))
+	case *v1.Event_NetworkSummary:
+		return networkSummary(e.NetworkSummary)
+	case *v1.Event_ApprovalRequested:
+		return fmt.Sprintf("approval %s asked: %s", e.ApprovalRequested.Id, Approval(e.ApprovalRequested))
+	case *v1.Event_ApprovalAnswered:
+		verdict := "denied"
+		if e.ApprovalAnswered.Allow {
+			verdict = "allowed"
+		}
+		if e.ApprovalAnswered.Scope == v1.ApprovalScope_APPROVAL_SCOPE_SESSION {
+			verdict += " for the session"
+		}
+		return withReason(fmt.Sprintf("approval %s %s", e.ApprovalAnswered.ApprovalId, verdict), e.ApprovalAnswered.By)
+	case *v1.Event_Agent:
+		return agentStep(e.Agent)
+	}
+	return "an event that this version does not know"
+}
+
+func networkSummary(summary *v1.NetworkSummary) string {
+	var hosts []string
+	for _, h := range summary.Hosts {
+		verdict := "denied"
+		if h.Allowed {
+			verdict = "allowed"
+		}
+		hosts = append(hosts, fmt.Sprintf("%s (%d %s)", h.Host, h.Events, verdict))
+	}
+	return withReason(fmt.Sprintf("network events past the journal's quota, %d allowed and %d denied", summary.Allowed, summary.Denied), strings.Join(hosts, ", "))
+}
+
+func agentStep(step *v1.AgentEvent) string {
+	switch s := step.Step.(type) {
+	case *v1.AgentEvent_TaskStarted:
+		return "task started with " + s.TaskStarted.Task.GetModel()
+	case *v1.AgentEvent_UserMessage:
+		return "user: " + s.UserMessage.Text
+	case *v1.AgentEvent_ModelTurn:
+		return withReason(fmt.Sprintf("model turn (%s)", s.ModelTurn.StopReason), s.ModelTurn.Text)
+	case *v1.AgentEvent_ToolStarted:
+		return fmt.Sprintf("tool %s started: %s", s.ToolStarted.Id, Call(s.ToolStarted))
+	case *v1.AgentEvent_ToolResult:
+		if s.ToolResult.IsError {
+			return fmt.Sprintf("tool %s failed: %s", s.ToolResult.CallId, s.ToolResult.Output)
+		}
+		return withReason(fmt.Sprintf("tool %s finished", s.ToolResult.CallId), s.ToolResult.Output)
+	case *v1.AgentEvent_RunEnded:
+		return withReason("run ended ("+Enum(s.RunEnded.Reason)+")", s.RunEnded.Detail)
+	case *v1.AgentEvent_Notice:
+		return "notice: " + s.Notice
+	case *v1.AgentEvent_ToolsReleased:
+		return "tools released"
+	case *v1.AgentEvent_ContextSummary:
+		return "conversation summarized"
+	}
+	return "a step that this version does not know"
+}
+
+func withReason(text, reason string) string {
+	if reason == "" {
+		return text
+	}
+	return text + ": " + reason
+}

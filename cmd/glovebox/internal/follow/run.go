@@ -1,0 +1,119 @@
+package follow
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/console"
+	"glovebox/cmd/glovebox/internal/interrupt"
+	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/internal/client"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// A Run shows a run's steps as they happen. It learns of the run's end on
+// a second stream, so that a stalled output cannot delay saving the work.
+type Run struct {
+	*Follower
+	json bool
+	// shown is closed when the run's end has been shown. Read replay and refused after Finish.
+	shown   chan struct{}
+	replay  bool
+	refused refusedCalls
+
+	// Over is closed at the run's end, or when that can no longer be learned.
+	// Read the fields below it only then.
+	Over     chan struct{}
+	End      *v1.RunEnded
+	Acted    bool
+	lost     error
+	stopWait context.CancelFunc
+}
+
+// StartRun follows the run that begins at offset.
+func StartRun(a *app.App, s client.Session, offset uint64, screen *console.Console, in *interrupt.Signals) *Run {
+	run := &Run{json: a.JSON, shown: make(chan struct{}), Over: make(chan struct{})}
+	stdout, stderr := in.Pipe(screen.Writer(os.Stdout)), in.Pipe(screen.Writer(os.Stderr))
+	markShown := sync.OnceFunc(func() { close(run.shown) })
+	run.Follower = Start(s, offset, screen, func(event *v1.Event, denial string) {
+		switch {
+		case a.JSON:
+			_ = output.Message(stdout, event)
+		case denial != "":
+			screen.Linef(stderr, "glovebox: %s", denial)
+		default:
+			printStep(stderr, event)
+		}
+		run.refused.observe(event.GetAgent())
+		if started := event.GetAgent().GetTaskStarted(); started != nil {
+			run.replay = strings.HasPrefix(started.Task.GetModel(), "replay:")
+		}
+		if event.GetAgent().GetRunEnded() != nil {
+			markShown()
+		}
+	})
+	var ctx context.Context
+	ctx, run.stopWait = context.WithCancel(context.Background())
+	go func() {
+		defer close(run.Over)
+		run.lost = s.Follow(ctx, offset, func(event *v1.Event) error {
+			run.Acted = run.Acted || event.GetAgent().GetToolStarted() != nil
+			if run.End = event.GetAgent().GetRunEnded(); run.End != nil {
+				return io.EOF
+			}
+			return nil
+		})
+	}()
+	return run
+}
+
+// Wait returns nil once the run has ended.
+func (r *Run) Wait(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-r.Over:
+	}
+	if r.End != nil {
+		return nil
+	}
+	return cmp.Or(r.lost, errors.New("the session ended before the run did"))
+}
+
+// Interrupt ends the run and its tool call, so that the files hold still.
+func (r *Run) Interrupt(in *interrupt.Signals) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(in.Context), 30*time.Second)
+	defer cancel()
+	if in.Context.Err() != nil {
+		go output.Notef("stopping the agent")
+	}
+	if _, err := r.session.Agent.InterruptTask(ctx, &v1.InterruptTaskRequest{SessionId: r.session.ID}); err == nil {
+		_ = r.Wait(ctx)
+	}
+}
+
+// Settle makes the fields behind Over readable.
+func (r *Run) Settle() {
+	r.stopWait()
+	<-r.Over
+}
+
+// Close stops following, once a run that ended has been shown whole.
+func (r *Run) Close() {
+	r.Settle()
+	r.StopAsking()
+	if r.End != nil {
+		select {
+		case <-r.shown:
+		case <-r.done:
+		}
+	}
+	r.Finish(false)
+}

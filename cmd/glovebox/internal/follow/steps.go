@@ -1,0 +1,61 @@
+package follow
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"glovebox/cmd/glovebox/internal/describe"
+	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/internal/termsafe"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// How much of a step is shown. The journal has all of it.
+const (
+	stepLines   = 12
+	stepColumns = 400
+)
+
+// printStep shows an event of a run. Every line of a model's or a guest's text
+// gets a mark, so that none can pass for Glovebox's own.
+func printStep(w io.Writer, event *v1.Event) {
+	step := event.GetAgent()
+	switch turn, result, state := step.GetModelTurn(), step.GetToolResult(), event.GetStateChanged(); {
+	case step.GetNotice() != "":
+		printMarked(w, "glovebox: ", "glovebox: ", step.GetNotice())
+	case turn != nil:
+		printMarked(w, "\n~ ", "~ ", turn.Thinking)
+		// The text of a turn without calls is the answer, which comes at the end.
+		if len(turn.ToolCalls) > 0 {
+			printMarked(w, "\n* ", "  ", turn.Text)
+		}
+	case step.GetToolStarted() != nil:
+		printMarked(w, "\n$ ", "> ", describe.Call(step.GetToolStarted()))
+	case result != nil && result.IsError:
+		printMarked(w, "  ! ", "  ! ", result.Output)
+	case result != nil:
+		printMarked(w, "  | ", "  | ", result.Output)
+	case state.GetState() == v1.SessionState_SESSION_STATE_STOPPED:
+		printMarked(w, "glovebox: the VM stopped: ", "  ", state.Reason)
+	case event.GetApprovalRequested() != nil, event.GetApprovalAnswered() != nil:
+		printMarked(w, "glovebox: ", "  ", termsafe.Line(describe.Event(event)))
+	}
+}
+
+func printMarked(w io.Writer, first, rest, text string) {
+	if strings.TrimSpace(text) == "" {
+		return
+	}
+	lines := strings.Split(strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n"), "\n")
+	if skipped := len(lines) - stepLines; skipped > 1 {
+		tail := lines[len(lines)-stepLines/2:]
+		lines = append(append(lines[:stepLines/2:stepLines/2], fmt.Sprintf("[%d more lines]", skipped)), tail...)
+	}
+	var b strings.Builder
+	for _, line := range lines {
+		b.WriteString(first + termsafe.Text(output.Clip(line, stepColumns)) + "\n")
+		first = rest
+	}
+	_, _ = io.WriteString(w, b.String())
+}

@@ -1,0 +1,78 @@
+// Package hostcmd has the commands that prepare and check this host: setup and doctor.
+package hostcmd
+
+import (
+	"fmt"
+	"os/exec"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/interrupt"
+	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/images"
+)
+
+// Setup makes `glovebox setup`.
+func Setup(a *app.App) *cobra.Command {
+	var o images.SetupOptions
+	c := &cobra.Command{
+		Use:   "setup",
+		Short: "Get the guest kernel, the base image and Firecracker",
+		Long: "Get Debian 13's cloud kernel, build the base image, and download Firecracker unless a usable one is\n" +
+			"on PATH or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.",
+		Args: cobra.NoArgs,
+		RunE: func(c *cobra.Command, _ []string) error {
+			ctx, stop := interrupt.Context(c.Context())
+			defer stop()
+			store, err := images.Open(a.AssetsDir)
+			if err != nil {
+				return err
+			}
+			o.Progress, o.SkipFirecracker = c.ErrOrStderr(), a.VMM == "qemu"
+			if err := store.Setup(ctx, o); err != nil {
+				return err
+			}
+			return reportSetup(a, c, store)
+		},
+	}
+	f := c.Flags()
+	f.StringArrayVar(&o.Mirrors, "mirror", nil, "a Debian mirror's URL or a sources.list line, in place of mmdebstrap's default (repeatable)")
+	f.BoolVar(&o.Refresh, "refresh", false, "rebuild the kernel and the base image from today's packages")
+	f.StringVar(&o.FirecrackerURL, "firecracker-url", "", "another URL for the pinned Firecracker release; the checksum still applies")
+	return c
+}
+
+func reportSetup(a *app.App, c *cobra.Command, store *images.Store) error {
+	kernel, err := store.Kernel()
+	if err != nil {
+		return err
+	}
+	base, err := store.Resolve(images.Shared, images.Base)
+	if err != nil {
+		return err
+	}
+	firecracker, _, verified, err := store.Firecracker()
+	note := firecracker + " (from PATH, not verified to be the release)"
+	switch {
+	case verified:
+		note = firecracker + " (the verified release)"
+	case err != nil && a.VMM == "firecracker":
+		return err
+	case err != nil:
+		note = "none; sessions will use QEMU"
+		if _, err := exec.LookPath("qemu-system-x86_64"); err != nil {
+			fmt.Fprintln(c.ErrOrStderr(), "QEMU is not installed: run `sudo apt-get install -y qemu-system-x86`")
+		}
+	}
+	if a.JSON {
+		return output.JSON(c.OutOrStdout(), map[string]any{
+			"assetsDir": a.AssetsDir, "kernel": kernel.Path, "kernelRelease": kernel.Release,
+			"baseImage": base.Digest, "firecracker": firecracker, "firecrackerVerified": verified,
+		})
+	}
+	_, err = fmt.Fprintf(c.OutOrStdout(), "assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
+		a.AssetsDir, kernel.Release, base.Digest, humanize.IBytes(uint64(base.Size)), note)
+	return err
+}

@@ -1,0 +1,107 @@
+// Package input reads what a command is given: sizes, times, pairs, and text from
+// arguments, files and standard input.
+package input
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"glovebox/internal/workspace"
+	"glovebox/network/policy"
+)
+
+// maxText is above the limit of every file that a flag names.
+const maxText = 4 << 20
+
+// Open opens a file that a command names. Under sudo it takes the
+// invoking user's rights, so that no error can quote a file of root's.
+func Open(name string) (f *os.File, err error) {
+	user, err := workspace.InvokingUser()
+	if err != nil {
+		return nil, err
+	}
+	err = user.Do(func() error {
+		f, err = os.Open(name)
+		return err
+	})
+	return f, err
+}
+
+// File reads the text file that a flag names.
+func File(flag, name string) (string, error) {
+	f, err := Open(name)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w; name a file that you can read", flag, err)
+	}
+	defer f.Close()
+	text, err := Text(f, maxText)
+	if err != nil {
+		return "", fmt.Errorf("%s %s: %w", flag, name, err)
+	}
+	return string(text), nil
+}
+
+// Policy reads and checks the policy file that a flag names. Only the empty name
+// gives the empty text, which to the API means that there is no policy.
+func Policy(flag, name string) (string, error) {
+	if name == "" {
+		return "", nil
+	}
+	document, err := File(flag, name)
+	if err != nil {
+		return "", err
+	}
+	if strings.TrimSpace(document) == "" {
+		return "version: 1\n", nil
+	}
+	_, err = policy.Parse(name, []byte(document)) // here, an error can name the file
+	return document, err
+}
+
+// Argument is an argument, or standard input for "-".
+func Argument(ctx context.Context, what, argument string) (string, error) {
+	var from io.Reader = strings.NewReader(argument)
+	if argument == "-" {
+		from = os.Stdin
+	}
+	text, err := Text(from, maxText)
+	if err != nil {
+		return "", fmt.Errorf("read the %s: %w", what, err)
+	}
+	if strings.TrimSpace(string(text)) == "" {
+		return "", fmt.Errorf("the %s is empty: give it as one quoted argument, or as - and on standard input", what)
+	}
+	return string(text), ctx.Err()
+}
+
+// Text reads up to limit bytes of UTF-8, or of UTF-16 after a byte order
+// mark, which is what PowerShell writes.
+func Text(r io.Reader, limit int64) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(encoding.UTF8Validator)), limit))
+	if errors.Is(err, encoding.ErrInvalidUTF8) {
+		return nil, errors.New("it is not UTF-8 text: save it as UTF-8")
+	}
+	return text, err
+}
+
+// Pairs reads a repeated flag's NAME=VALUE pairs.
+func Pairs(flag string, pairs []string) (map[string]string, error) {
+	values := map[string]string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" || !utf8.ValidString(pair) {
+			return nil, fmt.Errorf("%s %q is not NAME=VALUE in UTF-8: write it like %s COLOR=blue", flag, key, flag)
+		}
+		values[key] = value
+	}
+	return values, nil
+}

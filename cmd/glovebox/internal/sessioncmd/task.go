@@ -1,0 +1,84 @@
+package sessioncmd
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/console"
+	"glovebox/cmd/glovebox/internal/follow"
+	"glovebox/cmd/glovebox/internal/input"
+	"glovebox/cmd/glovebox/internal/interrupt"
+	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/cmd/glovebox/internal/sessionflags"
+	"glovebox/internal/client"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+func newTask(a *app.App) *cobra.Command {
+	var flags sessionflags.Task
+	var timeout input.Duration
+	cmd := runCommand(a, "task [flags] SESSION TASK", "Start an agent's task in a session", "task",
+		func(ctx context.Context, s client.Session, text string) (uint64, error) {
+			task, err := flags.Task()
+			if err != nil {
+				return 0, err
+			}
+			task.Budget.Time = timeout.Proto()
+			reply, err := s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: text})
+			return reply.GetOffset(), err
+		})
+	cmd.Example = `  glovebox session task $id --model anthropic:NAME "Make the tests pass"`
+	flags.Register(cmd)
+	cmd.Flags().Var(&timeout, "timeout", "time limit of each run (default 2h)")
+	return cmd
+}
+
+func newSend(a *app.App) *cobra.Command {
+	cmd := runCommand(a, "send [flags] SESSION MESSAGE", "Send a follow-up to a session's agent", "message",
+		func(ctx context.Context, s client.Session, text string) (uint64, error) {
+			reply, err := s.Agent.SendMessage(ctx, &v1.SendMessageRequest{SessionId: s.ID, Text: text})
+			return reply.GetOffset(), err
+		})
+	cmd.Example = `  glovebox session send $id "Now add a test for it"`
+	return cmd
+}
+
+// runCommand makes a command that sets an agent going, and then shows its run.
+func runCommand(a *app.App, use, short, what string, start func(context.Context, client.Session, string) (offset uint64, _ error)) *cobra.Command {
+	var detach bool
+	cmd := sessionCommand(a, use, short, 1, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
+		text, err := input.Argument(cmd.Context(), what, args[0])
+		if err != nil {
+			return err
+		}
+		offset, err := start(cmd.Context(), s, text)
+		if err != nil {
+			return err
+		}
+		if detach {
+			return a.Print(cmd, &v1.StartTaskResponse{Offset: offset}, nil)
+		}
+		in := interrupt.Catch(cmd.Context())
+		run := follow.StartRun(a, s, offset, console.Open(), in)
+		if err := run.Wait(in.Context); err != nil {
+			run.Close()
+			if in.Context.Err() != nil {
+				output.Notef("the run goes on: `glovebox session interrupt %s` ends it", s.ID)
+			}
+			return in.Or(err)
+		}
+		return run.Conclude(nil, in)
+	})
+	cmd.Long = short + ", and show the run to its end. A " + what + " of - is read\nfrom standard input. The run belongs to the daemon: Ctrl-C only stops showing it."
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "return at once")
+	return cmd
+}
+
+func newInterrupt(a *app.App) *cobra.Command {
+	return sessionCommand(a, "interrupt SESSION", "End the current run of a session's agent", 0, 0, func(cmd *cobra.Command, s client.Session, _ []string) error {
+		_, err := s.Agent.InterruptTask(cmd.Context(), &v1.InterruptTaskRequest{SessionId: s.ID})
+		return err
+	})
+}
