@@ -112,3 +112,16 @@ func overlap(a, b *rule) bool {
 func intersects[T cmp.Ordered](a, b []T) bool {
 	return slices.ContainsFunc(a, func(x T) bool { _, ok := slices.BinarySearch(b, x); return ok })
 }
+
+// SendsCredential reports whether some request to host and port could be sent with c.
+func (s Set) SendsCredential(host string, port uint16, c Credential) bool {
+	name, err := CanonicalName(host)
+	if err != nil || s.Connection(host, port).Verdict == Deny {
+		return false
+	}
+	return slices.ContainsFunc(s.Session.buckets(nil, name, port), func(b *bucket) bool {
+		return slices.ContainsFunc(b.all, func(r *rule) bool {
+			return sameCredential(r.credential, &c) && slices.Contains(r.grantedPorts(), port)
+		})
+	})
+}

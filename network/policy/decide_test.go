@@ -270,3 +270,29 @@ func TestSummaryHidesCredentialSources(t *testing.T) {
 		}
 	}
 }
+
+func TestSendsCredential(t *testing.T) {
+	session := network(t, `allow: [{host: "*.a.test", paths: /v1/**, credential: {secret: a}}, b.test, "x.a.test:8443"], ask: {host: c.test, credential: {secret: a}}, deny: no.a.test`)
+	a := *Set{Session: session}.Request("x.a.test", 443, "GET", "/v1/x", "").Credential
+	renamed := a
+	renamed.Header = "X-Other"
+	for _, c := range []struct {
+		host       string
+		port       uint16
+		credential Credential
+		ceiling    *Policy
+		want       bool
+	}{
+		{"X.a.test", 443, a, nil, true},
+		{"c.test", 443, a, nil, true},
+		{"x.a.test", 443, renamed, nil, false},
+		{"x.a.test", 8443, a, nil, false},
+		{"b.test", 443, a, nil, false},
+		{"no.a.test", 443, a, nil, false},
+		{"x.a.test", 443, a, network(t, "allow: b.test"), false},
+	} {
+		if got := (Set{session, c.ceiling}).SendsCredential(c.host, c.port, c.credential); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
