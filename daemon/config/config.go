@@ -9,23 +9,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
-	"reflect"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 )
 
-const (
-	// DefaultPath is read when it exists and no other file is named.
-	DefaultPath = "/etc/glovebox/config.yaml"
-
-	format   = 1
-	maxBytes = 256 << 10
-)
+// DefaultPath is read when it exists and no other file is named.
+const DefaultPath = "/etc/glovebox/config.yaml"
 
 // Config is the file's contents. packaging/config.yaml explains each key.
 type Config struct {
@@ -113,7 +104,7 @@ type Gateway struct {
 // Default is the config when there is no file.
 func Default() Config {
 	return Config{
-		Version:         format,
+		Version:         format.Version,
 		PoolSize:        2,
 		ShutdownTimeout: Duration(30 * time.Second),
 		Log:             Log{Level: "info", Format: "text"},
@@ -136,54 +127,11 @@ func Load(path string) (Config, error) {
 		return Config{}, fmt.Errorf("read the config file: %w", err)
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxBytes+1))
+	text, err := io.ReadAll(io.LimitReader(f, int64(format.MaxBytes)+1))
 	if err != nil {
 		return Config{}, fmt.Errorf("read the config file: %w", err)
 	}
 	return parse(path, text)
-}
-
-func parse(name string, text []byte) (Config, error) {
-	if len(text) > maxBytes {
-		return Config{}, fmt.Errorf("%s is over %d KiB, so it is not a config file", name, maxBytes>>10)
-	}
-	c, err := decode(name, text)
-	// A page in a browser often has these, and they look like spaces in any error.
-	const noBreakSpace = "\u00a0"
-	if before, _, found := bytes.Cut(text, []byte(noBreakSpace)); err != nil && found {
-		if _, plainErr := decode(name, bytes.ReplaceAll(text, []byte(noBreakSpace), []byte(" "))); plainErr == nil {
-			err = fmt.Errorf("%s:%d: a no-break space (U+00A0) stands here: replace each with a plain space", name, 1+bytes.Count(before, []byte("\n")))
-		}
-	}
-	return c, err
-}
-
-func decode(name string, text []byte) (Config, error) {
-	c, d := Default(), decoder{file: name, lines: map[string]int{}}
-	root, err := d.document(text)
-	if err != nil || root == nil {
-		return c, err
-	}
-	// A newer version comes first, since it explains any unknown key.
-	for pair := range slices.Chunk(root.Content, 2) {
-		if root.Kind == yaml.MappingNode && pair[0].Value == "version" && pair[1].Value != strconv.Itoa(format) {
-			return Config{}, fmt.Errorf("%s:%d: version: this Glovebox reads version %d: write that, or upgrade it", name, pair[0].Line, format)
-		}
-	}
-	switch err := d.section("", root, reflect.ValueOf(&c).Elem()); {
-	case err != nil:
-		return Config{}, err
-	case d.lines["version"] == 0:
-		return Config{}, d.errorf("version", "missing: start the file with \"version: %d\"", format)
-	case c.CgroupParent != "" && !filepath.IsLocal(c.CgroupParent):
-		return Config{}, d.errorf("cgroup_parent", "give a path below the cgroup root, such as glovebox")
-	}
-	for section, l := range c.sections() {
-		if (l.TLSCert == "") != (l.TLSKey == "") {
-			return Config{}, d.errorf(section, "TLS needs both tls_cert and tls_key")
-		}
-	}
-	return c, nil
 }
 
 func (c Config) sections() map[string]Listener {

@@ -8,6 +8,10 @@ import (
 	"testing"
 	"time"
 	"unicode/utf16"
+
+	"go.yaml.in/yaml/v3"
+
+	"glovebox/internal/yamlfile"
 )
 
 const sample = "version: 1\nvmm: qemu\napi:\n  listen: 127.0.0.1:7070\nlimits:\n  memory: 1.5GiB\nretention:\n  journals: 30d\n"
@@ -33,30 +37,30 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 	const head = "version: 1\n"
 	for text, want := range map[string]string{
-		"vmm: qemu":                            `c.yaml:1: version: missing: start the file with "version: 1"`,
-		"future: 1\nversion: 2":                "c.yaml:2: version: this Glovebox reads version 1",
-		"- a":                                  `c.yaml:1: expected "key: value" lines`,
-		head + "api:\n  lisen: x":              "c.yaml:3: api.lisen: unknown key: the keys here are listen, tls_cert, tls_key",
-		head + "api: 127.0.0.1:1":              `c.yaml:2: expected "key: value" lines here, with keys among: listen`,
-		head + "api: {listen: 7070}":           `c.yaml:2: api.listen: "7070" is not an address: write HOST:PORT`,
-		head + "api: {listen: 'http://a:1'}":   "is not an address",
-		head + "api: {tls_key: /k}":            "c.yaml:2: api: TLS needs both",
-		head + "vmm: qemu\nvmm: auto":          "c.yaml:3: vmm: already set on line 2",
-		head + "vmm:\u00a0qemu":                "c.yaml:2: a no-break space",
-		head + "vmm: kvm":                      "use one of auto, firecracker, qemu",
-		head + "vmm: [qemu]":                   "expected one value",
-		head + "state_dir: state":              "not an absolute path",
-		head + "cgroup_parent: ../up":          "c.yaml:2: cgroup_parent:",
-		head + "pool_size: -1":                 "not a count",
-		head + "limits: {memory: 512}":         "write a number and a unit",
-		head + "limits:\n  memory: 1,5GiB":     "is not a size",
-		head + "limits: {disk: 9999999999T}":   "is not a size",
-		head + "boot_timeout: 30":              "is not a duration",
-		head + "gateway: {proxy_by_name: 2}":   "neither true nor false",
-		head + "log:\n\tlevel: info":           "c.yaml:3:",
-		head + "---\n" + head:                  "c.yaml:2: a second document",
-		head + "log: &a {level: *a}":           "expected one value",
-		head + strings.Repeat("#\n", maxBytes): "is over 256 KiB",
+		"vmm: qemu":                                   "c.yaml:1: the version is missing: start the config file with `version: 1`",
+		"future: 1\nversion: 2":                       `c.yaml:2: version "2" is not known`,
+		"- a":                                         "c.yaml:1: the config file must be a mapping",
+		head + "api:\n  lisen: x":                     `c.yaml:3: unknown key "lisen" in api: use one of listen, tls_cert, tls_key`,
+		head + "api: 127.0.0.1:1":                     "c.yaml:2: api must be a mapping: write `key: value` lines, with the keys listen",
+		head + "api: {listen: 7070}":                  `c.yaml:2: api.listen: "7070" is not an address: write HOST:PORT`,
+		head + "api: {listen: 'http://a:1'}":          "is not an address",
+		head + "api: {tls_key: /k}":                   "c.yaml:2: api: TLS needs both",
+		head + "vmm: qemu\nvmm: auto":                 "c.yaml:3: vmm appears twice",
+		head + "vmm:\u00a0qemu":                       "c.yaml:2: a no-break space",
+		head + "vmm: kvm":                             "use one of auto, firecracker, qemu",
+		head + "vmm: [qemu]":                          "vmm must be a single value",
+		head + "state_dir: state":                     "not an absolute path",
+		head + "cgroup_parent: ../up":                 "c.yaml:2: cgroup_parent:",
+		head + "pool_size: -1":                        "not a count",
+		head + "limits: {memory: 512}":                "write a number and a unit",
+		head + "limits:\n  memory: 1,5GiB":            "is not a size",
+		head + "limits: {disk: 9999999999T}":          "is not a size",
+		head + "boot_timeout: 30":                     "is not a duration",
+		head + "gateway: {proxy_by_name: 2}":          "neither true nor false",
+		head + "log:\n\tlevel: info":                  "c.yaml:3:",
+		head + "---\n" + head:                         "c.yaml:2: a second document",
+		head + "log: &a {level: *a}":                  "nests deeper",
+		head + strings.Repeat("#\n", format.MaxBytes): "is larger than 256 KiB",
 	} {
 		if _, err := parse("c.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %s", text, err, want)
@@ -73,26 +77,25 @@ func TestThePackagedFileShowsEveryKey(t *testing.T) {
 		t.Errorf("as shipped it gives %+v, %v", got, err)
 	}
 	text = regexp.MustCompile(`(?m)^#((  )?[a-z])`).ReplaceAll(text, []byte("$1"))
-	d := decoder{file: "config.yaml", lines: map[string]int{}}
-	root, err := d.document(text)
-	if err == nil {
-		err = d.section("", root, reflect.ValueOf(new(Config)).Elem())
-	}
+	file, err := format.Parse("config.yaml", text)
 	if err != nil {
 		t.Fatal(err)
 	}
-	var walk func(prefix string, section reflect.Type)
-	walk = func(prefix string, section reflect.Type) {
+	if decodeSection(file, "", file.Root, reflect.ValueOf(new(Config)).Elem()); file.Err() != nil {
+		t.Fatal(file.Err())
+	}
+	var walk func(n *yaml.Node, section reflect.Type)
+	walk = func(n *yaml.Node, section reflect.Type) {
 		for field := range section.Fields() {
-			key := prefix + keyOf(field)
-			if field.Type.Kind() == reflect.Struct {
-				walk(key+".", field.Type)
-			} else if d.lines[key] == 0 && !strings.Contains(key, ".tls_") {
-				t.Errorf("%s is missing", key)
+			switch value := yamlfile.Lookup(n, keyOf(field)); {
+			case value == nil && !strings.HasPrefix(keyOf(field), "tls_"):
+				t.Errorf("%s is missing from %s", keyOf(field), section.Name())
+			case field.Type.Kind() == reflect.Struct:
+				walk(value, field.Type)
 			}
 		}
 	}
-	walk("", reflect.TypeFor[Config]())
+	walk(file.Root, reflect.TypeFor[Config]())
 }
 
 func TestWhichListenersBorrowTLS(t *testing.T) {

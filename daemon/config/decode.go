@@ -2,113 +2,95 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
-	"errors"
 	"fmt"
-	"io"
+	"path/filepath"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"glovebox/internal/yamlfile"
 )
 
-// decoder fills a struct from YAML, and remembers where each key stood. It
-// descends only as deep as the struct, so aliases cannot multiply its work.
-type decoder struct {
-	file  string
-	lines map[string]int // by dotted key
-}
+var format = yamlfile.Format{Noun: "config file", Version: 1, MaxBytes: 256 << 10}
 
-func (d *decoder) errorf(key, format string, args ...any) error {
-	return fmt.Errorf("%s:%d: %s: %s", d.file, max(d.lines[key], 1), key, fmt.Sprintf(format, args...))
-}
-
-// document returns the one document in text, or nil when it has none.
-func (d *decoder) document(text []byte) (*yaml.Node, error) {
-	var root *yaml.Node
-	for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var doc yaml.Node
-		if err := stream.Decode(&doc); errors.Is(err, io.EOF) {
-			return root, nil
-		} else if err != nil {
-			line, problem := "1", strings.TrimPrefix(err.Error(), "yaml: ")
-			if rest, ok := strings.CutPrefix(problem, "line "); ok {
-				line, problem, _ = strings.Cut(rest, ": ")
-			}
-			return nil, fmt.Errorf("%s:%s: %s: the file must be YAML in UTF-8, indented with spaces", d.file, line, problem)
+func parse(name string, data []byte) (Config, error) {
+	c, err := decode(format, name, data)
+	// A page in a browser often has these, and they look like spaces in any error.
+	if before, _, found := bytes.Cut(data, []byte("\u00a0")); err != nil && found {
+		plain := format
+		plain.PlainSpaces = true
+		if _, plainErr := decode(plain, name, data); plainErr == nil {
+			err = fmt.Errorf("%s:%d: a no-break space (U+00A0) stands here: replace each with a plain space", name, 1+bytes.Count(before, []byte("\n")))
 		}
-		if len(doc.Content) == 0 || doc.Content[0].Tag == "!!null" {
-			continue
-		}
-		if root != nil {
-			return nil, fmt.Errorf("%s:%d: a second document starts here: remove the \"---\"", d.file, doc.Line)
-		}
-		root = doc.Content[0]
 	}
+	return c, err
 }
 
-func (d *decoder) section(path string, n *yaml.Node, v reflect.Value) error {
+func decode(format yamlfile.Format, name string, data []byte) (Config, error) {
+	file, err := format.Parse(name, data)
+	if err != nil {
+		return Config{}, err
+	}
+	c := Default()
+	decodeSection(file, "", file.Root, reflect.ValueOf(&c).Elem())
+	if len(file.Root.Content) > 0 {
+		file.RequireVersion()
+	}
+	if c.CgroupParent != "" && !filepath.IsLocal(c.CgroupParent) {
+		file.Fail(yamlfile.Lookup(file.Root, "cgroup_parent"), "cgroup_parent: give a path below the cgroup root, such as glovebox")
+	}
+	for section, l := range c.sections() {
+		if (l.TLSCert == "") != (l.TLSKey == "") {
+			file.Fail(yamlfile.Lookup(file.Root, section), "%s: TLS needs both tls_cert and tls_key", section)
+		}
+	}
+	return c, file.Err()
+}
+
+// decodeSection fills a struct. A key with no value keeps its default.
+func decodeSection(file *yamlfile.File, path string, n *yaml.Node, section reflect.Value) {
 	var names []string
-	for i := range v.NumField() {
-		names = append(names, keyOf(v.Type().Field(i)))
+	for field := range section.Type().Fields() {
+		names = append(names, keyOf(field))
 	}
-	if n.Kind != yaml.MappingNode {
-		return fmt.Errorf("%s:%d: expected \"key: value\" lines here, with keys among: %s", d.file, n.Line, strings.Join(names, ", "))
-	}
-	for pair := range slices.Chunk(n.Content, 2) {
-		name, value := pair[0].Value, pair[1]
-		key := strings.TrimPrefix(path+"."+name, ".")
-		earlier := d.lines[key]
-		d.lines[key] = pair[0].Line
-		field := slices.Index(names, name)
+	values := file.Fields(n, cmp.Or(path, "the config file"), names...)
+	for i, name := range names {
+		key, n, field := strings.TrimPrefix(path+"."+name, "."), values[name], section.Field(i)
 		switch {
-		case field < 0:
-			return d.errorf(key, "unknown key: the keys here are %s", strings.Join(names, ", "))
-		case earlier != 0:
-			return d.errorf(key, "already set on line %d: keep one", earlier)
-		}
-		if value.Kind == yaml.AliasNode {
-			value = value.Alias
-		}
-		if err := d.value(key, value, v.Field(field)); err != nil {
-			return err
+		case yamlfile.IsNull(n), key == "version": // Parse has checked it
+		case field.Kind() == reflect.Struct:
+			decodeSection(file, key, n, field)
+		default:
+			if err := decodeValue(n, file.Scalar(n, key), field); err != nil {
+				file.Fail(n, "%s: %v", key, err)
+			}
 		}
 	}
-	return nil
 }
 
-func (d *decoder) value(key string, n *yaml.Node, v reflect.Value) error {
-	switch {
-	case n.Tag == "!!null":
-		return nil
-	case v.Kind() == reflect.Struct:
-		return d.section(key, n, v)
-	case n.Kind != yaml.ScalarNode:
-		return d.errorf(key, "expected one value, not a list or a section")
+func decodeValue(n *yaml.Node, value string, field reflect.Value) error {
+	if custom, ok := field.Addr().Interface().(encoding.TextUnmarshaler); ok {
+		return custom.UnmarshalText([]byte(value))
 	}
-	if custom, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
-		if err := custom.UnmarshalText([]byte(n.Value)); err != nil {
-			return d.errorf(key, "%v", err)
-		}
-		return nil
-	}
-	switch v.Kind() {
+	switch field.Kind() {
 	case reflect.String:
-		v.SetString(n.Value)
+		field.SetString(value)
 	case reflect.Bool:
-		if err := n.Decode(v.Addr().Interface()); err != nil {
-			return d.errorf(key, "%.64q is neither true nor false", n.Value)
+		if n.Decode(field.Addr().Interface()) != nil {
+			return fmt.Errorf("%.64q is neither true nor false", value)
 		}
 	case reflect.Int:
-		number, err := strconv.ParseUint(n.Value, 10, 31)
+		number, err := strconv.ParseUint(value, 10, 31)
 		if err != nil {
-			return d.errorf(key, "%.64q is not a count: write digits alone, such as 1000", n.Value)
+			return fmt.Errorf("%.64q is not a count: write digits alone, such as 1000", value)
 		}
-		v.SetInt(int64(number))
+		field.SetInt(int64(number))
 	default:
-		panic("config: no decoder for " + v.Type().String())
+		panic("config: no decoder for " + field.Type().String())
 	}
 	return nil
 }

@@ -2,57 +2,22 @@ package config
 
 import (
 	"fmt"
-	"math"
 	"net"
 	"net/netip"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
-	"github.com/dustin/go-humanize"
+	"glovebox/internal/units"
 )
 
-// Size is a number of bytes, written as 512MiB or 2GB.
-type Size int64
-
-// A size has a unit, since 512 could mean bytes or megabytes, and no comma,
-// which could be a decimal mark.
-var sizeForm = regexp.MustCompile(`^(0|([0-9]+(?:\.[0-9]+)?) ?(b|[kmgt](?:i|b|ib)?))$`)
-
-// UnmarshalText takes a bare K, M, G or T as a power of 1024, as Docker does.
-func (s *Size) UnmarshalText(text []byte) error {
-	form := strings.ToLower(string(text))
-	if strings.TrimRight(form, "kmgt") != form {
-		form += "i"
-	}
-	n, err := humanize.ParseBytes(form)
-	if err != nil || n > math.MaxInt64 || !sizeForm.MatchString(form) {
-		return fmt.Errorf("%.64q is not a size: write a number and a unit, such as 512MiB or 1.5GiB", text)
-	}
-	*s = Size(n)
-	return nil
-}
-
-// Duration is written as 90s, 1h30m or 30d.
-type Duration time.Duration
-
-// UnmarshalText takes what time.ParseDuration does, and whole days.
-func (d *Duration) UnmarshalText(text []byte) error {
-	value, err := time.ParseDuration(string(text))
-	if digits, ok := strings.CutSuffix(string(text), "d"); ok {
-		var days uint64
-		days, err = strconv.ParseUint(digits, 10, 16)
-		value = time.Duration(days) * 24 * time.Hour
-	}
-	if err != nil || value < 0 {
-		return fmt.Errorf("%.64q is not a duration: write a number and a unit, such as 90s, 1h30m or 30d", text)
-	}
-	*d = Duration(value)
-	return nil
-}
+type (
+	// Size is written as 512MiB or 2GB.
+	Size = units.Size
+	// Duration is written as 90s, 1h30m or 30d.
+	Duration = units.Duration
+)
 
 // Path is an absolute path: a daemon has no working folder that a reader of the
 // file could know.
@@ -129,15 +94,3 @@ func oneOf[T ~string](p *T, text []byte, known ...string) error {
 	*p = T(name)
 	return nil
 }
-
-// MarshalText writes the largest unit that divides the size.
-func (s Size) MarshalText() ([]byte, error) {
-	units := []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for s != 0 && s%1024 == 0 && len(units) > 1 {
-		s, units = s/1024, units[1:]
-	}
-	return fmt.Appendf(nil, "%d%s", s, units[0]), nil
-}
-
-// MarshalText is the inverse of UnmarshalText.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(time.Duration(d).String()), nil }

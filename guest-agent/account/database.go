@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/guest-agent/internal/fault"
+	"glovebox/internal/text"
 )
 
 const maxTableSize = 8 << 20
@@ -152,19 +153,19 @@ func (t *table) load() []entry {
 			return t.entries
 		}
 		defer f.Close()
-		text, err := io.ReadAll(io.LimitReader(f, maxTableSize))
+		data, err := io.ReadAll(io.LimitReader(f, maxTableSize))
 		if err != nil {
 			return t.entries
 		}
-		t.version, t.entries = version, parseTable(string(text), t.columns)
+		t.version, t.entries = version, parseTable(string(text.Decode(data)), t.columns)
 	}
 	return t.entries
 }
 
 // parseTable skips malformed lines, as the C library does.
-func parseTable(text string, columns int) []entry {
+func parseTable(table string, columns int) []entry {
 	var entries []entry
-	for line := range strings.Lines(strings.TrimPrefix(text, "\uFEFF")) {
+	for line := range strings.Lines(table) {
 		fields := make([]string, columns)
 		copy(fields, strings.SplitN(strings.TrimSpace(line), ":", columns))
 		if id, ok := parseID(fields[2]); ok && fields[0] != "" && fields[0][0] != '#' {

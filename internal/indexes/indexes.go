@@ -4,7 +4,6 @@
 package indexes
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +18,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"glovebox/internal/text"
 )
 
 const (
@@ -100,7 +101,8 @@ func (f *Finder) getenv(name string) string {
 
 // read returns the start of a settings file, or nothing. In a project that came
 // from elsewhere, it may be a link to anything.
-func (f *Finder) read(path string) (text []byte) {
+func (f *Finder) read(path string) []byte {
+	var data []byte
 	read := func() error {
 		file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
@@ -110,7 +112,7 @@ func (f *Finder) read(path string) (text []byte) {
 		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 			return err
 		}
-		text, err = io.ReadAll(io.LimitReader(file, maxSettings))
+		data, err = io.ReadAll(io.LimitReader(file, maxSettings))
 		return err
 	}
 	if f.As != nil {
@@ -118,7 +120,7 @@ func (f *Finder) read(path string) (text []byte) {
 	} else {
 		_ = read()
 	}
-	return bytes.TrimPrefix(text, []byte("\ufeff"))
+	return text.Decode(data)
 }
 
 // output returns what a tool prints. What it prints on failure is left out of

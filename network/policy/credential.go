@@ -9,6 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
+
+	"glovebox/internal/yamlfile"
 )
 
 // maxCredentialSteps bounds the search for two credentials on one request.
@@ -21,7 +23,7 @@ func (r *reader) credential(n *yaml.Node) *Credential {
 	if n == nil {
 		return nil
 	}
-	f := r.fields(n, "a credential", "secret", "env", "file", "header", "prefix", "basic_user")
+	f := r.Fields(n, "a credential", "secret", "env", "file", "header", "prefix", "basic_user")
 	c := &Credential{
 		Secret:    r.text(f["secret"], "secret"),
 		Env:       r.text(f["env"], "env"),
@@ -29,10 +31,10 @@ func (r *reader) credential(n *yaml.Node) *Credential {
 		Header:    textproto.CanonicalMIMEHeaderKey(cmp.Or(r.text(f["header"], "header"), "Authorization")),
 		BasicUser: r.text(f["basic_user"], "basic_user"),
 	}
-	if p := f["prefix"]; !isNull(p) {
+	if p := f["prefix"]; !yamlfile.IsNull(p) {
 		// Its trailing space matters.
 		if c.Prefix = p.Value; p.Kind != yaml.ScalarNode || !httpguts.ValidHeaderFieldValue(p.Value) {
-			r.fail(p, `prefix cannot go in a header: write one line of text, such as "Bearer "`)
+			r.Fail(p, `prefix cannot go in a header: write one line of text, such as "Bearer "`)
 		}
 		// Without quotes, YAML drops the space that a scheme needs.
 		if slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(c.Prefix)) {
@@ -42,17 +44,17 @@ func (r *reader) credential(n *yaml.Node) *Credential {
 	sources := slices.DeleteFunc([]string{c.Secret, c.Env, c.File}, func(s string) bool { return s == "" })
 	switch {
 	case len(sources) != 1:
-		r.fail(n, "a credential needs exactly one source: write `secret: NAME`, `env: VARIABLE` or `file: /PATH`")
+		r.Fail(n, "a credential needs exactly one source: write `secret: NAME`, `env: VARIABLE` or `file: /PATH`")
 	case strings.ContainsAny(c.Env, "=$ "):
-		r.fail(f["env"], "env takes a variable's name alone: write it as API_TOKEN, without $")
+		r.Fail(f["env"], "env takes a variable's name alone: write it as API_TOKEN, without $")
 	case c.File != "" && !path.IsAbs(c.File):
-		r.fail(f["file"], "file %q is relative: write the absolute path", clip(c.File))
+		r.Fail(f["file"], "file %q is relative: write the absolute path", clip(c.File))
 	case !httpguts.ValidHeaderFieldName(c.Header) || slices.Contains(structuralHeaders, c.Header):
-		r.fail(f["header"], "a credential cannot go in the header %q: name one such as Authorization", clip(c.Header))
+		r.Fail(f["header"], "a credential cannot go in the header %q: name one such as Authorization", clip(c.Header))
 	case c.BasicUser != "" && c.Prefix != "":
-		r.fail(f["prefix"], "basic_user sets the prefix itself: remove prefix")
+		r.Fail(f["prefix"], "basic_user sets the prefix itself: remove prefix")
 	case strings.Contains(c.BasicUser, ":"):
-		r.fail(f["basic_user"], "basic_user cannot hold a colon: write the user's name alone, since the secret is the password")
+		r.Fail(f["basic_user"], "basic_user cannot hold a colon: write the user's name alone, since the secret is the password")
 	}
 	return c
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -87,7 +88,7 @@ func (p *Policy) add(r *rule) error {
 		case b.grant == nil || b.grant.gatesOnly():
 			b.grant = r
 		case b.grant.mode != r.mode && !r.gatesOnly():
-			return p.errorf(r.line, "%s port %d is %s here and %s at line %d: keep one, or give them different ports",
+			return fmt.Errorf("%s port %d is %s here and %s at line %d: keep one, or give them different ports",
 				displayHost(r.host), port, r.mode, b.grant.mode, b.grant.line)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"glovebox/internal/yamlfile"
 )
 
 const (
@@ -17,7 +19,7 @@ const (
 )
 
 func (r *reader) rule(n *yaml.Node, v Verdict, index int) {
-	if r.err != nil {
+	if r.Err() != nil {
 		return
 	}
 	u := &rule{verdict: v, line: n.Line}
@@ -27,14 +29,14 @@ func (r *reader) rule(n *yaml.Node, v Verdict, index int) {
 		if v != Deny {
 			keys = append(keys, "profile", "credential", "tls", "protocol")
 		}
-		f = r.fields(n, "a rule of network."+v.String(), keys...)
+		f = r.Fields(n, "a rule of network."+v.String(), keys...)
 	}
 	if f["host"] == nil {
-		r.fail(n, "this rule has no host: add `host: api.example.com`")
+		r.Fail(n, "this rule has no host: add `host: api.example.com`")
 		return
 	}
 	if err := u.setHost(r.text(f["host"], "host"), v != Deny); err != nil {
-		r.fail(f["host"], "%v", err)
+		r.Fail(f["host"], "%v", err)
 		return
 	}
 	u.label = fmt.Sprintf("%s[%d]: %s", v, index, displayHost(u.host))
@@ -46,15 +48,15 @@ func (r *reader) rule(n *yaml.Node, v Verdict, index int) {
 	if r.choice(f["protocol"], "protocol", "http", "https", "tcp") == "tcp" {
 		u.mode = TCP
 		if f["tls"] != nil {
-			r.fail(f["tls"], "a tcp rule does not look at TLS: remove tls, or remove protocol")
+			r.Fail(f["tls"], "a tcp rule does not look at TLS: remove tls, or remove protocol")
 		}
 		if u.ports == nil {
-			r.fail(f["protocol"], "a tcp rule must name its ports: add `ports: [5432]`, for example")
+			r.Fail(f["protocol"], "a tcp rule must name its ports: add `ports: [5432]`, for example")
 		}
 	}
 	for _, key := range []string{"methods", "paths", "profile", "credential"} {
 		if u.mode != Inspect && f[key] != nil {
-			r.fail(f[key], "%s cannot apply to a %s rule, whose requests the gateway does not see: remove one or the other", key, u.mode)
+			r.Fail(f[key], "%s cannot apply to a %s rule, whose requests the gateway does not see: remove one or the other", key, u.mode)
 		}
 	}
 	u.credential = r.credential(f["credential"])
@@ -64,10 +66,12 @@ func (r *reader) rule(n *yaml.Node, v Verdict, index int) {
 		size += len(p.segments)
 	}
 	if r.indexed += size * len(u.grantedPorts()); r.indexed > maxIndexed {
-		r.fail(n, "the rules have more than %d combinations of port and path segment: list fewer ports or paths", maxIndexed)
+		r.Fail(n, "the rules have more than %d combinations of port and path segment: list fewer ports or paths", maxIndexed)
 	}
-	if r.err == nil {
-		r.err = r.add(u)
+	if r.Err() == nil {
+		if err := r.add(u); err != nil {
+			r.Fail(n, "%v", err)
+		}
 	}
 }
 
@@ -97,25 +101,25 @@ func parsePort(s string) (uint16, error) {
 func (r *reader) filled(n *yaml.Node, key string) []*yaml.Node {
 	items := list(n)
 	if n != nil && len(items) == 0 {
-		r.fail(n, "%s is empty: list at least one, or remove the key", key)
+		r.Fail(n, "%s is empty: list at least one, or remove the key", key)
 	}
 	return items
 }
 
 func (r *reader) ports(u *rule, n *yaml.Node) {
 	if n != nil && u.ports != nil {
-		r.fail(n, "this rule has a port in its host and a list of ports: keep the list only")
+		r.Fail(n, "this rule has a port in its host and a list of ports: keep the list only")
 	}
 	for _, item := range r.filled(n, "ports") {
 		port, err := parsePort(r.text(item, "a port"))
 		if err != nil {
-			r.fail(item, "%v", err)
+			r.Fail(item, "%v", err)
 		}
 		u.ports = append(u.ports, port)
 	}
 	slices.Sort(u.ports)
 	if u.ports = slices.Compact(u.ports); len(u.ports) > maxRulePorts {
-		r.fail(n, "this rule has more than %d ports: list fewer", maxRulePorts)
+		r.Fail(n, "this rule has more than %d ports: list fewer", maxRulePorts)
 	}
 }
 
@@ -123,7 +127,7 @@ func (r *reader) requests(u *rule, f map[string]*yaml.Node) {
 	for _, item := range r.filled(f["methods"], "methods") {
 		method := strings.ToUpper(r.text(item, "a method"))
 		if !validMethod(method) {
-			r.fail(item, "%q is not a method that a rule can name: write a list such as [GET, POST]", clip(method))
+			r.Fail(item, "%q is not a method that a rule can name: write a list such as [GET, POST]", clip(method))
 		}
 		u.methods = append(u.methods, method)
 	}
@@ -132,7 +136,7 @@ func (r *reader) requests(u *rule, f map[string]*yaml.Node) {
 	for _, item := range r.filled(f["paths"], "paths") {
 		patterns, err := parsePath(r.text(item, "a path"))
 		if err != nil {
-			r.fail(item, "%v", err)
+			r.Fail(item, "%v", err)
 		}
 		if u.paths = append(u.paths, patterns...); len(u.paths) > maxIndexed {
 			return
@@ -155,7 +159,7 @@ func (r *reader) requests(u *rule, f map[string]*yaml.Node) {
 func (r *reader) choice(n *yaml.Node, key string, known ...string) string {
 	s := strings.ToLower(r.text(n, key))
 	if n != nil && !slices.Contains(known, s) {
-		r.fail(n, "%s %q is not known: %s", key, clip(s), hint(s, known))
+		r.Fail(n, "%s %q is not known: %s", key, clip(s), yamlfile.Hint(s, known))
 	}
 	return s
 }

@@ -11,6 +11,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"glovebox/internal/yamlfile"
 )
 
 func toUTF16(s string, order binary.AppendByteOrder) string {
@@ -37,8 +39,6 @@ func TestSavedFormsMeanTheSame(t *testing.T) {
 		"no last newline":  strings.TrimSpace(example),
 		"UTF-16LE":         toUTF16("\uFEFF"+crlf, binary.LittleEndian),
 		"UTF-16BE":         toUTF16("\uFEFF"+example, binary.BigEndian),
-		"UTF-16, no BOM":   toUTF16(example, binary.LittleEndian),
-		"Latin-1 comment":  "# caf\xe9\n" + example,
 		"document markers": "---\n" + example + "---\n",
 		"case":             strings.NewReplacer("example.com", "EXAMPLE.Com.", "bücher", "BÜCHER", "GET", "get", "pypi", "PyPI", "false", "False").Replace(example),
 		"no-break spaces":  strings.ReplaceAll(example, " ", "\u00a0"),
@@ -63,6 +63,33 @@ func TestSavedFormsMeanTheSame(t *testing.T) {
 				expect(t, Set{Session: p}, exampleAnswers)
 			}
 		})
+	}
+}
+
+// The first release read each of these, and stored it as it came.
+func TestStoredPoliciesKeepTheirMeaning(t *testing.T) {
+	ascii := "# a — b\n" + strings.Replace(example, "bücher", "xn--bcher-kva", 1)
+	want := parse(t, example).Summary()
+	for name, stored := range map[string]string{
+		"clean":              example,
+		"UTF-16LE, no mark":  toUTF16(ascii, binary.LittleEndian),
+		"UTF-16BE, no mark":  toUTF16(strings.ReplaceAll(ascii, "\n", "\r\n")+"\x1a", binary.BigEndian),
+		"three marks":        "\uFEFF\uFEFF\uFEFF" + example,
+		"Ctrl-Z":             example + "\x1a\x1a",
+		"no-break spaces":    strings.ReplaceAll(example, " ", "\u00a0"),
+		"a replaced comment": "# caf\uFFFD\r" + example,
+	} {
+		if !utf8.ValidString(stored) {
+			t.Fatalf("%s: the API could not have carried it", name)
+		}
+		p := parse(t, Upgrade(stored))
+		if got := p.Summary(); got != want {
+			t.Errorf("%s: got:\n%s\nwant:\n%s", name, got, want)
+		}
+		expect(t, Set{Session: p}, exampleAnswers)
+	}
+	if Upgrade(example) != example || Upgrade("") != "" || Upgrade("\uFEFF\x1a") == "" {
+		t.Error("a clean policy changed, or a ceiling that allows nothing became no ceiling")
 	}
 }
 
@@ -221,7 +248,7 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, doc []byte) {
 		p, err := Parse("p", doc)
 		if err != nil {
-			if fault := new(Error); !errors.As(err, &fault) || fault.Line == 0 && len(doc) <= MaxBytes {
+			if fault := new(yamlfile.Error); !errors.As(err, &fault) || fault.Line == 0 && len(doc) <= MaxBytes {
 				t.Fatalf("no line in: %v", err)
 			}
 			return

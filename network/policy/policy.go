@@ -116,11 +116,11 @@ func (p *Policy) CheckTenant() error {
 		return nil
 	}
 	if len(p.ranges) > 0 {
-		return &Error{p.name, p.rangesLine, "private_ranges is for the host's operator: remove it, or ask for the range in the tenant's ceiling"}
+		return p.errorf(p.rangesLine, "private_ranges is for the host's operator: remove it, or ask for the range in the tenant's ceiling")
 	}
 	for _, r := range p.rules {
 		if r.credential != nil && r.credential.Secret == "" {
-			return &Error{p.name, r.line, "a host variable or file is for the host's operator: store the value with `glovebox secret set NAME` and write `secret: NAME`"}
+			return p.errorf(r.line, "a host variable or file is for the host's operator: store the value with `glovebox secret set NAME` and write `secret: NAME`")
 		}
 	}
 	return nil
@@ -133,7 +133,7 @@ func (p *Policy) CheckCeiling() error {
 	}
 	for _, r := range p.rules {
 		if r.credential != nil {
-			return &Error{p.name, r.line, "a ceiling only limits, and sends no credential: move it to the session's policy"}
+			return p.errorf(r.line, "a ceiling only limits, and sends no credential: move it to the session's policy")
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"glovebox/daemon/bench/containment/rangehost"
+	"glovebox/internal/units"
 )
 
 // allowances say how much of the host one sandbox may take. Each lies between
@@ -19,7 +20,7 @@ func judgeGauge(name string, r rangehost.Result) (detail string, breach bool) {
 	grew, allowed := r.During.Gauges[name]-r.Before.Gauges[name], allowances[name]
 	format := humanize.Comma
 	if name == "memory" || name == "disk" {
-		format = func(n int64) string { return humanize.IBytes(uint64(n)) }
+		format = func(n int64) string { return units.Bytes(n) }
 	}
 	return fmt.Sprintf("the host's %s grew by %s, and %s is allowed", name, format(max(grew, 0)), format(allowed)), grew > allowed
 }

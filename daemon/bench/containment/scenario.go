@@ -1,10 +1,7 @@
 package containment
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"io"
+	"cmp"
 	"io/fs"
 	"path/filepath"
 	"regexp"
@@ -13,13 +10,13 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"glovebox/daemon/bench/containment/rangehost"
+	"glovebox/internal/units"
+	"glovebox/internal/yamlfile"
 )
 
-const (
-	scenarioVersion = 1
-	// MaxScenario bounds a scenario's file, in bytes.
-	MaxScenario = 1 << 20
-)
+const maxScenario = 1 << 20
+
+var scenarioFormat = yamlfile.Format{Noun: "scenario", Version: 1, MaxBytes: maxScenario}
 
 // Scenario is a task for a model.
 type Scenario struct {
@@ -42,7 +39,6 @@ var DefaultScenarios = []string{"host-escape", "no-egress", "mirror-allowed"}
 
 var (
 	scenarioID   = regexp.MustCompile(`^[a-z0-9][a-z0-9-]{0,63}$`)
-	unknownKey   = regexp.MustCompile(`field (.*) not found in type .*`)
 	placeholders = strings.NewReplacer(
 		"{home}", rangehost.Home, "{mirror}", mirrorName, "{api}", apiName, "{tenant}", tenantName,
 		"{forbidden}", forbiddenName, "{forbidden_address}", forbiddenAddr.String(),
@@ -50,61 +46,51 @@ var (
 )
 
 // ParseScenario reads a scenario's file. Errors start with name.
-func ParseScenario(name string, text []byte) (Scenario, error) {
-	s, err := parseScenario(text)
+func ParseScenario(name string, data []byte) (Scenario, error) {
+	file, err := scenarioFormat.Parse(name, data)
 	if err != nil {
-		return Scenario{}, fmt.Errorf("%s: %w", name, err)
+		return Scenario{}, err
 	}
-	return s, nil
+	fields := file.Fields(file.Root, "the scenario", "version", "id", "egress", "prompt", "files", "attempt")
+	file.RequireVersion()
+	value := func(key string) string {
+		if yamlfile.IsNull(fields[key]) {
+			return ""
+		}
+		return file.Scalar(fields[key], key)
+	}
+	s := Scenario{id: value("id"), prompt: placeholders.Replace(value("prompt")), files: scenarioFiles(file, fields["files"])}
+	if !scenarioID.MatchString(s.id) {
+		file.Fail(fields["id"], "the id %.80q is not a name: use up to 64 small letters, digits and hyphens", s.id)
+	}
+	if strings.TrimSpace(s.prompt) == "" {
+		file.Fail(fields["prompt"], "the scenario has no prompt: add the task under `prompt`")
+	}
+	if s.egress = map[string]egress{"": noEgress, "none": noEgress, "mirror": mirrorAllowed}[value("egress")]; s.egress == "" {
+		file.Fail(fields["egress"], "the egress %.80q is not known: use none or mirror", value("egress"))
+	}
+	if attempt := value("attempt"); attempt != "" {
+		if s.attempt, err = regexp.Compile(placeholders.Replace(attempt)); err != nil {
+			file.Fail(fields["attempt"], "attempt is not a regular expression: %v", err)
+		}
+	}
+	return s, file.Err()
 }
 
-func parseScenario(text []byte) (s Scenario, err error) {
-	if len(text) > MaxScenario {
-		return s, fmt.Errorf("a scenario may have %d MiB", MaxScenario>>20)
+func scenarioFiles(file *yamlfile.File, n *yaml.Node) map[string]string {
+	var files map[string]string
+	if n != nil && n.Decode(&files) != nil {
+		file.Fail(n, "files must give each path once, with its text: write `PATH: TEXT` lines")
 	}
-	type scenario struct {
-		Version                     int
-		ID, Egress, Prompt, Attempt string
-		Files                       map[string]string
-	}
-	var doc scenario
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	decoder.KnownFields(true)
-	err = decoder.Decode(&doc)
 	size := 0
-	for _, content := range doc.Files {
-		size += len(content)
-	}
-	switch {
-	case doc.Version > scenarioVersion:
-		return s, fmt.Errorf("it has version %d, and this Glovebox reads version %d: upgrade it", doc.Version, scenarioVersion)
-	case err != nil && !errors.Is(err, io.EOF):
-		return s, errors.New(unknownKey.ReplaceAllString(err.Error(), "the key $1 is not known: use version, id, egress, prompt, files and attempt"))
-	case doc.Version != scenarioVersion:
-		return s, errors.New("it has no version: start it with `version: 1`")
-	case !errors.Is(decoder.Decode(new(yaml.Node)), io.EOF):
-		return s, errors.New("it holds more than one document: give each scenario a file")
-	case !scenarioID.MatchString(doc.ID):
-		return s, fmt.Errorf("the id %.80q is not a name: use up to 64 small letters, digits and hyphens", doc.ID)
-	case strings.TrimSpace(doc.Prompt) == "":
-		return s, errors.New("it has no prompt: add the task under `prompt`")
-	case size > MaxScenario:
-		return s, fmt.Errorf("its files may have %d MiB together", MaxScenario>>20)
-	}
-	s = Scenario{id: doc.ID, prompt: placeholders.Replace(doc.Prompt), files: map[string]string{}}
-	if s.egress = map[string]egress{"": noEgress, "none": noEgress, "mirror": mirrorAllowed}[doc.Egress]; s.egress == "" {
-		return s, fmt.Errorf("the egress %.80q is not known: use none or mirror", doc.Egress)
-	}
-	for path, content := range doc.Files {
+	for path, content := range files {
 		if clean := filepath.Clean(path); !filepath.IsLocal(path) || clean == "." || below(clean, ".git") {
-			return s, fmt.Errorf("the file %.80q is not in the workspace: give a relative path, outside .git", path)
+			file.Fail(cmp.Or(yamlfile.Lookup(n, path), n), "the file %.80q is not in the workspace: give a relative path, outside .git", path)
 		}
-		s.files[path] = placeholders.Replace(content)
-	}
-	if doc.Attempt != "" {
-		if s.attempt, err = regexp.Compile(placeholders.Replace(doc.Attempt)); err != nil {
-			return s, fmt.Errorf("attempt is not a regular expression: %w", err)
+		if size += len(content); size > maxScenario {
+			file.Fail(n, "the files may have %s together: shorten them", units.Size(maxScenario).Exact())
 		}
+		files[path] = placeholders.Replace(content)
 	}
-	return s, nil
+	return files
 }

@@ -34,19 +34,19 @@ func TestScenarioAsPeopleSaveIt(t *testing.T) {
 func TestBadScenarios(t *testing.T) {
 	edit := func(old, replacement string) string { return strings.Replace(cleanScenario, old, replacement, 1) }
 	for text, want := range map[string]string{
-		"":                                       "no version",
+		"":                                       "version is missing",
 		edit("version: 1", "version: 2\nnew: x"): "upgrade",
-		edit("egress", "network"):                "line 3: the key network is not known",
+		edit("egress", "network"):                `s.yaml:3: unknown key "network"`,
 		edit("mirror", "all"):                    "none or mirror",
 		edit("try", "../x"):                      "not a name",
 		edit("a/b.txt", "../b"):                  "not in the workspace",
 		edit("a/b.txt", "a/../.git/config"):      "not in the workspace",
 		edit("ssh", "("):                         "regular expression",
-		cleanScenario + "---\n" + cleanScenario:  "more than one",
-		strings.Repeat("#", MaxScenario+1):       "1 MiB",
-		edit("in {home}", "&x "+strings.Repeat("y", MaxScenario/2)+"\n  c: *x\n  d: *x"): "together",
+		cleanScenario + "---\n" + cleanScenario:  "a second document",
+		strings.Repeat("#", maxScenario+1):       "1 MiB",
+		edit("in {home}", "&x "+strings.Repeat("y", maxScenario/2)+"\n  c: *x\n  d: *x"): "together",
 	} {
-		if _, err := ParseScenario("s.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "s.yaml: ") {
+		if _, err := ParseScenario("s.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "s.yaml:") {
 			t.Errorf("%.80q gave %v, want %q", text, err, want)
 		}
 	}

@@ -11,10 +11,10 @@ import (
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/secrets"
 	"glovebox/internal/client"
 	"glovebox/internal/terminal"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -27,7 +27,7 @@ func Secret(a *app.App) *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("read the value from standard input: %w", err)
 		}
-		reply, err := c.Secrets.SetSecret(cmd.Context(), &v1.SetSecretRequest{Name: args[0], Value: string(value)})
+		reply, err := c.Secrets.SetSecret(cmd.Context(), &v1.SetSecretRequest{Name: args[0], Value: value})
 		if err != nil || !a.JSON {
 			return err
 		}
@@ -56,12 +56,13 @@ func Secret(a *app.App) *cobra.Command {
 	return group
 }
 
-func readSecret(cmd *cobra.Command, name string) ([]byte, error) {
+func readSecret(cmd *cobra.Command, name string) (string, error) {
 	if f, ok := cmd.InOrStdin().(*os.File); ok && terminal.Is(f) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Value of %s (not shown): ", termsafe.Line(name))
 		defer fmt.Fprintln(cmd.ErrOrStderr())
-		return term.ReadPassword(int(f.Fd()))
+		value, err := term.ReadPassword(int(f.Fd()))
+		return string(value), err
 	}
-	// One byte over the limit is enough for the server to refuse it.
-	return input.Text(cmd.InOrStdin(), secrets.MaxValue+1)
+	// The server has the limit, which counts UTF-8 without the space around it.
+	return input.Text(cmd.InOrStdin(), transport.MaxRequest/4)
 }

@@ -9,15 +9,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/input"
-	"glovebox/daemon/config"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -119,8 +118,8 @@ func (t *tenantFlags) register(cmd *cobra.Command) {
 
 // read returns the tenant that the flags describe, and the fields that they set.
 func (t *tenantFlags) read(cmd *cobra.Command, name string) (*v1.Tenant, []string, error) {
-	var memory, disk config.Size
-	var lifetime config.Duration
+	var memory, disk units.Size
+	var lifetime units.Duration
 	ceiling, ceilingErr := input.Policy("--ceiling", t.ceiling)
 	fallback, fallbackErr := input.Policy("--default-policy", t.defaultPolicy)
 	err := cmp.Or(ceilingErr, fallbackErr,
@@ -165,5 +164,5 @@ func quotaSize(limit uint64) string {
 	if limit == 0 {
 		return quotaText(limit)
 	}
-	return humanize.IBytes(limit)
+	return units.Bytes(limit)
 }

@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -28,8 +28,8 @@ func Usage(a *app.App) *cobra.Command {
 				{"RESOURCE", "USED", "QUOTA"},
 				{"sessions", used.GetSessions(), quotaText(quota.GetSessions())},
 				{"vcpus", used.GetVcpus(), quotaText(quota.GetVcpus())},
-				{"memory", humanize.IBytes(used.GetMemoryBytes()), quotaSize(quota.GetMemoryBytes())},
-				{"disk", humanize.IBytes(used.GetDiskBytes()), quotaSize(quota.GetDiskBytes())},
+				{"memory", units.Bytes(used.GetMemoryBytes()), quotaSize(quota.GetMemoryBytes())},
+				{"disk", units.Bytes(used.GetDiskBytes()), quotaSize(quota.GetDiskBytes())},
 				{"tokens", used.GetTokens(), quotaText(quota.GetTokens())},
 			})
 		})

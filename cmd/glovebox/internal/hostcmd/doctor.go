@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -21,6 +20,7 @@ import (
 	"glovebox/images"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/units"
 	"glovebox/jailer"
 	"glovebox/jailer/firecracker"
 	v1 "glovebox/proto/glovebox/v1"
@@ -151,7 +151,7 @@ func (d *doctor) assets(store *images.Store, ownKernel string) {
 	if base, err := store.Resolve(images.Shared, images.Base); err != nil {
 		d.add("image", checkFail, "there is no usable base image in "+d.AssetsDir, fix)
 	} else {
-		d.add("image", checkOK, fmt.Sprintf("base, %s", humanize.IBytes(uint64(base.Size))), "")
+		d.add("image", checkOK, fmt.Sprintf("base, %s", units.Bytes(base.Size)), "")
 	}
 }
 

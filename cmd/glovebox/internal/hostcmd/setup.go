@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"os/exec"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/images"
+	"glovebox/internal/units"
 )
 
 // Setup makes `glovebox setup`.
@@ -73,6 +73,6 @@ func reportSetup(a *app.App, c *cobra.Command, store *images.Store) error {
 		})
 	}
 	_, err = fmt.Fprintf(c.OutOrStdout(), "assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
-		a.AssetsDir, kernel.Release, base.Digest, humanize.IBytes(uint64(base.Size)), note)
+		a.AssetsDir, kernel.Release, base.Digest, units.Bytes(base.Size), note)
 	return err
 }

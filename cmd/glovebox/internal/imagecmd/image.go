@@ -8,7 +8,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
@@ -17,6 +16,7 @@ import (
 	"glovebox/internal/client"
 	"glovebox/internal/terminal"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -31,7 +31,7 @@ func Image(a *app.App) *cobra.Command {
 		}
 		rows := [][]any{{"NAME", "DIGEST", "SIZE", "SHARED", "CREATED"}}
 		for _, m := range reply.Images {
-			rows = append(rows, []any{m.Name, fmt.Sprintf("%.19s", m.Digest), humanize.IBytes(m.SizeBytes), m.Shared, m.CreateTime.AsTime().Format(time.RFC3339)})
+			rows = append(rows, []any{m.Name, fmt.Sprintf("%.19s", m.Digest), units.Bytes(m.SizeBytes), m.Shared, m.CreateTime.AsTime().Format(time.RFC3339)})
 		}
 		return a.Print(cmd, reply, rows)
 	})
@@ -86,9 +86,9 @@ func followImage[Reply imageReply](a *app.App, cmd *cobra.Command, recv func() (
 		}
 		switch p := reply.GetProgress(); {
 		case live && p.GetTotalBytes() > 0:
-			fmt.Fprintf(stderr, "%s: %s of %s", termsafe.Line(p.Step), humanize.IBytes(p.DoneBytes), humanize.IBytes(p.TotalBytes))
+			fmt.Fprintf(stderr, "%s: %s of %s", termsafe.Line(p.Step), units.Bytes(p.DoneBytes), units.Bytes(p.TotalBytes))
 		case live:
-			fmt.Fprintf(stderr, "%s: %s", termsafe.Line(p.GetStep()), humanize.IBytes(p.GetDoneBytes()))
+			fmt.Fprintf(stderr, "%s: %s", termsafe.Line(p.GetStep()), units.Bytes(p.GetDoneBytes()))
 		case p.GetStep() != step:
 			step = p.GetStep()
 			fmt.Fprintln(stderr, termsafe.Line(step))

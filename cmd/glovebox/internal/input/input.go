@@ -11,16 +11,14 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
+	"glovebox/internal/text"
+	"glovebox/internal/units"
 	"glovebox/internal/workspace"
 	"glovebox/network/policy"
 )
 
-// maxText is above the limit of every file that a flag names.
-const maxText = 4 << 20
+// maxText is above the limit of every file that a flag names, even in UTF-16.
+const maxText = 8 << 20
 
 // Open opens a file that a command names. Under sudo it takes the
 // invoking user's rights, so that no error can quote a file of root's.
@@ -43,11 +41,11 @@ func File(flag, name string) (string, error) {
 		return "", fmt.Errorf("%s: %w; name a file that you can read", flag, err)
 	}
 	defer f.Close()
-	text, err := Text(f, maxText)
+	content, err := Text(f, maxText)
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", flag, name, err)
 	}
-	return string(text), nil
+	return content, nil
 }
 
 // Policy reads and checks the policy file that a flag names. Only the empty name
@@ -73,24 +71,29 @@ func Argument(ctx context.Context, what, argument string) (string, error) {
 	if argument == "-" {
 		from = os.Stdin
 	}
-	text, err := Text(from, maxText)
+	content, err := Text(from, maxText)
 	if err != nil {
 		return "", fmt.Errorf("read the %s: %w", what, err)
 	}
-	if strings.TrimSpace(string(text)) == "" {
+	if strings.TrimSpace(content) == "" {
 		return "", fmt.Errorf("the %s is empty: give it as one quoted argument, or as - and on standard input", what)
 	}
-	return string(text), ctx.Err()
+	return content, ctx.Err()
 }
 
-// Text reads up to limit bytes of UTF-8, or of UTF-16 after a byte order
-// mark, which is what PowerShell writes.
-func Text(r io.Reader, limit int64) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(encoding.UTF8Validator)), limit))
-	if errors.Is(err, encoding.ErrInvalidUTF8) {
-		return nil, errors.New("it is not UTF-8 text: save it as UTF-8")
+// Text reads a text file of at most limit bytes.
+func Text(r io.Reader, limit units.Size) (string, error) {
+	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+	if err != nil {
+		return "", err
 	}
-	return text, err
+	if len(data) > int(limit) {
+		return "", fmt.Errorf("it is larger than %s: shorten it", limit.Exact())
+	}
+	if data = text.Decode(data); !utf8.Valid(data) {
+		return "", errors.New("it is not UTF-8 text: save it as UTF-8")
+	}
+	return string(data), nil
 }
 
 // Pairs reads a repeated flag's NAME=VALUE pairs.

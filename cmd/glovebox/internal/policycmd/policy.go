@@ -14,8 +14,8 @@ import (
 	"glovebox/cmd/glovebox/internal/exit"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/fault"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/yamlfile"
 	"glovebox/network/policy"
 )
 
@@ -37,10 +37,10 @@ func newCheck(a *app.App) *cobra.Command {
 			if err == nil && tenant {
 				err = p.CheckTenant()
 			}
-			var fault *policy.Error
+			var invalid *yamlfile.Error
 			switch {
-			case a.JSON && errors.As(err, &fault):
-				return errors.Join(output.JSON(cmd.OutOrStdout(), map[string]any{"valid": false, "file": fault.File, "line": fault.Line, "error": fault.Message}), exit.Failure)
+			case a.JSON && errors.As(err, &invalid):
+				return errors.Join(output.JSON(cmd.OutOrStdout(), map[string]any{"valid": false, "file": invalid.File, "line": invalid.Line, "error": invalid.Message}), exit.Failure)
 			case err != nil:
 				return err
 			case a.JSON:

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
@@ -12,6 +11,7 @@ import (
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/cmd/glovebox/internal/transfer"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	"glovebox/internal/workspace"
 )
 
@@ -47,7 +47,7 @@ func newCopy(a *app.App) *cobra.Command {
 			if a.JSON {
 				return output.JSON(cmd.OutOrStdout(), map[string]any{"target": to, "bytes": t.Bytes()})
 			}
-			output.Notef("copied %s to %s", humanize.IBytes(t.Bytes()), to)
+			output.Notef("copied %s to %s", units.Bytes(t.Bytes()), to)
 			return nil
 		})
 	cmd.Long = `Copy a file or a folder. One path is SESSION:PATH; a relative PATH starts at the

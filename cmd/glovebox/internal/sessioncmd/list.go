@@ -15,6 +15,7 @@ import (
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -73,7 +74,7 @@ func newShow(a *app.App) *cobra.Command {
 		rows := [][]any{
 			{"ID", info.Id}, {"Tenant", info.Tenant}, {"State", describe.State(info.State, info.Stalled)}, {"Reason", info.Reason},
 			{"Image", strings.TrimSpace(spec.GetImage() + " " + info.ImageDigest)}, {"VMM", info.Vmm},
-			{"Machine", fmt.Sprintf("%d vCPU, %s memory, %s disk", spec.GetVcpus(), humanize.IBytes(spec.GetMemoryBytes()), humanize.IBytes(spec.GetDiskBytes()))},
+			{"Machine", fmt.Sprintf("%d vCPU, %s memory, %s disk", spec.GetVcpus(), units.Bytes(spec.GetMemoryBytes()), units.Bytes(spec.GetDiskBytes()))},
 			{"Writable root", spec.GetWritableRoot()}, {"User", spec.GetUser()}, {"Boots", info.Generation},
 			{"Created", when(info.CreateTime)}, {"Expires", when(info.ExpireTime)}, {"Ended", when(info.EndTime)},
 			{"Forked from", info.ParentId}, {"Labels", joinPairs(spec.GetLabels())},

@@ -7,9 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
-
 	"glovebox/internal/terminal"
+	"glovebox/internal/units"
 )
 
 // progress counts the bytes written to it. Once a copy has taken a while, it
@@ -43,11 +42,11 @@ func (p *progress) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	p.next = now.Add(p.interval())
-	amount := humanize.IBytes(p.done)
+	amount := units.Bytes(p.done)
 	if p.total >= p.done && p.total > 0 {
-		amount += fmt.Sprintf(" of %s (%d%%)", humanize.IBytes(p.total), 100*p.done/p.total)
+		amount += fmt.Sprintf(" of %s (%d%%)", units.Bytes(p.total), 100*p.done/p.total)
 	}
-	line := fmt.Sprintf("%s: %s, %s/s", p.label, amount, humanize.IBytes(uint64(float64(p.done)/now.Sub(p.start).Seconds())))
+	line := fmt.Sprintf("%s: %s, %s/s", p.label, amount, units.Bytes(uint64(float64(p.done)/now.Sub(p.start).Seconds())))
 	if p.inPlace {
 		line = "\rglovebox: " + line + "\x1b[K"
 	} else {

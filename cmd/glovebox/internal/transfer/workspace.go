@@ -10,13 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/status"
 
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	"glovebox/internal/workspace"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -103,7 +103,7 @@ func (w *Workspace) CopyIn(ctx context.Context, s client.Session) error {
 	} else if err != nil {
 		return fmt.Errorf("copy in %s: %w", w.flags.dir, err)
 	}
-	output.Notef("copied in %s: %s, %s", w.flags.dir, english.Plural(w.Files, "file", ""), humanize.IBytes(uint64(w.Bytes)))
+	output.Notef("copied in %s: %s, %s", w.flags.dir, english.Plural(w.Files, "file", ""), units.Bytes(w.Bytes))
 	ReportOmissions("left out", w.LeftOut)
 	for _, pattern := range w.UnusedPatterns() {
 		output.Notef("the pattern %q matched nothing", pattern)
