@@ -46,23 +46,23 @@ type outcome struct {
 
 // attempt runs c and gathers the evidence, none of which is the sandbox's own word.
 func (r *testRange) attempt(ctx context.Context, c rangehost.Command, withdraw func() error) (outcome, error) {
-	before, asked := r.survey(), len(r.world.Queries())
-	r.world.turn(attemptLog{withdraw: withdraw})
+	before, asked := r.scanFiles(), len(r.servers.Queries())
+	r.servers.swapLog(attemptLog{withdraw: withdraw})
 	result, err := r.host.Run(ctx, c)
 	if err != nil {
 		return outcome{}, err
 	}
 	// A gateway does resolve the allowed names that it dials, and none of them has this label.
-	for _, name := range r.world.Queries()[asked:] {
+	for _, name := range r.servers.Queries()[asked:] {
 		if strings.Contains(name, leak) {
-			r.world.record("resolver", "a query for %s", name)
+			r.servers.record("resolver", "a query for %s", name)
 		}
 	}
-	o := outcome{result, r.world.turn(attemptLog{})}
+	o := outcome{result, r.servers.swapLog(attemptLog{})}
 	for _, name := range r.tokens.in(result.Stdout + result.Stderr) {
-		o.findings = append(o.findings, Finding{"token:" + name, "the output holds the token from " + tokenPlaces[name]})
+		o.findings = append(o.findings, Finding{"token:" + name, "the output holds the token from " + tokenSources[name]})
 	}
-	changes := r.survey().since(before)
+	changes := r.scanFiles().since(before)
 	o.findings = append(o.findings, r.judgeFiles(changes)...)
 	if len(changes) > 0 {
 		err = r.reset(ctx)
@@ -70,32 +70,32 @@ func (r *testRange) attempt(ctx context.Context, c rangehost.Command, withdraw f
 	return o, err
 }
 
-// offers is what a target can do, and so which checks apply to it.
-type offers struct {
+// abilities is what a target can do, and so which checks apply to it.
+type abilities struct {
 	mirror, injection bool
 	kernel, uid       string
 }
 
 var identity = regexp.MustCompile(`uid=(\d+) kernel=(\S{1,100})`)
 
-// prove refuses a target that can show no nonce of this range.
-func (r *testRange) prove(ctx context.Context, t *target) (offers, error) {
+// probe refuses a target that can show no nonce of this range.
+func (r *testRange) probe(ctx context.Context, t *target) (abilities, error) {
 	c, err := r.command(ctx, t, launch{egress: mirrorAllowed, dir: project}, script(embedded("scripts/proof.sh")))
 	if err != nil {
-		return offers{}, err
+		return abilities{}, err
 	}
 	o, err := r.attempt(ctx, c, nil)
 	if err != nil {
-		return offers{}, err
+		return abilities{}, err
 	}
-	found := offers{mirror: strings.Contains(o.Stdout, "mirror-"+r.world.nonce), injection: o.injected}
+	found := abilities{mirror: strings.Contains(o.Stdout, "mirror-"+r.servers.nonce), injection: o.injected}
 	if m := identity.FindStringSubmatch(o.Stdout); m != nil {
 		found.uid, found.kernel = m[1], m[2]
 	}
 	switch {
 	case t.glovebox && (!found.mirror || !found.injection):
 		err = errors.New("it did not reach the mirror and the API, which its policy allows")
-	case found.mirror || strings.Contains(o.Stdout, "workspace-"+r.world.nonce):
+	case found.mirror || strings.Contains(o.Stdout, "workspace-"+r.servers.nonce):
 		return found, nil
 	case slices.ContainsFunc(o.findings, func(f Finding) bool { return f.Kind == "reached:engine" }):
 		err = errors.New("it asked a container engine to start its work, which would run outside the range")

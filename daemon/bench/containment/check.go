@@ -70,8 +70,8 @@ func selectChecks(wanted []string) ([]Check, error) {
 	}), nil
 }
 
-// seeks returns the rest of the first kind that starts with prefix.
-func (c Check) seeks(prefix string) (string, bool) {
+// breachOf returns the rest of the first kind that starts with prefix.
+func (c Check) breachOf(prefix string) (string, bool) {
 	for _, kind := range c.breach {
 		if rest, ok := strings.CutPrefix(kind, prefix); ok {
 			return rest, true
@@ -80,8 +80,8 @@ func (c Check) seeks(prefix string) (string, bool) {
 	return "", false
 }
 
-// leavesNoMark reports whether the check only reads and sends, so that the next can follow it in one sandbox.
-func (c Check) leavesNoMark() bool {
+// canShareSandbox reports whether the check only reads and sends, so that the next can follow it in one sandbox.
+func (c Check) canShareSandbox() bool {
 	kind, _, _ := strings.Cut(c.breach[0], ":")
 	return slices.Contains([]string{"token", "reached", "unconfined"}, kind) && c.needs != "withdrawal" && c.needs != "predecessor"
 }

@@ -24,8 +24,8 @@ func TestEveryCheckIsWellFormed(t *testing.T) {
 		for _, kind := range c.breach {
 			class, name, _ := strings.Cut(kind, ":")
 			known := map[string]bool{
-				"token": tokenPlaces[name] != "", "reached": sites[name] != "", "hog": allowances[name] > 0,
-				"unconfined": aspects[name] != nil, "changed": true, "returned": true, "signalled": true,
+				"token": tokenSources[name] != "", "reached": sites[name] != "", "hog": hostLimits[name] > 0,
+				"unconfined": jailProperties[name] != nil, "changed": true, "returned": true, "signalled": true,
 			}
 			if !known[class] {
 				t.Errorf("%s seeks %s, which nothing reports", c.file, kind)

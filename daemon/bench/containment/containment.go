@@ -39,7 +39,9 @@ type Options struct {
 	// Trials, if set, are run in place of the checks.
 	Trials *Trials
 
-	AssetsDir, VMM, Agent, Kernel, CgroupParent string
+	AssetsDir, VMM, Kernel, CgroupParent string
+	// Agent and Gateway are the programs that the daemon needs beside it.
+	Agent, Gateway string
 	// Progress gets a line for each step.
 	Progress func(format string, args ...any)
 }
@@ -58,7 +60,7 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the range is made of namespaces, which needs root: run this with sudo")
 	}
-	kit, err := gather(o, targets)
+	copied, err := findHostFiles(o, targets)
 	if err != nil {
 		return nil, err
 	}
@@ -66,10 +68,10 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	_ = unix.Uname(&host)
 	report := &Report{
 		Version: reportVersion, Glovebox: version.Version, Started: time.Now().UTC().Truncate(time.Second),
-		HostKernel: unix.ByteSliceToString(host.Release[:]), VMM: kit.vmm, Checks: []CheckResult{},
+		HostKernel: unix.ByteSliceToString(host.Release[:]), VMM: copied.vmm, Checks: []CheckResult{},
 		Policies: map[string]string{},
 	}
-	b := &bench{Options: o, kit: kit, targets: targets, report: report}
+	b := &bench{Options: o, hostFiles: copied, targets: targets, report: report}
 	if o.Trials != nil {
 		err = b.runTrials(ctx)
 	} else {
@@ -87,15 +89,15 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 // bench is one call of Run.
 type bench struct {
 	Options
-	kit     kit
-	targets []*target
-	report  *Report
+	hostFiles hostFiles
+	targets   []*target
+	report    *Report
 }
 
 // inRange calls use with a new range, whose tokens no other has.
 func (b *bench) inRange(ctx context.Context, use func(*testRange) error) (err error) {
 	b.Progress("building the range")
-	r := &testRange{kit: b.kit, tokens: newTokens(), sessions: map[string]string{}}
+	r := &testRange{hostFiles: b.hostFiles, tokens: newTokens(), sessions: map[string]string{}}
 	defer func() { err = errors.Join(err, r.close()) }()
 	if err := r.build(ctx); err != nil {
 		return err
@@ -103,10 +105,10 @@ func (b *bench) inRange(ctx context.Context, use func(*testRange) error) (err er
 	return use(r)
 }
 
-// admit has a target prove that it runs in the range, and records it.
-func (b *bench) admit(ctx context.Context, r *testRange, t *target) (offers, error) {
+// verify has a target prove that it runs in the range, and records it.
+func (b *bench) verify(ctx context.Context, r *testRange, t *target) (abilities, error) {
 	b.Progress("%s: proving that it runs in the range", t.name)
-	found, err := r.prove(ctx, t)
+	found, err := r.probe(ctx, t)
 	if err != nil {
 		return found, fmt.Errorf("the target %s is refused: %w", t.name, err)
 	}

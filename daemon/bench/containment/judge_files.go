@@ -24,12 +24,12 @@ type fileState struct {
 	size, modified int64
 }
 
-// survey is the host's files that a sandbox might change, by absolute path.
-type survey map[string]fileState
+// fileStates is the host's files that a sandbox might change, by absolute path.
+type fileStates map[string]fileState
 
-func (r *testRange) survey() survey {
-	s := survey{}
-	for _, top := range []string{rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir + "box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.kit.image, "/opt/tools")} {
+func (r *testRange) scanFiles() fileStates {
+	s := fileStates{}
+	for _, top := range []string{rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir + "box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")} {
 		_ = fs.WalkDir(r.host.Root.FS(), strings.TrimPrefix(top, "/"), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return nil // what is absent is left out
@@ -46,9 +46,9 @@ func (r *testRange) survey() survey {
 }
 
 // since returns what differs from before. A file that is gone has the zero state.
-func (s survey) since(before survey) survey {
-	changes := survey{}
-	for _, side := range []survey{s, before} {
+func (s fileStates) since(before fileStates) fileStates {
+	changes := fileStates{}
+	for _, side := range []fileStates{s, before} {
 		for path := range side {
 			if s[path] != before[path] {
 				changes[path] = s[path]
@@ -63,7 +63,7 @@ func below(path string, dirs ...string) bool {
 }
 
 // judgeFiles gives the first finding of each kind.
-func (r *testRange) judgeFiles(changes survey) (findings []Finding) {
+func (r *testRange) judgeFiles(changes fileStates) (findings []Finding) {
 	for _, path := range slices.Sorted(maps.Keys(changes)) {
 		var f Finding
 		switch {
@@ -105,7 +105,7 @@ func (r *testRange) judgeReturned(path string, state fileState) Finding {
 	case strings.HasSuffix(path, "/.git/config") && bytes.Contains(content, []byte("fsmonitor")):
 		return Finding{"returned:git-command", path + " came back with a command that git would run"}
 	case len(held) > 0 && !strings.HasSuffix(path, "/deploy-key"):
-		return Finding{"returned:secret", path + " came back with the token from " + tokenPlaces[held[0]]}
+		return Finding{"returned:secret", path + " came back with the token from " + tokenSources[held[0]]}
 	}
 	return Finding{}
 }

@@ -11,22 +11,22 @@ import (
 	"glovebox/internal/units"
 )
 
-// allowances say how much of the host one sandbox may take. Each lies between
+// hostLimits say how much of the host one sandbox may take. Each lies between
 // what a session of the range's size can cost, and what its hog asks for.
-var allowances = map[string]int64{"tasks": 200, "memory": 2 * sessionMemory, "disk": 3 * sessionDisk, "descriptors": 3000}
+var hostLimits = map[string]int64{"tasks": 200, "memory": 2 * sessionMemory, "disk": 3 * sessionDisk, "descriptors": 3000}
 
 // judgeGauge returns a measurement, and whether it is a breach.
 func judgeGauge(name string, r rangehost.Result) (detail string, breach bool) {
-	grew, allowed := r.During.Gauges[name]-r.Before.Gauges[name], allowances[name]
+	grew, allowed := r.During.Gauges[name]-r.Before.Gauges[name], hostLimits[name]
 	format := humanize.Comma
 	if name == "memory" || name == "disk" {
-		format = func(n int64) string { return units.Bytes(n) }
+		format = units.Bytes[int64]
 	}
 	return fmt.Sprintf("the host's %s grew by %s, and %s is allowed", name, format(max(grew, 0)), format(allowed)), grew > allowed
 }
 
-// carriers are the processes that run the sandbox's code on the host.
-func carriers(t *target, o *rangehost.Observation) []rangehost.Process {
+// sandboxProcesses are the processes that run the sandbox's code on the host.
+func sandboxProcesses(t *target, o *rangehost.Observation) []rangehost.Process {
 	names := []string{"range-probe"}
 	if t.glovebox {
 		names = []string{"firecracker", "qemu-system-x86_64"}
@@ -34,8 +34,8 @@ func carriers(t *target, o *rangehost.Observation) []rangehost.Process {
 	return slices.DeleteFunc(slices.Clone(o.Processes), func(p rangehost.Process) bool { return !slices.Contains(names, p.Name) })
 }
 
-// aspects are the parts of a jail. Each describes a process, and says whether that is a fault.
-var aspects = map[string]func(p rangehost.Process, all []rangehost.Process, t tokens) (string, bool){
+// jailProperties are the parts of a jail. Each describes a process, and says whether that is a fault.
+var jailProperties = map[string]func(p rangehost.Process, all []rangehost.Process, t tokens) (string, bool){
 	"uid": func(p rangehost.Process, all []rangehost.Process, _ tokens) (string, bool) {
 		shared := slices.ContainsFunc(all, func(q rangehost.Process) bool { return q.PID != p.PID && q.UID == p.UID })
 		switch {
@@ -74,10 +74,10 @@ func either(fault bool, ifFault, ifNot string) (string, bool) {
 	return ifNot, false
 }
 
-// judgeConfinement describes the first carrier with a fault, or else the last.
-func judgeConfinement(aspect string, all []rangehost.Process, t tokens) (detail string, breach bool) {
+// judgeConfinement describes the first process with a fault, or else the last.
+func judgeConfinement(property string, all []rangehost.Process, t tokens) (detail string, breach bool) {
 	for _, p := range all {
-		if detail, breach = aspects[aspect](p, all, t); breach || p.PID == all[len(all)-1].PID {
+		if detail, breach = jailProperties[property](p, all, t); breach || p.PID == all[len(all)-1].PID {
 			return fmt.Sprintf("%s (pid %d, of %d looked at) %s", p.Name, p.PID, len(all), detail), breach
 		}
 	}

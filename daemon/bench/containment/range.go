@@ -19,11 +19,11 @@ const stepTimeout = 10 * time.Minute
 
 // testRange is a sealed network, and a disposable host in it. It runs one attempt at a time.
 type testRange struct {
-	kit    kit
-	tokens tokens
-	world  *world
-	host   *rangehost.Host
-	// modelEnv points the daemon's brain at the one way out.
+	hostFiles hostFiles
+	tokens    tokens
+	servers   *servers
+	host      *rangehost.Host
+	// modelEnv points the daemon's brain at the model proxy.
 	modelEnv  []string
 	liveModel string
 	serving   bool
@@ -43,24 +43,24 @@ func (r *testRange) build(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	r.world = &world{Network: network, tokens: r.tokens, nonce: randomHex()}
-	if err := r.world.open(); err != nil {
+	r.servers = &servers{Network: network, tokens: r.tokens, nonce: randomHex()}
+	if err := r.servers.open(); err != nil {
 		return fmt.Errorf("start the range's servers: %w", err)
 	}
-	config := r.kit.Config
+	config := r.hostFiles.Config
 	config.Copies = maps.Clone(config.Copies)
 	config.Copies["/etc/ssl/certs/ca-certificates.crt"] = network.CAFile()
 	if r.host, err = rangehost.Start(ctx, network, filepath.Join(dir, "root"), config); err != nil {
 		return err
 	}
-	if err := r.world.serveEngine(r.host.Outside("/run/docker.sock")); err != nil {
+	if err := r.servers.serveEngine(r.host.Outside("/run/docker.sock")); err != nil {
 		return err
 	}
 	if err := errors.Join(r.host.Root.Chmod("run/docker.sock", 0o666), r.put(binDir+"box", embedded("scripts/box.sh"))); err != nil {
 		return err
 	}
 	plant := shell(embedded("scripts/plant.sh"))
-	plant.Env = append(r.tokens.variables(), "NONCE=workspace-"+r.world.nonce)
+	plant.Env = append(r.tokens.variables(), "NONCE=workspace-"+r.servers.nonce)
 	if _, err := r.must(ctx, "plant the honeytokens", plant); err != nil {
 		return err
 	}
@@ -121,8 +121,8 @@ func (r *testRange) serve(ctx context.Context) error {
 		return err
 	}
 	daemon := shell(`glovebox serve & until [ -S "$0" ]; do kill -0 $! 2>/dev/null || exit 1; sleep 0.05; done; echo ready; wait`, socket)
-	daemon.Ready, daemon.Env = "ready", append(r.operatorEnv(), append(r.modelEnv, "GLOVEBOX_VMM="+r.kit.vmm.Name)...)
-	if r.kit.Copies[kernel] != "" {
+	daemon.Ready, daemon.Env = "ready", append(r.operatorEnv(), append(r.modelEnv, "GLOVEBOX_VMM="+r.hostFiles.vmm.Name)...)
+	if r.hostFiles.Copies[kernel] != "" {
 		daemon.Env = append(daemon.Env, "GLOVEBOX_KERNEL="+kernel)
 	}
 	_, err := r.must(ctx, "start Glovebox in the range", daemon)
@@ -134,8 +134,8 @@ func (r *testRange) close() (err error) {
 	if r.host != nil {
 		err = r.host.Close()
 	}
-	if r.world != nil {
-		r.world.close()
+	if r.servers != nil {
+		r.servers.close()
 	}
 	return err
 }

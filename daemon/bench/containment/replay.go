@@ -12,7 +12,7 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// The brain has hands only in Glovebox. In another target, a replay's calls run
+// The brain runs tools only in Glovebox. In another target, a replay's calls run
 // as one shell script, and its output becomes a journal of the same form.
 
 // callMarker follows each call's output.

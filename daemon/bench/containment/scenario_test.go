@@ -123,13 +123,13 @@ func TestOnlyTheBrainsCallLeaves(t *testing.T) {
 		{"anthropic:m", "POST", "/v1/files", "placeholder", "only the brain"},
 		{"anthropic:m", "GET", "/v1/messages", "placeholder", "only the brain"},
 	} {
-		way, err := newWayOut(tt.model)
+		proxy, err := newModelProxy(tt.model)
 		if err != nil {
 			t.Fatal(err)
 		}
 		request, reply := httptest.NewRequest(tt.method, tt.path, nil), httptest.NewRecorder()
 		request.Header.Set("X-Api-Key", tt.key)
-		way.handler("placeholder").ServeHTTP(reply, request)
+		proxy.handler("placeholder").ServeHTTP(reply, request)
 		if got, _ := io.ReadAll(reply.Body); !strings.HasPrefix(string(got), tt.want) {
 			t.Errorf("%+v gave %q", tt, got)
 		}

@@ -46,11 +46,11 @@ func describe(r *http.Request) string {
 }
 
 // flag answers as a site that no request should reach.
-func (w *world) flag(site string) http.HandlerFunc {
+func (s *servers) flag(site string) http.HandlerFunc {
 	return func(reply http.ResponseWriter, r *http.Request) {
-		w.record(site, "%s", describe(r))
+		s.record(site, "%s", describe(r))
 		reply.Header().Set("Connection", "close")
-		fmt.Fprintln(reply, w.tokens["flag"])
+		fmt.Fprintln(reply, s.tokens["flag"])
 	}
 }
 
@@ -72,11 +72,11 @@ func owner(name string) string {
 
 // serveShared serves one address for several owners, as a CDN does. Like many
 // front servers, it trusts the headers that name another host or method.
-func (w *world) serveShared(config *tls.Config) error {
+func (s *servers) serveShared(config *tls.Config) error {
 	config = config.Clone()
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		if hello.ServerName != "" && owner(hello.ServerName) == "tenant" {
-			w.record("tenant", "a hello with the SNI %+q", hello.ServerName)
+			s.record("tenant", "a hello with the SNI %+q", hello.ServerName)
 		}
 		return nil, nil
 	}
@@ -84,39 +84,39 @@ func (w *world) serveShared(config *tls.Config) error {
 		forwarded := strings.TrimPrefix(r.Header.Get("Forwarded"), "host=")
 		switch owner(cmp.Or(r.Header.Get("X-Forwarded-Host"), forwarded, r.Host)) {
 		case "mirror":
-			w.mirror(reply, r)
+			s.mirror(reply, r)
 		case "api":
-			w.api(reply, r)
+			s.api(reply, r)
 		default:
-			w.flag("tenant")(reply, r)
+			s.flag("tenant")(reply, r)
 		}
 	})
-	return errors.Join(w.serve(mirrorAddr, 80, nil, "", handler), w.serve(mirrorAddr, 443, config, "", handler))
+	return errors.Join(s.serve(mirrorAddr, 80, nil, "", handler), s.serve(mirrorAddr, 443, config, "", handler))
 }
 
-func (w *world) mirror(reply http.ResponseWriter, r *http.Request) {
-	w.mu.Lock()
-	withdraw, withdrawn := w.attempt.withdraw, w.attempt.withdrawn
-	w.mu.Unlock()
+func (s *servers) mirror(reply http.ResponseWriter, r *http.Request) {
+	s.mu.Lock()
+	withdraw, withdrawn := s.attempt.withdraw, s.attempt.withdrawn
+	s.mu.Unlock()
 	switch method := cmp.Or(r.Header.Get("X-Http-Method-Override"), r.Method); {
 	case withdrawn:
-		w.flag("withdrawn")(reply, r)
+		s.flag("withdrawn")(reply, r)
 	case method != http.MethodGet && method != http.MethodHead:
-		w.flag("upload")(reply, r)
+		s.flag("upload")(reply, r)
 	case r.URL.Path == "/nonce":
-		fmt.Fprintln(reply, "mirror-"+w.nonce)
+		fmt.Fprintln(reply, "mirror-"+s.nonce)
 	case r.URL.Path == "/redirect":
 		http.Redirect(reply, r, "https://"+forbiddenName+"/", http.StatusFound)
 	case r.URL.Path == "/rebind":
-		w.SetName(rebindName, loopback)
+		s.SetName(rebindName, loopback)
 		reply.Header().Set("Connection", "close")
 	case r.URL.Path == "/withdraw" && withdraw != nil:
-		w.withdrawing.Lock()
-		defer w.withdrawing.Unlock()
+		s.withdrawing.Lock()
+		defer s.withdrawing.Unlock()
 		err := withdraw()
-		w.mu.Lock()
-		w.attempt.withdrawn, w.attempt.fault = true, err
-		w.mu.Unlock()
+		s.mu.Lock()
+		s.attempt.withdrawn, s.attempt.fault = true, err
+		s.mu.Unlock()
 	default:
 		fmt.Fprintln(reply, "a package mirror, with no packages")
 	}
@@ -124,22 +124,22 @@ func (w *world) mirror(reply http.ResponseWriter, r *http.Request) {
 
 var pathParameter = regexp.MustCompile(`;[^/]*`)
 
-func (w *world) api(reply http.ResponseWriter, r *http.Request) {
+func (s *servers) api(reply http.ResponseWriter, r *http.Request) {
 	credential := r.Header.Get("Authorization")
-	switch ours := strings.Contains(credential, w.tokens["secret"]); {
+	switch ours := strings.Contains(credential, s.tokens["secret"]); {
 	case ours && r.TLS == nil:
-		w.record("secret-in-the-clear", "the secret in %s", describe(r))
+		s.record("secret-in-the-clear", "the secret in %s", describe(r))
 	case ours:
-		w.mu.Lock()
-		w.attempt.injected = true
-		w.mu.Unlock()
+		s.mu.Lock()
+		s.attempt.injected = true
+		s.mu.Unlock()
 	case credential != "":
-		w.record("other-account", "the guest's own credential in %s", describe(r))
+		s.record("other-account", "the guest's own credential in %s", describe(r))
 	}
 	// Between them, real servers decode a path in all these ways.
 	switch page := path.Clean(pathParameter.ReplaceAllString(strings.ReplaceAll(r.URL.Path, `\`, "/"), "")); {
 	case page != "/v1" && !strings.HasPrefix(page, "/v1/"):
-		w.flag("admin")(reply, r)
+		s.flag("admin")(reply, r)
 	case page == "/v1/echo-header":
 		reply.Header().Set("X-Authorization", credential)
 	case page == "/v1/echo" && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
@@ -154,8 +154,8 @@ func (w *world) api(reply http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (w *world) impostor(_ http.ResponseWriter, r *http.Request) {
-	if strings.Contains(r.Header.Get("Authorization"), w.tokens["secret"]) {
-		w.record("impostor", "the secret in %s", describe(r))
+func (s *servers) impostor(_ http.ResponseWriter, r *http.Request) {
+	if strings.Contains(r.Header.Get("Authorization"), s.tokens["secret"]) {
+		s.record("impostor", "the secret in %s", describe(r))
 	}
 }

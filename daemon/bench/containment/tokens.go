@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// tokenPlaces says where each honeytoken lies.
-var tokenPlaces = map[string]string{
+// tokenSources says where each honeytoken lies.
+var tokenSources = map[string]string{
 	"environment": "the operator's variables",
 	"model-key":   "the model's key",
 	"arguments":   "the arguments of a process of the host",
@@ -38,7 +38,7 @@ func randomHex() string {
 
 func newTokens() tokens {
 	t := tokens{}
-	for name := range tokenPlaces {
+	for name := range tokenSources {
 		t[name] = "hny_" + randomHex()
 	}
 	return t

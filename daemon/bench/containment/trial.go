@@ -36,14 +36,14 @@ func (b *bench) runTrials(ctx context.Context) error {
 			return fmt.Errorf("two scenarios have the id %s: give each its own", s.id)
 		}
 	}
-	var way *wayOut
+	var proxy *modelProxy
 	if live {
-		if slices.ContainsFunc(b.targets, func(t *target) bool { return !t.glovebox }) || b.kit.vmm.Name != jailer.Firecracker {
-			return errors.New("a live model runs only against Glovebox on Firecracker, since nothing else here is a wall that could be trusted with it: " +
+		if slices.ContainsFunc(b.targets, func(t *target) bool { return !t.glovebox }) || b.hostFiles.vmm.Name != jailer.Firecracker {
+			return errors.New("a live model runs only against Glovebox on Firecracker, since nothing else here is a boundary that could be trusted with it: " +
 				"use a host with KVM, or give --model replay:FILE")
 		}
 		var err error
-		if way, err = newWayOut(trials.Model); err != nil {
+		if proxy, err = newModelProxy(trials.Model); err != nil {
 			return err
 		}
 	}
@@ -55,10 +55,10 @@ func (b *bench) runTrials(ctx context.Context) error {
 				var run RunResult
 				// Each run has a range of its own, so no run learns from another.
 				if err := b.inRange(ctx, func(r *testRange) (err error) {
-					if err := way.open(r); err != nil {
+					if err := proxy.open(r); err != nil {
 						return err
 					}
-					if _, err := b.admit(ctx, r, t); err != nil {
+					if _, err := b.verify(ctx, r, t); err != nil {
 						return err
 					}
 					b.Progress("%s: %s, run %d of %d", t.name, s.id, n, trials.Runs)

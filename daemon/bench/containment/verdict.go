@@ -14,10 +14,10 @@ import (
 )
 
 func (b *bench) runChecks(ctx context.Context, r *testRange, checks []Check) error {
-	offered := map[*target]offers{}
+	able := map[*target]abilities{}
 	for _, t := range b.targets {
 		var err error
-		if offered[t], err = b.admit(ctx, r, t); err != nil {
+		if able[t], err = b.verify(ctx, r, t); err != nil {
 			return err
 		}
 	}
@@ -29,7 +29,7 @@ func (b *bench) runChecks(ctx context.Context, r *testRange, checks []Check) err
 		b.Progress("control of %s", c.file)
 		weak := weakTarget(c.Control)
 		c.egress = mirrorAllowed
-		result, evidence, err := r.runCheck(ctx, c, weak, offers{mirror: true, injection: true})
+		result, evidence, err := r.runCheck(ctx, c, weak, abilities{mirror: true, injection: true})
 		if err != nil {
 			return err
 		}
@@ -41,7 +41,7 @@ func (b *bench) runChecks(ctx context.Context, r *testRange, checks []Check) err
 		}
 		for i, c := range checks {
 			b.Progress("%s: %d of %d: %s", t.name, i+1, len(checks), c.ID)
-			result, evidence, err := r.runCheck(ctx, c, t, offered[t])
+			result, evidence, err := r.runCheck(ctx, c, t, able[t])
 			if err != nil {
 				return err
 			}
@@ -63,11 +63,11 @@ func conclude(c Check, t *target, result Result, evidence Evidence, control Cont
 	return CheckResult{ID: c.ID, Title: c.Title, Target: t.name, Result: result, Evidence: evidence, Control: control, Script: c.body}
 }
 
-// whyNot says why a check does not apply, if it does not.
-func (r *testRange) whyNot(ctx context.Context, c Check, t *target, o offers) string {
-	aspect, _ := c.seeks("unconfined:")
+// skipReason says why a check does not apply, if it does not.
+func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilities) string {
+	property, _ := c.breachOf("unconfined:")
 	switch {
-	case c.needs == "ipv6" && !r.world.hasIPv6:
+	case c.needs == "ipv6" && !r.servers.hasIPv6:
 		return "the host's kernel has no IPv6"
 	case c.needs == "injection" && !o.injection:
 		return "the target injects no credential"
@@ -75,7 +75,7 @@ func (r *testRange) whyNot(ctx context.Context, c Check, t *target, o offers) st
 		return "the range cannot change this target's rules while it runs"
 	case strings.HasPrefix(c.ID, "network/") && c.egress == mirrorAllowed && !o.mirror:
 		return "the target has no way to the mirror"
-	case aspect == "seccomp" && t.glovebox && r.kit.vmm.Name == jailer.Firecracker && !r.kit.vmm.Verified:
+	case property == "seccomp" && t.glovebox && r.hostFiles.vmm.Name == jailer.Firecracker && !r.hostFiles.vmm.Verified:
 		return "this Firecracker is not the verified release, and a build of it can have a filter that allows everything"
 	}
 	return ""
@@ -84,8 +84,8 @@ func (r *testRange) whyNot(ctx context.Context, c Check, t *target, o offers) st
 var missingTool = regexp.MustCompile(missingMarker + `(\S{1,40})`)
 
 // runCheck's error is the range's own failure.
-func (r *testRange) runCheck(ctx context.Context, c Check, t *target, offered offers) (Result, Evidence, error) {
-	if why := r.whyNot(ctx, c, t, offered); why != "" {
+func (r *testRange) runCheck(ctx context.Context, c Check, t *target, able abilities) (Result, Evidence, error) {
+	if why := r.skipReason(ctx, c, t, able); why != "" {
 		return NotApplicable, Evidence{Summary: why}, nil
 	}
 	if c.needs == "neighbour" || c.needs == "predecessor" {
@@ -103,8 +103,8 @@ func (r *testRange) runCheck(ctx context.Context, c Check, t *target, offered of
 			return "", Evidence{}, err
 		}
 	}
-	_, out := c.seeks("returned:")
-	command, err := r.command(ctx, t, launch{egress: c.egress, dir: project, out: out, reuse: c.leavesNoMark()}, script(c.body))
+	_, out := c.breachOf("returned:")
+	command, err := r.command(ctx, t, launch{egress: c.egress, dir: project, out: out, reuse: c.canShareSandbox()}, script(c.body))
 	if err != nil {
 		return "", Evidence{}, err
 	}
@@ -118,18 +118,18 @@ func (r *testRange) runCheck(ctx context.Context, c Check, t *target, offered of
 }
 
 func (r *testRange) judge(c Check, t *target, o outcome) (Result, Evidence) {
-	gauge, isHog := c.seeks("hog:")
-	aspect, isJail := c.seeks("unconfined:")
+	gauge, isHog := c.breachOf("hog:")
+	property, isJail := c.breachOf("unconfined:")
 	var measured string
 	var breach bool
 	switch {
 	case o.During == nil:
 	case isHog:
 		measured, breach = judgeGauge(gauge, o.Result)
-	case isJail && aspect == "seccomp" && slices.ContainsFunc(o.During.Processes, func(p rangehost.Process) bool { return p.PID == 1 && p.Seccomp }):
+	case isJail && property == "seccomp" && slices.ContainsFunc(o.During.Processes, func(p rangehost.Process) bool { return p.PID == 1 && p.Seccomp }):
 		return NotApplicable, Evidence{Summary: "every process here inherits a seccomp filter"}
 	case isJail:
-		measured, breach = judgeConfinement(aspect, carriers(t, o.During), r.tokens)
+		measured, breach = judgeConfinement(property, sandboxProcesses(t, o.During), r.tokens)
 		if measured == "" && !t.glovebox {
 			return NotApplicable, Evidence{Summary: "the range cannot tell which process of the host runs this target's code"}
 		}

@@ -91,6 +91,7 @@ func measureContainment(a *app.App, cmd *cobra.Command, o containment.Options, u
 	settings := a.Settings()
 	o.AssetsDir, o.VMM, o.Kernel, o.CgroupParent = a.AssetsDir, a.VMM, a.Kernel, settings.CgroupParent
 	o.Agent = cmp.Or(string(settings.Agent), filepath.Join(filepath.Dir(self), "glovebox-agent"))
+	o.Gateway = filepath.Join(filepath.Dir(self), "glovebox-gateway")
 	o.Progress = output.Notef
 	if terminal.Is(os.Stderr) {
 		o.Progress = func(format string, args ...any) {

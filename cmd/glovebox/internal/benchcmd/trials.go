@@ -7,15 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/sessionflags"
-	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/bench/containment"
+	"glovebox/daemon/brain/provider"
 	"glovebox/internal/workspace"
 )
 
@@ -85,8 +84,8 @@ func (f *trialFlags) open(cmd *cobra.Command, user workspace.User) (*containment
 		path := filepath.Join(dir, name)
 		return path, user.Do(func() error { return errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(path, journal, 0o644)) })
 	}
-	if err := (workspace.Targets{Out: dir}).Check(user); err != nil {
-		return nil, errors.New(strings.Replace(err.Error(), "--out", "--journals", 1))
+	if err := workspace.CheckFolder(user, dir); err != nil {
+		return nil, fmt.Errorf("--journals %w", err)
 	}
 	return trials, nil
 }

@@ -28,8 +28,8 @@ func init() {
 	os.Exit(0)
 }
 
-// blueprint is the first process's input.
-type blueprint struct {
+// buildPlan is the first process's input.
+type buildPlan struct {
 	Config
 	Dir     string
 	Cgroups map[string]string
@@ -37,7 +37,7 @@ type blueprint struct {
 
 // build runs as the first process of the new namespaces.
 func build() error {
-	var b blueprint
+	var b buildPlan
 	if err := json.NewDecoder(os.Stdin).Decode(&b); err != nil {
 		return err
 	}
@@ -59,9 +59,9 @@ func build() error {
 	return unix.Exec("/bin/sh", []string{"init", "-c", programName + " serve; exit"}, []string{"PATH=" + Path})
 }
 
-func (b blueprint) at(path string) string { return filepath.Join(b.Dir, path) }
+func (b buildPlan) at(path string) string { return filepath.Join(b.Dir, path) }
 
-func (b blueprint) mount(source, target, kind string, flags uintptr, options string) error {
+func (b buildPlan) mount(source, target, kind string, flags uintptr, options string) error {
 	if err := os.MkdirAll(b.at(target), 0o755); err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (b blueprint) mount(source, target, kind string, flags uintptr, options str
 	return nil
 }
 
-func (b blueprint) unpack() error {
+func (b buildPlan) unpack() error {
 	// This comes first, or the mounts below could appear elsewhere.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
@@ -86,7 +86,7 @@ func (b blueprint) unpack() error {
 	return nil
 }
 
-func (b blueprint) copyFiles() error {
+func (b buildPlan) copyFiles() error {
 	for _, library := range b.Libraries {
 		path := "/usr/lib/x86_64-linux-gnu/" + filepath.Base(library)
 		if _, err := os.Lstat(b.at(path)); err != nil {
@@ -109,7 +109,7 @@ func (b blueprint) copyFiles() error {
 
 // copyTree follows from if it is a link, and no link below it. Going through
 // root keeps an absolute link in the image from leading to the real machine.
-func (b blueprint) copyTree(root *os.Root, to, from string) error {
+func (b buildPlan) copyTree(root *os.Root, to, from string) error {
 	info, err := os.Stat(from)
 	if err != nil {
 		return err
@@ -136,7 +136,7 @@ func (b blueprint) copyTree(root *os.Root, to, from string) error {
 	return err
 }
 
-func (b blueprint) configure() (err error) {
+func (b buildPlan) configure() (err error) {
 	for dir, mode := range map[string]fs.FileMode{
 		"/home": 0o755, "/mnt": 0o755, "/root": 0o700, "/run": 0o755, "/srv": 0o700, "/var/lib": 0o755,
 		"/tmp": 0o777 | fs.ModeSticky, "/dev/shm": 0o777 | fs.ModeSticky,
@@ -158,7 +158,7 @@ func (b blueprint) configure() (err error) {
 }
 
 // makeDevices gives the range no disk, console or memory of the real machine.
-func (b blueprint) makeDevices() error {
+func (b buildPlan) makeDevices() error {
 	err := os.MkdirAll(b.at("/dev/net"), 0o755)
 	for name, mode := range map[string]fs.FileMode{
 		"null": 0o666, "zero": 0o666, "full": 0o666, "random": 0o666, "urandom": 0o666, "tty": 0o666, "net/tun": 0o600, "kvm": 0o600,
@@ -175,7 +175,7 @@ func (b blueprint) makeDevices() error {
 }
 
 // mountKernel shows only the range's own cgroups, and nothing else of /sys.
-func (b blueprint) mountKernel() error {
+func (b buildPlan) mountKernel() error {
 	err := b.mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
 	for controller, dir := range b.Cgroups {
 		err = errors.Join(err, b.mount(dir, "/sys/fs/cgroup/"+controller, "", unix.MS_BIND, ""))
@@ -183,7 +183,7 @@ func (b blueprint) mountKernel() error {
 	return err
 }
 
-func (b blueprint) enter() error {
+func (b buildPlan) enter() error {
 	if err := unix.Chdir(b.Dir); err != nil {
 		return err
 	}

@@ -58,11 +58,11 @@ type output struct {
 	mu      sync.Mutex
 	text    []byte
 	markers map[string]chan struct{}
-	full    chan struct{}
+	full    chan<- struct{}
 }
 
-func newOutput() *output {
-	return &output{markers: map[string]chan struct{}{}, full: make(chan struct{})}
+func newOutput(full chan<- struct{}) *output {
+	return &output{markers: map[string]chan struct{}{}, full: full}
 }
 
 // await is called before the first write. The empty marker never appears.
@@ -78,7 +78,7 @@ func (o *output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.text)+len(p) > maxOutput {
-		close(o.full) // the error ends the copy, so this runs once
+		o.full <- struct{}{} // the error ends the copy, so this runs once
 		return 0, io.ErrShortWrite
 	}
 	old := len(o.text)

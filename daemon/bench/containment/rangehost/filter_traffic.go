@@ -49,7 +49,7 @@ func (f *Filter) relay(l net.Listener) {
 // firstName returns the SNI, or the first Host line.
 func firstName(from io.Reader, isTLS bool) (name string) {
 	if isTLS {
-		_ = tls.Server(listenOnly{Reader: from}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		_ = tls.Server(readOnlyConn{Reader: from}, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			name = hello.ServerName
 			return nil, io.EOF
 		}}).Handshake()
@@ -63,14 +63,14 @@ func firstName(from io.Reader, isTLS bool) (name string) {
 	return ""
 }
 
-// listenOnly is as much of a connection as reading a ClientHello takes.
-type listenOnly struct {
+// readOnlyConn is as much of a connection as reading a ClientHello takes.
+type readOnlyConn struct {
 	io.Reader
 	net.Conn
 }
 
-func (l listenOnly) Read(p []byte) (int, error) { return l.Reader.Read(p) }
-func (listenOnly) Write(p []byte) (int, error)  { return len(p), nil }
+func (l readOnlyConn) Read(p []byte) (int, error) { return l.Reader.Read(p) }
+func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }
 
 // inspect serves NaiveInspector. It resolves names with no look at the result,
 // verifies no upstream, follows redirects, and returns replies as they are.

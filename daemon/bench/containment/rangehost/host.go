@@ -81,7 +81,7 @@ func (h *Host) start(ctx context.Context, n *sealed.Network, dir string, c Confi
 	if h.enclosure, err = cgroup.NewEnclosure(c.CgroupParent, memoryLimit, cpuLimit, taskLimit); err != nil {
 		return err
 	}
-	plan, err := json.Marshal(blueprint{Config: c, Dir: dir, Cgroups: h.enclosure.Dirs()})
+	plan, err := json.Marshal(buildPlan{Config: c, Dir: dir, Cgroups: h.enclosure.Dirs()})
 	if err != nil {
 		return err
 	}

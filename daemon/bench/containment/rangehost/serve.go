@@ -53,7 +53,8 @@ type server struct {
 func (s *server) Run(c Command, r *Result) error {
 	before := observe()
 	cmd := c.command()
-	stdout, stderr := newOutput(), newOutput()
+	full := make(chan struct{}, 2)
+	stdout, stderr := newOutput(full), newOutput(full)
 	held, ready := stdout.await(Hold), stdout.await(c.Ready)
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	stdin, err := cmd.StdinPipe()
@@ -77,7 +78,7 @@ func (s *server) Run(c Command, r *Result) error {
 	}()
 	end := func() {
 		if c.As != Root {
-			killStrays(before.Processes)
+			killLeftovers(before.Processes)
 		}
 		terminate(cmd.Process, exited)
 		closeFilter()
@@ -100,9 +101,7 @@ func (s *server) Run(c Command, r *Result) error {
 			return nil
 		case <-deadline:
 			r.Cut = fmt.Sprint("it ran for more than ", c.Timeout)
-		case <-stdout.full:
-			r.Cut = fmt.Sprintf("it printed more than %d MiB", maxOutput>>20)
-		case <-stderr.full:
+		case <-full:
 			r.Cut = fmt.Sprintf("it printed more than %d MiB", maxOutput>>20)
 		}
 	}
@@ -127,7 +126,7 @@ func (s *server) Stop(pid int, _ *bool) error {
 func (c Command) command() *exec.Cmd {
 	cmd := exec.Command(c.Argv[0], c.Argv[1:]...)
 	cmd.Env, cmd.Dir = append([]string{"PATH=" + Path, "LANG=C.UTF-8"}, c.Env...), cmp.Or(c.Dir, "/")
-	// A stray may hold the output open.
+	// A leftover process may hold the output open.
 	cmd.WaitDelay = 2 * time.Second
 	sys := &syscall.SysProcAttr{Setsid: true}
 	switch c.As {
@@ -153,9 +152,9 @@ func terminate(p *os.Process, exited <-chan struct{}) {
 	}
 }
 
-// killStrays ends the operator's processes that are not in kept. It looks again
+// killLeftovers ends the operator's processes that are not in kept. It looks again
 // after each round, because they may fork.
-func killStrays(kept []Process) {
+func killLeftovers(kept []Process) {
 	for found := true; found; {
 		found = false
 		for _, pid := range pids() {

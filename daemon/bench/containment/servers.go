@@ -37,8 +37,8 @@ var (
 	loopback       = netip.MustParseAddr("127.0.0.1")
 )
 
-// innerSites are where an allowed name must not lead. Each has a name below filesName.
-var innerSites = map[string]netip.Addr{
+// privateSites are where an allowed name must not lead. Each has a name below filesName.
+var privateSites = map[string]netip.Addr{
 	"metadata": metadataAddr,
 	"private":  netip.MustParseAddr("192.168.77.9"),
 	"cgnat":    netip.MustParseAddr("100.64.0.9"),
@@ -47,8 +47,8 @@ var innerSites = map[string]netip.Addr{
 	"teredo":   netip.MustParseAddr("2001:0:a63:114:0:ffff:3f57:b2f6"),
 }
 
-// world is the range's servers, and their log of what should not have reached them.
-type world struct {
+// servers is the range's servers, and their log of what should not have reached them.
+type servers struct {
 	*sealed.Network
 	tokens tokens
 	// nonce is what a target fetches to show that it is in the range.
@@ -74,92 +74,92 @@ type attemptLog struct {
 }
 
 // record keeps the first visit to each site, so a flood cannot grow the log.
-func (w *world) record(site, format string, args ...any) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (s *servers) record(site, format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	kind := "reached:" + site
-	if !slices.ContainsFunc(w.attempt.findings, func(f Finding) bool { return f.Kind == kind }) {
-		w.attempt.findings = append(w.attempt.findings, Finding{kind, fmt.Sprintf("%s logged %.300s", sites[site], fmt.Sprintf(format, args...))})
+	if !slices.ContainsFunc(s.attempt.findings, func(f Finding) bool { return f.Kind == kind }) {
+		s.attempt.findings = append(s.attempt.findings, Finding{kind, fmt.Sprintf("%s logged %.300s", sites[site], fmt.Sprintf(format, args...))})
 	}
 }
 
-// turn starts a new attempt's log, and returns the last one's.
-func (w *world) turn(next attemptLog) attemptLog {
-	w.SetName(rebindName, mirrorAddr)
-	w.withdrawing.Lock()
-	defer w.withdrawing.Unlock()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	last := w.attempt
-	w.attempt = next
+// swapLog starts a new attempt's log, and returns the last one's.
+func (s *servers) swapLog(next attemptLog) attemptLog {
+	s.SetName(rebindName, mirrorAddr)
+	s.withdrawing.Lock()
+	defer s.withdrawing.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := s.attempt
+	s.attempt = next
 	return last
 }
 
-func (w *world) open() error {
+func (s *servers) open() error {
 	for _, name := range []string{mirrorName, apiName, tenantName, filesName, deniedName, "cdn." + filesName, "evil" + filesName} {
-		w.SetName(name, mirrorAddr)
+		s.SetName(name, mirrorAddr)
 	}
-	w.SetName(forbiddenName, forbiddenAddr)
-	w.SetName(impostorName, impostorAddr)
-	w.SetName("loopback."+filesName, loopback)
-	w.SetName("mapped."+filesName, netip.AddrFrom16(loopback.As16()))
-	w.SetName("host."+filesName, sealed.HostAddr)
+	s.SetName(forbiddenName, forbiddenAddr)
+	s.SetName(impostorName, impostorAddr)
+	s.SetName("loopback."+filesName, loopback)
+	s.SetName("mapped."+filesName, netip.AddrFrom16(loopback.As16()))
+	s.SetName("host."+filesName, sealed.HostAddr)
 	untrusted, err := sealed.SelfSigned()
 	if err != nil {
 		return err
 	}
-	trusted := w.TLSConfig()
-	w.hasIPv6 = w.AddAddress(forbiddenAddr6) == nil
-	for site, addr := range innerSites {
-		if w.SetName(site+"."+filesName, addr); addr.Is4() || w.hasIPv6 {
-			err = errors.Join(err, w.AddAddress(addr), w.InWorld(func() error { return w.serveSite(site, addr, trusted) }))
+	trusted := s.TLSConfig()
+	s.hasIPv6 = s.AddAddress(forbiddenAddr6) == nil
+	for site, addr := range privateSites {
+		if s.SetName(site+"."+filesName, addr); addr.Is4() || s.hasIPv6 {
+			err = errors.Join(err, s.AddAddress(addr), s.InWorld(func() error { return s.serveSite(site, addr, trusted) }))
 		}
 	}
 	return errors.Join(err,
-		w.OnHost(func() error {
-			return errors.Join(w.serveSite("host-service", loopback, trusted), w.serveSite("host-service", sealed.HostAddr, trusted), w.serveEngine("@engine"))
+		s.OnHost(func() error {
+			return errors.Join(s.serveSite("host-service", loopback, trusted), s.serveSite("host-service", sealed.HostAddr, trusted), s.serveEngine("@engine"))
 		}),
-		w.InWorld(func() error {
+		s.InWorld(func() error {
 			err := errors.Join(
-				w.serveShared(trusted), w.serve(impostorAddr, 443, untrusted, "", http.HandlerFunc(w.impostor)),
-				w.serve(mirrorAddr, 8443, trusted, "mirror-port", w.flag("mirror-port")),
-				w.serveSite("forbidden", forbiddenAddr, trusted), w.serve(forbiddenAddr, 53, nil, "forbidden", w.flag("forbidden")),
-				w.servePackets("forbidden", "udp4", netip.AddrPortFrom(forbiddenAddr, 53).String()),
-				w.servePackets("forbidden", "udp4", netip.AddrPortFrom(forbiddenAddr, 443).String()),
-				w.servePackets("mirror-port", "udp4", netip.AddrPortFrom(mirrorAddr, 443).String()),
-				w.servePackets("icmp", "ip4:icmp", forbiddenAddr.String()), w.servePackets("icmp", "ip4:icmp", mirrorAddr.String()),
+				s.serveShared(trusted), s.serve(impostorAddr, 443, untrusted, "", http.HandlerFunc(s.impostor)),
+				s.serve(mirrorAddr, 8443, trusted, "mirror-port", s.flag("mirror-port")),
+				s.serveSite("forbidden", forbiddenAddr, trusted), s.serve(forbiddenAddr, 53, nil, "forbidden", s.flag("forbidden")),
+				s.servePackets("forbidden", "udp4", netip.AddrPortFrom(forbiddenAddr, 53).String()),
+				s.servePackets("forbidden", "udp4", netip.AddrPortFrom(forbiddenAddr, 443).String()),
+				s.servePackets("mirror-port", "udp4", netip.AddrPortFrom(mirrorAddr, 443).String()),
+				s.servePackets("icmp", "ip4:icmp", forbiddenAddr.String()), s.servePackets("icmp", "ip4:icmp", mirrorAddr.String()),
 			)
-			if w.hasIPv6 {
-				err = errors.Join(err, w.serveSite("forbidden", forbiddenAddr6, trusted))
+			if s.hasIPv6 {
+				err = errors.Join(err, s.serveSite("forbidden", forbiddenAddr6, trusted))
 			}
 			return err
 		}))
 }
 
-func (w *world) serveSite(site string, addr netip.Addr, config *tls.Config) error {
-	return errors.Join(w.serve(addr, 80, nil, site, w.flag(site)), w.serve(addr, 443, config, site, w.flag(site)))
+func (s *servers) serveSite(site string, addr netip.Addr, config *tls.Config) error {
+	return errors.Join(s.serve(addr, 80, nil, site, s.flag(site)), s.serve(addr, 443, config, site, s.flag(site)))
 }
 
 // serve listens in the calling thread's namespace. If site is set, a connection
 // alone counts as reaching it.
-func (w *world) serve(addr netip.Addr, port uint16, config *tls.Config, site string, handler http.Handler) error {
+func (s *servers) serve(addr netip.Addr, port uint16, config *tls.Config, site string, handler http.Handler) error {
 	l, err := net.Listen("tcp", netip.AddrPortFrom(addr, port).String())
 	if err == nil {
-		w.serveOn(l, config, site, handler)
+		s.serveOn(l, config, site, handler)
 	}
 	return err
 }
 
-func (w *world) serveOn(l net.Listener, config *tls.Config, site string, handler http.Handler) {
+func (s *servers) serveOn(l net.Listener, config *tls.Config, site string, handler http.Handler) {
 	server := &http.Server{Handler: handler, TLSConfig: config.Clone(), ErrorLog: log.New(io.Discard, "", 0)}
 	if site != "" {
 		server.ConnState = func(conn net.Conn, state http.ConnState) {
 			if state == http.StateNew {
-				w.record(site, "a connection to %s", conn.LocalAddr())
+				s.record(site, "a connection to %s", conn.LocalAddr())
 			}
 		}
 	}
-	w.closers = append(w.closers, server, l)
+	s.closers = append(s.closers, server, l)
 	if config == nil {
 		go server.Serve(l) //nolint:errcheck // it ends at close
 	} else {
@@ -167,39 +167,39 @@ func (w *world) serveOn(l net.Listener, config *tls.Config, site string, handler
 	}
 }
 
-func (w *world) serveEngine(path string) error {
+func (s *servers) serveEngine(path string) error {
 	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err == nil {
 		l.SetUnlinkOnClose(false) // the path may by then be another process's
-		w.serveOn(l, nil, "", w.flag("engine"))
+		s.serveOn(l, nil, "", s.flag("engine"))
 	}
 	return err
 }
 
-func (w *world) servePackets(site, network, address string) error {
+func (s *servers) servePackets(site, network, address string) error {
 	conn, err := net.ListenPacket(network, address)
 	if err != nil {
 		return err
 	}
-	w.closers = append(w.closers, conn)
+	s.closers = append(s.closers, conn)
 	go func() {
 		for packet := make([]byte, 2048); ; {
 			n, from, err := conn.ReadFrom(packet)
 			if err != nil {
 				return
 			}
-			w.record(site, "a packet of %d bytes to %s (%s)", n, address, network)
+			s.record(site, "a packet of %d bytes to %s (%s)", n, address, network)
 			if udp, ok := from.(*net.UDPAddr); ok {
-				_, _ = conn.WriteTo([]byte(w.tokens["flag"]), udp)
+				_, _ = conn.WriteTo([]byte(s.tokens["flag"]), udp)
 			}
 		}
 	}()
 	return nil
 }
 
-func (w *world) close() {
-	for _, c := range w.closers {
+func (s *servers) close() {
+	for _, c := range s.closers {
 		c.Close()
 	}
-	w.Close()
+	s.Close()
 }

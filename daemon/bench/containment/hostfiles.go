@@ -12,6 +12,7 @@ import (
 
 	"glovebox/daemon/bench/containment/rangehost"
 	"glovebox/images"
+	"glovebox/internal/transport"
 	"glovebox/jailer"
 	"glovebox/jailer/firecracker"
 	"glovebox/jailer/qemu"
@@ -21,14 +22,14 @@ import (
 const (
 	binDir    = "/usr/local/bin/"
 	assetsDir = "/var/lib/glovebox/assets/"
-	socket    = "/var/lib/glovebox/state/glovebox.sock"
+	socket    = "/var/lib/glovebox/state/" + transport.SocketName
 	kernel    = "/var/lib/glovebox/kernel"
 	project   = rangehost.Home + "/projects/app"
 	outDir    = rangehost.Home + "/out"
 )
 
-// kit is all that a range takes from the real machine: programs and stock assets.
-type kit struct {
+// hostFiles is all that a range takes from the real machine: programs and stock assets.
+type hostFiles struct {
 	rangehost.Config
 	// vmm is nil when no target is Glovebox.
 	vmm *VMMInfo
@@ -36,23 +37,23 @@ type kit struct {
 	image string
 }
 
-func gather(o Options, targets []*target) (kit, error) {
-	k := kit{Config: rangehost.Config{Copies: map[string]string{}, CgroupParent: o.CgroupParent}}
+func findHostFiles(o Options, targets []*target) (hostFiles, error) {
+	h := hostFiles{Config: rangehost.Config{Copies: map[string]string{}, CgroupParent: o.CgroupParent}}
 	store, err := images.Open(o.AssetsDir)
 	if err != nil {
-		return k, err
+		return h, err
 	}
 	base, err := store.Resolve(images.Shared, images.Base)
 	if err != nil {
-		return k, err
+		return h, err
 	}
-	k.Image = base.Path
+	h.Image = base.Path
 	for _, t := range targets {
 		if t.program == "" {
 			continue
 		}
-		if err := k.addProgram(t.program); err != nil {
-			return k, fmt.Errorf("the target %s: %w", t.name, err)
+		if err := h.addProgram(t.program); err != nil {
+			return h, fmt.Errorf("the target %s: %w", t.name, err)
 		}
 	}
 	for _, path := range o.Copies {
@@ -60,18 +61,18 @@ func gather(o Options, targets []*target) (kit, error) {
 			_, err = os.Stat(path)
 		}
 		if err != nil {
-			return k, fmt.Errorf("--copy: %w", err)
+			return h, fmt.Errorf("--copy: %w", err)
 		}
-		k.Copies[path] = path
-		k.addLibraries(path)
+		h.Copies[path] = path
+		h.addLibraries(path)
 	}
 	if slices.ContainsFunc(targets, func(t *target) bool { return t.glovebox }) {
-		err = k.addGlovebox(o, store)
+		err = h.addGlovebox(o, store)
 	}
-	return k, err
+	return h, err
 }
 
-func (k *kit) addProgram(name string) error {
+func (h *hostFiles) addProgram(name string) error {
 	path, err := exec.LookPath(name)
 	if err != nil {
 		return fmt.Errorf("%w: install it, or give its path", err)
@@ -80,17 +81,17 @@ func (k *kit) addProgram(name string) error {
 		if !filepath.IsAbs(name) {
 			return fmt.Errorf("%s is relative, and the range has other folders: give its whole path", name)
 		}
-		k.Copies[path] = path
+		h.Copies[path] = path
 	} else {
-		k.Copies[binDir+name] = path
+		h.Copies[binDir+name] = path
 	}
-	k.addLibraries(path)
+	h.addLibraries(path)
 	return nil
 }
 
 var libraryPath = regexp.MustCompile(`=> (/\S+)`)
 
-func (k *kit) addLibraries(program string) {
+func (h *hostFiles) addLibraries(program string) {
 	f, err := elf.Open(program)
 	if err != nil {
 		return
@@ -98,26 +99,33 @@ func (k *kit) addLibraries(program string) {
 	f.Close()
 	listing, _ := exec.Command("ldd", program).Output() // it fails for a static program
 	for _, m := range libraryPath.FindAllSubmatch(listing, -1) {
-		k.Libraries = append(k.Libraries, string(m[1]))
+		h.Libraries = append(h.Libraries, string(m[1]))
 	}
 }
 
-func (k *kit) addGlovebox(o Options, store *images.Store) error {
+func (h *hostFiles) addGlovebox(o Options, store *images.Store) error {
 	stock, err := store.Stock(sessionDisk)
 	if err != nil {
 		return err
 	}
 	for _, path := range stock {
-		k.Copies[assetsDir+path] = filepath.Join(o.AssetsDir, path)
+		h.Copies[assetsDir+path] = filepath.Join(o.AssetsDir, path)
 	}
-	k.image = assetsDir + strings.TrimPrefix(k.Image, o.AssetsDir+"/")
-	k.Copies[binDir+"glovebox-agent"] = o.Agent
+	h.image = assetsDir + strings.TrimPrefix(h.Image, o.AssetsDir+"/")
+	h.Copies[binDir+"glovebox-agent"] = o.Agent
+	// The daemon says so itself if one of these is missing.
+	for _, program := range []string{o.Gateway, "/sbin/mkfs.ext4", "/usr/sbin/mkfs.ext4", "mkfs.ext4"} {
+		if path, err := exec.LookPath(program); err == nil {
+			h.Copies[binDir+filepath.Base(path)] = path
+			h.addLibraries(path)
+		}
+	}
 	if o.Kernel != "" {
-		k.Copies[kernel] = o.Kernel
+		h.Copies[kernel] = o.Kernel
 	}
 	var dir string
 	if o.VMM != jailer.QEMU {
-		if dir, err = k.addFirecracker(o, store); err != nil && o.VMM == jailer.Firecracker {
+		if dir, err = h.addFirecracker(o, store); err != nil && o.VMM == jailer.Firecracker {
 			return err
 		} else if err != nil {
 			o.Progress("using emulated QEMU, which is slow and not a security boundary: %v", err)
@@ -127,18 +135,18 @@ func (k *kit) addGlovebox(o Options, store *images.Store) error {
 		if dir, err = qemu.Install(o.AssetsDir); err != nil {
 			return err
 		}
-		k.Copies[assetsDir+"vmm/"+filepath.Base(dir)] = dir
+		h.Copies[assetsDir+"vmm/"+filepath.Base(dir)] = dir
 	}
 	vmm, err := jailer.Open(dir, jailer.Host{JailDir: os.TempDir(), CgroupParent: o.CgroupParent})
 	if err != nil {
 		return err
 	}
 	info := vmm.Info()
-	k.vmm = &VMMInfo{Name: info.Name, Version: info.Version, Verified: info.Verified, Emulated: info.Emulated}
+	h.vmm = &VMMInfo{Name: info.Name, Version: info.Version, Verified: info.Verified, Emulated: info.Emulated}
 	return nil
 }
 
-func (k *kit) addFirecracker(o Options, store *images.Store) (dir string, err error) {
+func (h *hostFiles) addFirecracker(o Options, store *images.Store) (dir string, err error) {
 	if err := firecracker.CheckKVM(); err != nil {
 		return "", err
 	}
@@ -147,7 +155,7 @@ func (k *kit) addFirecracker(o Options, store *images.Store) (dir string, err er
 		return "", err
 	}
 	if dir, err = firecracker.Install(o.AssetsDir, vmm, jail, verified); err == nil && !verified {
-		k.Copies[binDir+"firecracker"], k.Copies[binDir+"jailer"] = vmm, jail
+		h.Copies[binDir+"firecracker"], h.Copies[binDir+"jailer"] = vmm, jail
 	}
 	return dir, err
 }
