@@ -62,7 +62,7 @@ func (d *Database) Lookup(spec string) (User, error) {
 	} else if id, ok := parseID(name); ok {
 		u.UID, u.GID = id, id
 	} else {
-		return User{}, fault.Invalid("no user %q in the guest's /etc/passwd; name one that is there, or a numeric uid", name)
+		return User{}, fault.UnknownUser("no user %q in the guest's /etc/passwd; name one that is there, or a numeric uid", name)
 	}
 
 	if group == "" {
@@ -79,7 +79,7 @@ func (d *Database) Lookup(spec string) (User, error) {
 	} else if id, ok := parseID(group); ok || group == "root" {
 		u.GID = id
 	} else {
-		return User{}, fault.Invalid("no group %q in the guest's /etc/group; name one that is there, or a numeric gid", group)
+		return User{}, fault.UnknownUser("no group %q in the guest's /etc/group; name one that is there, or a numeric gid", group)
 	}
 	u.Groups = []uint32{u.GID}
 	return u, nil

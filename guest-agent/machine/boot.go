@@ -40,7 +40,7 @@ type Machine struct {
 	layer    *layer
 	identity identity
 	homes    map[string]bool
-	settled  *settlement
+	settled  *userHome
 }
 
 // Boot must run once, as PID 1 in the initramfs.

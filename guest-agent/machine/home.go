@@ -27,11 +27,11 @@ func (m *Machine) Settle(u account.User) (home string, err error) {
 	if home, err = m.makeHome(u); err != nil {
 		return "", fmt.Errorf("make a home folder: %w", err)
 	}
-	m.settled = &settlement{[2]uint32{u.UID, u.GID}, home}
+	m.settled = &userHome{[2]uint32{u.UID, u.GID}, home}
 	return home, nil
 }
 
-type settlement struct {
+type userHome struct {
 	user [2]uint32
 	home string
 }
@@ -45,7 +45,7 @@ func (m *Machine) makeHome(u account.User) (string, error) {
 		return home, nil
 	case isDir && owner == u.UID && home != "/":
 		// A service's account, such as one that lives in /var/lib.
-		if m.putOnDisk(home) == nil {
+		if m.overlayOnDisk(home) == nil {
 			return home, nil
 		}
 	}

@@ -140,16 +140,16 @@ func (m *Machine) enterRoot() error {
 		folders = append(folders, "/home", "/root")
 	}
 	for _, dir := range folders {
-		if err := m.putOnDisk(dir); err != nil {
+		if err := m.overlayOnDisk(dir); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// putOnDisk makes a folder of the root writable, starting from what the image has
+// overlayOnDisk makes a folder of the root writable, starting from what the image has
 // in it. Nothing is copied, so a large home folder costs nothing.
-func (m *Machine) putOnDisk(dir string) error {
+func (m *Machine) overlayOnDisk(dir string) error {
 	real := resolve(m.stage+"/view", dir)
 	name, seed := "folders"+filepath.Clean(dir), m.stage+"/image"+real
 	options, err := m.upperLayer(name, m.stage+"/view"+real)

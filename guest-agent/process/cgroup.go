@@ -19,7 +19,7 @@ import (
 const (
 	maxIdleGroups = 4
 	// A killed process can be stuck in the kernel. Its parent's exit is reported anyway.
-	killPatience = 10 * time.Second
+	killTimeout = 10 * time.Second
 )
 
 // Cgroups gives each process a cgroup (version 2) of its own, which is what makes
@@ -94,20 +94,20 @@ func (c *Cgroups) release(id string) (outOfMemory bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.byOwner[id]
-	for deadline := time.Now().Add(killPatience); g.killed && g.populated() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(killTimeout); g.killed && g.populated() && time.Now().Before(deadline); {
 		c.mu.Unlock()
 		time.Sleep(2 * time.Millisecond)
 		c.mu.Lock()
 	}
 	before := g.oomKills
-	g.oomKills = counter(g.memory, "oom_kill")
+	g.oomKills = readCounter(g.memory, "oom_kill")
 	outOfMemory = g.oomKills > before
 
 	// Checking two for each one added keeps the list short at a constant cost.
 	for range min(2, len(c.lingering)) {
 		old := c.lingering[0]
 		c.lingering = c.lingering[1:]
-		old.oomKills = counter(old.memory, "oom_kill")
+		old.oomKills = readCounter(old.memory, "oom_kill")
 		c.recycle(old)
 	}
 	c.recycle(g)
@@ -150,7 +150,7 @@ func (c *Cgroups) signal(id string, sig syscall.Signal) error {
 	return err
 }
 
-func (g *cgroup) populated() bool { return counter(g.events, "populated") > 0 }
+func (g *cgroup) populated() bool { return readCounter(g.events, "populated") > 0 }
 
 func (g *cgroup) set(name, value string) error {
 	fd, err := unix.Openat(g.fd, name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
@@ -167,8 +167,8 @@ func (g *cgroup) remove() {
 	_ = unix.Rmdir(g.path)
 }
 
-// counter reads one line of a cgroup's "key value" file. A missing one is zero.
-func counter(fd int, key string) int {
+// readCounter reads one line of a cgroup's "key value" file. A missing one is zero.
+func readCounter(fd int, key string) int {
 	var buf [256]byte
 	n, _ := unix.Pread(fd, buf[:], 0)
 	for line := range bytes.Lines(buf[:max(n, 0)]) {

@@ -143,13 +143,13 @@ func (c *command) start(streams *stdio, cgroup int) (*child, error) {
 	}
 	started, err := theReaper().start(c.path, c.argv, attr)
 	if err != nil {
-		return nil, c.explain(err)
+		return nil, c.startError(err)
 	}
 	return started, nil
 }
 
-// explain finds which step failed, since a fork reports only the errno.
-func (c *command) explain(err error) error {
+// startError finds which step failed, since a fork reports only the errno.
+func (c *command) startError(err error) error {
 	if err := c.checkDir(); err != nil {
 		return err
 	}

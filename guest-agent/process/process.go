@@ -1,9 +1,9 @@
 package process
 
 import (
+	"cmp"
 	"context"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/guest-agent/internal/fault"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -146,7 +147,7 @@ func (p *process) feed(ctx context.Context, data []byte) int {
 // fit is cut: arguments end with "…", and variables are left out.
 func summarize(spec *v1.ProcessSpec) *v1.ProcessSpec {
 	s := &v1.ProcessSpec{
-		User: cut(spec.GetUser(), 64), Cwd: cut(spec.GetCwd(), 256), Timeout: spec.GetTimeout(), Stdin: spec.GetStdin(),
+		User: text.Clip(spec.GetUser(), 64), Cwd: text.Clip(spec.GetCwd(), 256), Timeout: spec.GetTimeout(), Stdin: spec.GetStdin(),
 		Terminal: spec.GetTerminal(), Detached: spec.GetDetached(), Tag: spec.GetTag(),
 	}
 	room := maxSummary
@@ -154,10 +155,11 @@ func summarize(spec *v1.ProcessSpec) *v1.ProcessSpec {
 		if i == maxSummaryFields {
 			arg, room = "…", 0
 		}
-		s.Argv = append(s.Argv, cut(arg, room))
-		if room -= len(arg); room < 0 {
+		if len(arg) > room {
+			s.Argv, room = append(s.Argv, cmp.Or(text.Clip(arg, room), "…")), 0
 			break
 		}
+		s.Argv, room = append(s.Argv, arg), room-len(arg)
 	}
 	for name, value := range spec.GetEnv() {
 		if size := len(name) + len(value); size <= room && len(s.Env) < maxSummaryFields/2 {
@@ -168,11 +170,4 @@ func summarize(spec *v1.ProcessSpec) *v1.ProcessSpec {
 		}
 	}
 	return s
-}
-
-func cut(s string, size int) string {
-	if len(s) <= size {
-		return s
-	}
-	return strings.ToValidUTF8(s[:size], "") + "…"
 }

@@ -49,7 +49,8 @@ func Parse(texts ...string) (Patterns, error) {
 	return all, nil
 }
 
-// ParseFile reads a .gitignore. As for git, a malformed line matches nothing.
+// ParseFile reads a .gitignore. As for git, a malformed line matches nothing,
+// and the only encoding is UTF-8, with or without its byte order mark.
 func ParseFile(text string) (all Patterns) {
 	for line := range strings.Lines(strings.TrimPrefix(text, "\uFEFF")) {
 		line = strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")

@@ -56,8 +56,8 @@ type index struct {
 	learned bool
 }
 
-// survey is one tool's findings.
-type survey struct {
+// toolFindings is one tool's findings.
+type toolFindings struct {
 	*Finder
 	profile string
 	indexes []index
@@ -69,12 +69,12 @@ type survey struct {
 func (f *Finder) Policy(ctx context.Context) (doc []byte, notes []string, err error) {
 	tools := []struct {
 		profile string
-		find    func(*survey, context.Context)
-	}{{"pypi", (*survey).python}, {"npm", (*survey).npm}, {"apt", (*survey).apt}, {"go", (*survey).golang}, {"cargo", (*survey).cargo}, {"git", (*survey).git}}
-	surveys := make([]*survey, len(tools))
+		find    func(*toolFindings, context.Context)
+	}{{"pypi", (*toolFindings).python}, {"npm", (*toolFindings).npm}, {"apt", (*toolFindings).apt}, {"go", (*toolFindings).golang}, {"cargo", (*toolFindings).cargo}, {"git", (*toolFindings).git}}
+	surveys := make([]*toolFindings, len(tools))
 	var wg sync.WaitGroup
 	for i, tool := range tools {
-		surveys[i] = &survey{Finder: f, profile: tool.profile}
+		surveys[i] = &toolFindings{Finder: f, profile: tool.profile}
 		wg.Go(func() { tool.find(surveys[i], ctx) })
 	}
 	wg.Wait()
@@ -84,7 +84,7 @@ func (f *Finder) Policy(ctx context.Context) (doc []byte, notes []string, err er
 	return f.write(ctx, surveys)
 }
 
-func (s *survey) note(format string, args ...any) {
+func (s *toolFindings) note(format string, args ...any) {
 	if text := s.profile + ": " + fmt.Sprintf(format, args...); !slices.Contains(s.notes, text) {
 		s.notes = append(s.notes, text)
 	}
@@ -137,7 +137,7 @@ func (f *Finder) output(ctx context.Context, name string, args ...string) (strin
 }
 
 // ask is output, with a note on any failure but the tool's absence.
-func (s *survey) ask(ctx context.Context, name string, args ...string) (string, bool) {
+func (s *toolFindings) ask(ctx context.Context, name string, args ...string) (string, bool) {
 	out, err := s.output(ctx, name, args...)
 	if err != nil && !errors.Is(err, exec.ErrNotFound) {
 		s.note("`%s %s` failed (%v), so its indexes may be missing", name, strings.Join(args, " "), err)
@@ -147,7 +147,7 @@ func (s *survey) ask(ctx context.Context, name string, args ...string) (string, 
 
 // add records an HTTP URL, and returns it. It returns nil for any other text,
 // and for a URL that is already there.
-func (s *survey) add(raw string, ix index) *url.URL {
+func (s *toolFindings) add(raw string, ix index) *url.URL {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil

@@ -134,7 +134,7 @@ func TestPipStatesItsDefault(t *testing.T) {
 	if _, err := exec.LookPath("pip3"); err != nil {
 		t.Skip(err)
 	}
-	s := &survey{Finder: &Finder{Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "PIP_CONFIG_FILE=/dev/null"}}}
+	s := &toolFindings{Finder: &Finder{Env: []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "PIP_CONFIG_FILE=/dev/null"}}}
 	if s.pip(t.Context()); len(s.indexes) != 1 || s.indexes[0].url.Scheme != "https" {
 		t.Errorf("got %v, %v", s.indexes, s.notes)
 	}
@@ -149,7 +149,7 @@ func TestUvStatesItsDefault(t *testing.T) {
 		t.Skip(err)
 	}
 	home := t.TempDir()
-	s := &survey{Finder: &Finder{Dir: home, Env: []string{"HOME=" + home, "XDG_CONFIG_DIRS=" + home}}}
+	s := &toolFindings{Finder: &Finder{Dir: home, Env: []string{"HOME=" + home, "XDG_CONFIG_DIRS=" + home}}}
 	if s.uv(t.Context()); len(s.indexes) != 1 || s.indexes[0].url.Scheme != "https" {
 		t.Errorf("got %v, %v", s.indexes, s.notes)
 	}

@@ -15,7 +15,7 @@ const (
 
 // followLink fetches an index's page for a well-known package, and records the
 // host of the file that link finds there, and of its redirects.
-func (s *survey) followLink(ctx context.Context, page *url.URL, accept, role string, link func([]byte) string) {
+func (s *toolFindings) followLink(ctx context.Context, page *url.URL, accept, role string, link func([]byte) string) {
 	if s.Transport == nil {
 		return
 	}
@@ -31,13 +31,13 @@ func (s *survey) followLink(ctx context.Context, page *url.URL, accept, role str
 	s.noFileHost(page)
 }
 
-func (s *survey) noFileHost(index *url.URL) {
+func (s *toolFindings) noFileHost(index *url.URL) {
 	s.note("%s did not show where its files are: if an install is refused, `glovebox policy suggest` names the host", index.Host)
 }
 
 // fetch records every host that u redirects to. If it ends in success it returns
 // the last URL, and the body if accept is set.
-func (s *survey) fetch(ctx context.Context, u *url.URL, accept, role string) ([]byte, *url.URL) {
+func (s *toolFindings) fetch(ctx context.Context, u *url.URL, accept, role string) ([]byte, *url.URL) {
 	if s.Transport == nil {
 		return nil, nil
 	}

@@ -20,12 +20,12 @@ var (
 	tomlIsMain = regexp.MustCompile(`(?m)^[ \t]*default\s*=\s*true`)
 )
 
-func (s *survey) python(ctx context.Context) {
+func (s *toolFindings) python(ctx context.Context) {
 	s.pip(ctx)
 	s.uv(ctx)
 }
 
-func (s *survey) addPython(ctx context.Context, raw string, ix index) {
+func (s *toolFindings) addPython(ctx context.Context, raw string, ix index) {
 	if u := s.add(raw, ix); u != nil {
 		s.followLink(ctx, u.JoinPath("pip/"), "text/html", "Python packages' files", func(page []byte) string {
 			return html.UnescapeString(lastMatch(pipFile, page))
@@ -33,7 +33,7 @@ func (s *survey) addPython(ctx context.Context, raw string, ix index) {
 	}
 }
 
-func (s *survey) pip(ctx context.Context) {
+func (s *toolFindings) pip(ctx context.Context) {
 	pip := "pip3"
 	if _, err := exec.LookPath(pip); err != nil {
 		pip = "pip"
@@ -70,7 +70,7 @@ func (s *survey) pip(ctx context.Context) {
 }
 
 // uv ignores pip's settings, and has no stable command that prints its own.
-func (s *survey) uv(ctx context.Context) {
+func (s *toolFindings) uv(ctx context.Context) {
 	main := cmp.Or(s.getenv("UV_DEFAULT_INDEX"), s.getenv("UV_INDEX_URL"))
 	extra := strings.Fields(s.getenv("UV_INDEX") + " " + s.getenv("UV_EXTRA_INDEX_URL"))
 	user := cmp.Or(s.getenv("XDG_CONFIG_HOME"), filepath.Join(s.getenv("HOME"), ".config"))

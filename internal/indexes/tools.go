@@ -22,7 +22,7 @@ var (
 	cargoMarker = strings.NewReplacer("{crate}", "itoa", "{version}", "1.0.0", "{prefix}", "it/oa", "{lowerprefix}", "it/oa", "{sha256-checksum}", "0")
 )
 
-func (s *survey) npm(ctx context.Context) {
+func (s *toolFindings) npm(ctx context.Context) {
 	out, ok := s.ask(ctx, "npm", "config", "list", "--json")
 	var config map[string]any
 	if !ok || json.Unmarshal([]byte(out), &config) != nil {
@@ -43,7 +43,7 @@ func (s *survey) npm(ctx context.Context) {
 	}
 }
 
-func (s *survey) apt(ctx context.Context) {
+func (s *toolFindings) apt(ctx context.Context) {
 	out, _ := s.ask(ctx, "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)")
 	for line := range strings.Lines(out) {
 		uri, release, _ := strings.Cut(strings.TrimSpace(line), " ")
@@ -60,7 +60,7 @@ func (s *survey) apt(ctx context.Context) {
 	}
 }
 
-func (s *survey) golang(ctx context.Context) {
+func (s *toolFindings) golang(ctx context.Context) {
 	out, ok := s.ask(ctx, "go", "env", "-json", "GOPROXY", "GOSUMDB")
 	var env struct{ GOPROXY, GOSUMDB string }
 	if !ok || json.Unmarshal([]byte(out), &env) != nil {
@@ -90,7 +90,7 @@ func (s *survey) golang(ctx context.Context) {
 
 // cargo has no stable command that prints its configuration, so this reads its
 // files. Its default registry shows only in the cache of one that it has used.
-func (s *survey) cargo(ctx context.Context) {
+func (s *toolFindings) cargo(ctx context.Context) {
 	home := cmp.Or(s.getenv("CARGO_HOME"), filepath.Join(s.getenv("HOME"), ".cargo"))
 	var found []string
 	for _, dir := range []string{filepath.Join(s.Dir, ".cargo"), home} {
@@ -136,7 +136,7 @@ func (s *survey) cargo(ctx context.Context) {
 
 // git allows the remotes of the repository in Dir, and no other repository on
 // their hosts.
-func (s *survey) git(ctx context.Context) {
+func (s *toolFindings) git(ctx context.Context) {
 	// It fails outside a repository, which is no fault.
 	out, _ := s.output(ctx, "git", "remote", "--verbose")
 	for line := range strings.Lines(out) {
@@ -153,7 +153,7 @@ func (s *survey) git(ctx context.Context) {
 	}
 }
 
-func (s *survey) addRepository(raw, role string) *url.URL {
+func (s *toolFindings) addRepository(raw, role string) *url.URL {
 	u, err := url.Parse(raw)
 	if err != nil {
 		return nil

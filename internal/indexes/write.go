@@ -18,7 +18,7 @@ import (
 // tokenLike is a path segment that may be a token: some indexes take one there.
 var tokenLike = regexp.MustCompile(`[A-Za-z0-9_-]{16,}`)
 
-func (f *Finder) write(ctx context.Context, surveys []*survey) (doc []byte, notes []string, err error) {
+func (f *Finder) write(ctx context.Context, surveys []*toolFindings) (doc []byte, notes []string, err error) {
 	var rules, variables, ranges []string
 	seen := map[string]bool{}
 	once := func(key string) bool { defer func() { seen[key] = true }(); return !seen[key] }

@@ -136,7 +136,7 @@ func (x *extractor) readAll(archive *filetar.Reader) error {
 		}
 		name := path.Clean(h.Name)
 		if skipped := h.PAXRecords[filetar.RecordSkipped]; skipped != "" {
-			x.void(skipped, fmt.Sprintf("it could not be read: %.200s", h.PAXRecords[filetar.RecordReason]))
+			x.discardPartial(skipped, fmt.Sprintf("it could not be read: %.200s", h.PAXRecords[filetar.RecordReason]))
 		}
 		if name == "." || h.Typeflag == tar.TypeXGlobalHeader {
 			continue
@@ -180,8 +180,8 @@ func (x *extractor) drop(name, reason string, lost bool) {
 	}
 }
 
-// void removes what arrived of a file that the guest could not read to its end.
-func (x *extractor) void(name, reason string) {
+// discardPartial removes what arrived of a file that the guest could not read to its end.
+func (x *extractor) discardPartial(name, reason string) {
 	if _, ok := x.files[name]; ok && x.root.Remove(name) == nil {
 		delete(x.files, name)
 	}
@@ -268,7 +268,7 @@ func (x *extractor) regular(name string, h *tar.Header, contents *filetar.Reader
 	// What takes no room counts against x.zeros, and not against the archive's size.
 	roomBefore := x.room
 	x.in.left += stored
-	if err = contents.CopyTo(filetar.WithoutZeros{WriterAt: chargedFile{f, x}}); err == nil {
+	if err = contents.CopyTo(filetar.WithoutZeros{WriterAt: limitedFile{f, x}}); err == nil {
 		err = f.Truncate(h.Size)
 	}
 	written := min(stored, roomBefore-x.room)
@@ -284,13 +284,13 @@ func (x *extractor) regular(name string, h *tar.Header, contents *filetar.Reader
 	return nil
 }
 
-// chargedFile takes the blocks that are written from the extractor's room.
-type chargedFile struct {
+// limitedFile takes the blocks that are written from the extractor's room.
+type limitedFile struct {
 	file *os.File
 	x    *extractor
 }
 
-func (c chargedFile) WriteAt(p []byte, offset int64) (int, error) {
+func (c limitedFile) WriteAt(p []byte, offset int64) (int, error) {
 	if err := c.x.reserve(offset%blockSize + int64(len(p))); err != nil {
 		return 0, err
 	}

@@ -103,10 +103,10 @@ func (s *Saved) omit(from string, omissions []Omission) {
 	s.Dropped = append(s.Dropped, slices.DeleteFunc(omissions, func(o Omission) bool { return listed[o] })...)
 }
 
-// places lists ways to get an empty folder, the best first.
-func (s *Source) places(name string, to Targets) (places []func() (string, error)) {
+// destinations lists ways to get an empty folder, the best first.
+func (s *Source) destinations(name string, to Targets) (destinations []func() (string, error)) {
 	if to.Out != "" {
-		places = append(places, func() (string, error) {
+		destinations = append(destinations, func() (string, error) {
 			if err := os.MkdirAll(to.Out, 0o777); err != nil {
 				return to.Out, err
 			}
@@ -118,14 +118,14 @@ func (s *Source) places(name string, to Targets) (places []func() (string, error
 		parents = append(parents, filepath.Join(s.user.Home, ".local/state/glovebox/work"))
 	}
 	for _, parent := range append(parents, "/var/tmp", os.TempDir()) {
-		places = append(places, func() (string, error) {
+		destinations = append(destinations, func() (string, error) {
 			if err := os.MkdirAll(parent, 0o700); err != nil {
 				return parent, err
 			}
 			return os.MkdirTemp(parent, "glovebox-"+filepath.Base(name)+"-")
 		})
 	}
-	return places
+	return destinations
 }
 
 // saveFolder fills the first place that holds everything, or else keeps the first
@@ -143,7 +143,7 @@ func (s *Source) saveFolder(from Export, to Targets, saved *Saved) (failures err
 			saved.omit(kept.Dir, kept.Dropped)
 		}
 	}()
-	for _, place := range s.places(from.Name, to) {
+	for _, place := range s.destinations(from.Name, to) {
 		dir, err := place()
 		if err == nil {
 			var tree *Tree

@@ -11,6 +11,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const maxText = 2048
@@ -32,6 +34,12 @@ func New(code codes.Code, errno unix.Errno, format string, args ...any) error {
 // Invalid refuses a request that could never succeed.
 func Invalid(format string, args ...any) error {
 	return New(codes.InvalidArgument, unix.EINVAL, format, args...)
+}
+
+// UnknownUser is Invalid for a user or group that the guest lacks, with the API's reason for that.
+func UnknownUser(format string, args ...any) error {
+	s, _ := status.Convert(Invalid(format, args...)).WithDetails(&v1.ErrorDetail{Reason: "UNKNOWN_USER"}) // fails only for OK
+	return s.Err()
 }
 
 // From returns err as a status, with the code that suits its errno.
