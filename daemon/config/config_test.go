@@ -46,7 +46,7 @@ func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 		head + "api: {listen: 'http://a:1'}":          "is not an address",
 		head + "api: {tls_key: /k}":                   "c.yaml:2: api: TLS needs both",
 		head + "vmm: qemu\nvmm: auto":                 "c.yaml:3: vmm appears twice",
-		head + "vmm:\u00a0qemu":                       "c.yaml:2: a no-break space",
+		head + "vmm:\u00a0qemu":                       "line 2 has a no-break space",
 		head + "vmm: kvm":                             "use one of auto, firecracker, qemu",
 		head + "vmm: [qemu]":                          "vmm must be a single value",
 		head + "state_dir: state":                     "not an absolute path",

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
 	"encoding"
 	"fmt"
@@ -18,19 +17,6 @@ import (
 var format = yamlfile.Format{Noun: "config file", Version: 1, MaxBytes: 256 << 10}
 
 func parse(name string, data []byte) (Config, error) {
-	c, err := decode(format, name, data)
-	// A page in a browser often has these, and they look like spaces in any error.
-	if before, _, found := bytes.Cut(data, []byte("\u00a0")); err != nil && found {
-		plain := format
-		plain.PlainSpaces = true
-		if _, plainErr := decode(plain, name, data); plainErr == nil {
-			err = fmt.Errorf("%s:%d: a no-break space (U+00A0) stands here: replace each with a plain space", name, 1+bytes.Count(before, []byte("\n")))
-		}
-	}
-	return c, err
-}
-
-func decode(format yamlfile.Format, name string, data []byte) (Config, error) {
 	file, err := format.Parse(name, data)
 	if err != nil {
 		return Config{}, err

@@ -17,21 +17,22 @@ type File struct {
 
 	format Format
 	name   string
-	err    error
+	// note follows every error, since it may be the cause of any.
+	note string
+	err  error
 }
 
 // Err returns the first fault.
 func (f *File) Err() error { return f.err }
 
-// Errorf makes an *Error, and does not record it.
-func (f *File) Errorf(line int, format string, args ...any) error {
-	return &Error{f.name, max(line, 1), fmt.Sprintf(format, args...)}
+func (f *File) errorf(line int, format string, args ...any) error {
+	return &Error{f.name, max(line, 1), fmt.Sprintf(format, args...) + f.note}
 }
 
 // Fail records a fault at n, or at the root if n is absent.
 func (f *File) Fail(n *yaml.Node, format string, args ...any) {
 	if f.err == nil {
-		f.err = f.Errorf(cmp.Or(n, f.Root).Line, format, args...)
+		f.err = f.errorf(cmp.Or(n, f.Root).Line, format, args...)
 	}
 }
 

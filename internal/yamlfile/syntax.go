@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,8 +40,21 @@ func explainSyntax(doc string, err error) (line int, message string) {
 		}
 		pattern := regexp.MustCompile(m.text)
 		if at := pattern.FindStringSubmatchIndex(doc); at != nil {
-			return 1 + strings.Count(doc[:at[0]], "\n"), text.Clip(string(pattern.ExpandString(nil, m.fix, doc, at)), 300)
+			return lineAt(doc, at[0]), text.Clip(string(pattern.ExpandString(nil, m.fix, doc, at)), 300)
 		}
 	}
 	return line, "not valid YAML or JSON (" + text.Clip(cause, 200) + "): check the indentation, brackets and quotes from here on"
 }
+
+var misplacedNoBreakSpace = regexp.MustCompile(`(?m)^[ -]*(?:[\w"]+: *)?\x{A0}`)
+
+// noteNoBreakSpace points to one that stands for YAML's own spaces. It comes with
+// text copied from a web page, and looks like a space in any error.
+func noteNoBreakSpace(doc string) string {
+	if at := misplacedNoBreakSpace.FindStringIndex(doc); at != nil {
+		return fmt.Sprintf("; line %d has a no-break space (U+00A0): replace each with a plain space", lineAt(doc, at[0]))
+	}
+	return ""
+}
+
+func lineAt(doc string, offset int) int { return 1 + strings.Count(doc[:offset], "\n") }

@@ -51,8 +51,9 @@ func (f Format) Parse(name string, data []byte) (*File, error) {
 	if len(data) > f.MaxBytes {
 		return nil, &Error{name, 0, fmt.Sprintf("the %s is larger than %s: shorten it", f.Noun, units.Size(f.MaxBytes).Exact())}
 	}
-	file := &File{format: f, name: name}
-	if file.Root = file.document(f.normalize(data)); file.err != nil {
+	doc := f.normalize(data)
+	file := &File{format: f, name: name, note: noteNoBreakSpace(doc)}
+	if file.Root = file.document(doc); file.err != nil {
 		return nil, file.err
 	}
 	budget := 2 * f.MaxBytes
@@ -62,7 +63,7 @@ func (f Format) Parse(name string, data []byte) (*File, error) {
 	// A later version may have other keys, so the version is judged first.
 	if v := Lookup(file.Root, "version"); v != nil {
 		if n, _ := strconv.ParseFloat(strings.TrimSpace(v.Value), 64); n != float64(f.Version) {
-			return nil, file.Errorf(v.Line, "version %.64q is not known to this Glovebox: write `version: %d`, or upgrade", v.Value, f.Version)
+			return nil, file.errorf(v.Line, "version %.64q is not known to this Glovebox: write `version: %d`, or upgrade", v.Value, f.Version)
 		}
 	}
 	return file, nil
@@ -92,7 +93,7 @@ func (f *File) document(doc string) *yaml.Node {
 			return root
 		case err != nil:
 			line, message := explainSyntax(doc, err)
-			f.err = f.Errorf(line, "%s", message)
+			f.err = f.errorf(line, "%s", message)
 		case len(next.Content) == 0 || IsNull(next.Content[0]):
 		case root.Line != 0:
 			f.Fail(&next, `a second document starts here, and a %s has one: remove the "---"`, f.format.Noun)

@@ -53,12 +53,13 @@ func TestErrorsGiveTheLineAndTheFix(t *testing.T) {
 		"v\x00:\x00 \x001\x00":       "n.yaml:1: this line has a control character",
 		head + "text:\n\ta":          "n.yaml:3: this line is indented with a tab",
 		head + "text: *.a":           `n.yaml:2: YAML reads a leading "*" as an alias: put it in quotes, as "*.a"`,
+		head + "text:\u00a0a":        "; line 2 has a no-break space",
 		head + "text: a: b":          "n.yaml:2: not valid YAML or JSON",
 		head + "text: &a [*a]":       "n.yaml:2: the note nests deeper than 16 levels",
 		strings.Repeat("#", 4<<10+1): "n.yaml: the note is larger than 4 KiB",
 		"- &a " + strings.Repeat("x", 3<<10) + "\n- *a\n- *a": "n.yaml:1: the note nests deeper than 16 levels, or its aliases expand past 8 KiB",
 	} {
-		if _, err := read(note, doc); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, err := read(note, doc); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %s", doc, err, want)
 		}
 	}
