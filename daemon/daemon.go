@@ -121,13 +121,13 @@ func (d *Daemon) onClose(fn func() error) { d.closers = append(d.closers, fn) }
 // Operator returns an in-memory connection with the operator's rights, which
 // the caller closes.
 func (d *Daemon) Operator(options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return d.api.Connect(api.Door{Operator: true}, options...)
+	return d.api.Connect(api.ListenerAuth{Operator: true}, options...)
 }
 
 // Keyed returns an in-memory connection with no rights of its own: as on TCP,
 // each call needs the metadata "authorization: Bearer KEY". The caller closes it.
 func (d *Daemon) Keyed(options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return d.api.Connect(api.Door{}, options...)
+	return d.api.Connect(api.ListenerAuth{}, options...)
 }
 
 // Close ends the calls in flight and closes everything. It leaves a Serving

@@ -35,7 +35,7 @@ func keyed(newHandler func(grpc.ClientConnInterface) http.Handler) func(*Daemon)
 func newE2B(d *Daemon) (http.Handler, error) {
 	handler, err := e2b.New(e2b.Config{
 		Access: d.api.Access, Store: d.api.Store, StateDir: string(d.Config.StateDir), Logger: d.Logger.Named("e2b"),
-		Dial:      func() (*grpc.ClientConn, error) { return d.api.Connect(api.Door{Vouched: true}) },
+		Dial:      func() (*grpc.ClientConn, error) { return d.api.Connect(api.ListenerAuth{TrustKeyID: true}) },
 		KeyHeader: api.KeyIDHeader,
 	})
 	if err != nil {

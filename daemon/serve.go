@@ -30,7 +30,7 @@ func (d *Daemon) Serve(ctx context.Context) error {
 	var web []*http.Server
 	for name, p := range l.ports {
 		if name == "api" {
-			start(name, func() error { return d.api.Serve(p, api.Door{TLS: p.tls}) })
+			start(name, func() error { return d.api.Serve(p, api.ListenerAuth{TLS: p.tls}) })
 		} else {
 			server, err := d.webServer(name, p)
 			if err != nil {
@@ -46,7 +46,7 @@ func (d *Daemon) Serve(ctx context.Context) error {
 		}
 		d.Logger.Info("listening", "listener", name, "address", p.Addr().String(), "tls", p.tls != nil)
 	}
-	start("socket", func() error { return d.api.Serve(l.socket, api.Door{Peers: true, Group: l.group}) })
+	start("socket", func() error { return d.api.Serve(l.socket, api.ListenerAuth{Peers: true, Group: l.group}) })
 	d.Logger.Info("ready", "version", version.Version, "vmm", d.api.VMM.Name, "vmm_version", d.api.VMM.Version, "state_dir", string(d.Config.StateDir))
 	d.notify("READY=1")
 

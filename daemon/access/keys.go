@@ -4,17 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/hex"
 	"errors"
 	"maps"
 	"slices"
-	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -29,7 +26,7 @@ const (
 )
 
 // ErrBadKey does not say whether the key ever existed.
-var ErrBadKey = status.Error(codes.Unauthenticated, "the API key is unknown or revoked: get one with `glovebox key create`")
+var ErrBadKey = fault.BadKey.New("the API key is unknown or revoked: get one with `glovebox key create`")
 
 func randomHex(bytes int) string {
 	b := make([]byte, bytes)
@@ -48,27 +45,23 @@ func (r *Registry) CreateKey(ctx context.Context, tenant string, scope v1.Scope,
 		scope = v1.Scope_SCOPE_USE
 	}
 	if _, known := v1.Scope_name[int32(scope)]; !known {
-		return nil, "", status.Errorf(codes.InvalidArgument, "scope %d is not known: give use, approve or administer", scope)
+		return nil, "", fault.Invalid.New("scope %d is not known: give use, approve or administer", scope)
 	}
 	if len(label) > maxLabel {
-		return nil, "", status.Errorf(codes.InvalidArgument, "a key's label is at most %d bytes", maxLabel)
+		return nil, "", fault.Invalid.New("a key's label is at most %d bytes", maxLabel)
 	}
-	now := time.Now()
-	key := &v1.Key{Id: randomHex(8), Tenant: tenant, Scope: scope, Label: label, CreateTime: timestamppb.New(now)}
+	key := &v1.Key{Id: randomHex(8), Tenant: tenant, Scope: scope, Label: label, CreateTime: timestamppb.Now()}
 	token := tokenPrefix + randomHex(tokenBytes)
-	err := r.store.Write(ctx, func(tx *store.Tx) error {
-		if _, err := readTenant(ctx, tx, tenant); err != nil {
+	err := r.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) error {
+		if _, err := tx.Tenant(tenant); err != nil {
+			return tenantError(tenant, err)
+		}
+		if count, err := tx.CountKeys(tenant); err != nil {
 			return err
+		} else if count >= maxKeysPerTenant {
+			return fault.OverLimit.New("a tenant has at most %d keys: revoke one with `glovebox key revoke`", maxKeysPerTenant)
 		}
-		var count int
-		if err := tx.QueryRow(`SELECT count(*) FROM api_keys WHERE tenant = ?`, tenant).Scan(&count); err != nil {
-			return err
-		}
-		if count >= maxKeysPerTenant {
-			return status.Errorf(codes.ResourceExhausted, "a tenant has at most %d keys: revoke one with `glovebox key revoke`", maxKeysPerTenant)
-		}
-		_, err := tx.Exec(`INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?)`, key.Id, hash(token), tenant, int32(scope), label, now.UnixNano())
-		return err
+		return tx.AddKey(key, hash(token))
 	})
 	if err != nil {
 		return nil, "", err
@@ -76,35 +69,15 @@ func (r *Registry) CreateKey(ctx context.Context, tenant string, scope v1.Scope,
 	return key, token, nil
 }
 
-// Keys lists a tenant's keys, oldest first.
-func (r *Registry) Keys(ctx context.Context, tenant string) ([]*v1.Key, error) {
-	rows, err := r.store.Read.QueryContext(ctx, `SELECT id, scope, label, created FROM api_keys WHERE tenant = ? ORDER BY created, id`, tenant)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var keys []*v1.Key
-	for rows.Next() {
-		var created int64
-		key := &v1.Key{Tenant: tenant}
-		if err := rows.Scan(&key.Id, &key.Scope, &key.Label, &created); err != nil {
-			return nil, err
-		}
-		key.CreateTime = timestamppb.New(time.Unix(0, created))
-		keys = append(keys, key)
-	}
-	return keys, rows.Err()
-}
-
 // RevokeKey deletes the key with this id or token, ends its calls, and returns
 // its id. An empty tenant is any.
 func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id string, err error) {
-	err = r.store.Write(ctx, func(tx *store.Tx) error {
-		return tx.QueryRow(`DELETE FROM api_keys WHERE (id = ?1 OR hash = ?2) AND ?3 IN ('', tenant) RETURNING id`,
-			idOrToken, hash(idOrToken), tenant).Scan(&id)
+	err = r.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) (err error) {
+		id, err = tx.DeleteKey(tenant, idOrToken, hash(idOrToken))
+		return err
 	})
-	if errors.Is(err, sql.ErrNoRows) {
-		return "", status.Error(codes.NotFound, "there is no such key: see `glovebox key list`")
+	if errors.Is(err, store.ErrNotFound) {
+		return "", fault.NotFound.New("there is no such key: see `glovebox key list`")
 	} else if err != nil {
 		return "", err
 	}
@@ -114,25 +87,22 @@ func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id 
 
 // Authenticate returns the holder of a token, or ErrBadKey.
 func (r *Registry) Authenticate(ctx context.Context, token string) (Identity, error) {
-	return r.holder(ctx, `SELECT id, tenant, scope FROM api_keys WHERE hash = ?`, hash(token))
+	return holderOf(r.store.KeyByHash(ctx, hash(token)))
 }
 
 // Holder returns who holds the key with this id, or ErrBadKey. An id is no
 // secret, so the caller must have its own proof.
 func (r *Registry) Holder(ctx context.Context, keyID string) (Identity, error) {
-	return r.holder(ctx, `SELECT id, tenant, scope FROM api_keys WHERE id = ?`, keyID)
+	return holderOf(r.store.KeyByID(ctx, keyID))
 }
 
-func (r *Registry) holder(ctx context.Context, query string, value any) (Identity, error) {
-	var who Identity
-	err := r.store.Read.QueryRowContext(ctx, query, value).Scan(&who.KeyID, &who.Tenant, &who.Scope)
-	if errors.Is(err, sql.ErrNoRows) {
+func holderOf(key *v1.Key, err error) (Identity, error) {
+	if errors.Is(err, store.ErrNotFound) {
 		return Identity{}, ErrBadKey
 	} else if err != nil {
 		return Identity{}, err
 	}
-	who.Name = "key " + who.KeyID
-	return who, nil
+	return Identity{Tenant: key.Tenant, Scope: key.Scope, KeyID: key.Id, Name: "key " + key.Id}, nil
 }
 
 // OnRevoke runs end, which must not block, if the key is revoked before stop.
@@ -170,12 +140,10 @@ func (r *Registry) endRevoked(ctx context.Context) error {
 	ids := slices.Collect(maps.Keys(r.calls))
 	r.mu.Unlock()
 	for _, id := range ids {
-		var exists bool
-		if err := r.store.Read.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM api_keys WHERE id = ?)`, id).Scan(&exists); err != nil {
-			return err
-		}
-		if !exists {
+		if _, err := r.store.KeyByID(ctx, id); errors.Is(err, store.ErrNotFound) {
 			r.endCalls(id)
+		} else if err != nil {
+			return err
 		}
 	}
 	return nil

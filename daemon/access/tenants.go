@@ -1,17 +1,16 @@
 package access
 
 import (
+	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"regexp"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
@@ -22,30 +21,11 @@ const maxModels = 100
 // A tenant's name also names folders.
 var validTenant = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
 
-type querier interface {
-	QueryRowContext(context.Context, string, ...any) *sql.Row
-}
-
-func noTenant(name string) error {
-	return status.Errorf(codes.NotFound, "there is no tenant %.64q: see `glovebox tenant list`", name)
-}
-
-func readTenant(ctx context.Context, q querier, name string) (*v1.Tenant, error) {
-	var body []byte
-	err := q.QueryRowContext(ctx, `SELECT body FROM tenants WHERE name = ?`, name).Scan(&body)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil, noTenant(name)
-	} else if err != nil {
-		return nil, err
+func tenantError(name string, err error) error {
+	if errors.Is(err, store.ErrNotFound) {
+		return fault.NotFound.New("there is no tenant %.64q: see `glovebox tenant list`", name)
 	}
-	return decode(name, body)
-}
-
-func decode(name string, body []byte) (*v1.Tenant, error) {
-	t := &v1.Tenant{}
-	err := proto.Unmarshal(body, t)
-	t.Name = name
-	return t, err
+	return err
 }
 
 // Tenant returns a tenant, which the caller must not modify. After the first
@@ -56,9 +36,9 @@ func (r *Registry) Tenant(ctx context.Context, name string) (*v1.Tenant, error) 
 	}
 	r.load.Lock()
 	defer r.load.Unlock()
-	t, err := readTenant(ctx, r.store.Read, name)
+	t, err := r.store.Tenant(ctx, name)
 	if err != nil {
-		return nil, err
+		return nil, tenantError(name, err)
 	}
 	cached, _ := r.cache.LoadOrStore(name, t)
 	return cached.(*v1.Tenant), nil
@@ -69,7 +49,7 @@ func (r *Registry) Tenant(ctx context.Context, name string) (*v1.Tenant, error) 
 func (r *Registry) refresh(ctx context.Context, name string) error {
 	r.load.Lock()
 	old, cached := r.cache.Load(name)
-	t, err := readTenant(context.WithoutCancel(ctx), r.store.Read, name)
+	t, err := r.store.Tenant(context.WithoutCancel(ctx), name)
 	changed := err != nil || !cached || !proto.Equal(old.(*v1.Tenant), t)
 	if err != nil {
 		r.cache.Delete(name)
@@ -83,68 +63,44 @@ func (r *Registry) refresh(ctx context.Context, name string) error {
 		r.mu.Unlock()
 		notify(name)
 	}
-	if status.Code(err) == codes.NotFound {
+	if errors.Is(err, store.ErrNotFound) {
 		return nil
 	}
 	return err
 }
 
-// Tenants calls yield with each tenant whose name sorts after a given one,
-// until it returns false.
-func (r *Registry) Tenants(ctx context.Context, after string, yield func(*v1.Tenant) bool) error {
-	rows, err := r.store.Read.QueryContext(ctx, `SELECT name, body FROM tenants WHERE name > ? ORDER BY name`, after)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var name string
-		var body []byte
-		if err := rows.Scan(&name, &body); err != nil {
-			return err
-		}
-		t, err := decode(name, body)
-		if err != nil || !yield(t) {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
 // CreateTenant stores a new tenant.
 func (r *Registry) CreateTenant(ctx context.Context, t *v1.Tenant) error {
-	body, err := encode(t)
-	if err != nil {
+	if err := checkTenant(t); err != nil {
 		return err
 	}
-	added, err := r.store.Exec(ctx, `INSERT INTO tenants VALUES (?, ?) ON CONFLICT DO NOTHING`, t.Name, body)
-	if err == nil && added == 0 {
-		return status.Errorf(codes.AlreadyExists, "tenant %q exists: change it with `glovebox tenant update`", t.Name)
-	}
-	return err
+	return r.store.Write(ctx, func(tx *store.Tx) error {
+		if _, err := tx.Tenant(t.Name); !errors.Is(err, store.ErrNotFound) {
+			return cmp.Or(err, fault.AlreadyExists.New("tenant %q exists: change it with `glovebox tenant update`", t.Name))
+		}
+		return tx.PutTenant(t)
+	})
 }
 
 // UpdateTenant copies the named fields of change, such as "quota.vcpus", to the
 // tenant of the same name. OnChange's function has run when it returns.
 func (r *Registry) UpdateTenant(ctx context.Context, change *v1.Tenant, fields []string) (t *v1.Tenant, err error) {
 	if len(fields) == 0 {
-		return nil, status.Error(codes.InvalidArgument, "the update names no field to change")
+		return nil, fault.Invalid.New("the update names no field to change")
 	}
 	err = r.store.Write(ctx, func(tx *store.Tx) error {
-		if t, err = readTenant(ctx, tx, change.GetName()); err != nil {
-			return err
+		if t, err = tx.Tenant(change.GetName()); err != nil {
+			return tenantError(change.GetName(), err)
 		}
 		for _, field := range fields {
 			if field == "name" || !copyField(t.ProtoReflect(), change.ProtoReflect(), field) {
-				return status.Errorf(codes.InvalidArgument, "%.64q is not a field of a tenant that can change", field)
+				return fault.Invalid.New("%.64q is not a field of a tenant that can change", field)
 			}
 		}
-		body, err := encode(t)
-		if err != nil {
+		if err := checkTenant(t); err != nil {
 			return err
 		}
-		_, err = tx.Exec(`UPDATE tenants SET body = ? WHERE name = ?`, body, t.Name)
-		return err
+		return tx.PutTenant(t)
 	})
 	if err != nil {
 		return nil, err
@@ -168,21 +124,20 @@ func copyField(dst, src protoreflect.Message, path string) bool {
 	return true
 }
 
-// DeleteTenant removes a tenant with its keys and secrets. In the same
-// transaction, also removes what else the tenant owns, or refuses.
+// DeleteTenant removes a tenant with all its records. In the same transaction,
+// also removes what the tenant has outside the store, or refuses.
 func (r *Registry) DeleteTenant(ctx context.Context, name string, also func(*store.Tx) error) error {
 	if name == DefaultTenant {
-		return status.Error(codes.FailedPrecondition, "the default tenant cannot be deleted")
+		return fault.InUse.New("the default tenant cannot be deleted")
 	}
 	err := r.store.Write(ctx, func(tx *store.Tx) error {
-		if _, err := readTenant(ctx, tx, name); err != nil {
-			return err
+		if _, err := tx.Tenant(name); err != nil {
+			return tenantError(name, err)
 		}
 		if err := also(tx); err != nil {
 			return err
 		}
-		_, err := tx.Exec(`DELETE FROM tenants WHERE name = ?`, name)
-		return err
+		return tx.DeleteTenant(name)
 	})
 	if err != nil {
 		return err
@@ -190,13 +145,9 @@ func (r *Registry) DeleteTenant(ctx context.Context, name string, also func(*sto
 	return errors.Join(r.refresh(ctx, name), r.endRevoked(context.WithoutCancel(ctx)))
 }
 
-// encode checks a tenant and returns its stored form.
-func encode(t *v1.Tenant) ([]byte, error) {
-	invalid := func(format string, args ...any) ([]byte, error) {
-		return nil, status.Errorf(codes.InvalidArgument, format, args...)
-	}
+func checkTenant(t *v1.Tenant) error {
 	if !validTenant.MatchString(t.GetName()) {
-		return invalid("%.64q cannot name a tenant: use 1 to 63 lower-case letters, digits, dashes or underscores, starting with a letter or digit", t.GetName())
+		return fault.Invalid.New("%.64q cannot name a tenant: use 1 to 63 lower-case letters, digits, dashes or underscores, starting with a letter or digit", t.GetName())
 	}
 	ceiling, err := policy.Parse("ceiling", []byte(t.PolicyCeiling))
 	if err == nil {
@@ -206,18 +157,18 @@ func encode(t *v1.Tenant) ([]byte, error) {
 		_, err = policy.Parse("default policy", []byte(t.DefaultPolicy))
 	}
 	if err != nil {
-		return invalid("%v", err)
+		return fault.Invalid.New("%v", err)
 	}
 	if d := t.GetQuota().GetMaxLifetime(); d != nil && (!d.IsValid() || d.AsDuration() < 0) {
-		return invalid("the longest lifetime cannot be negative: zero is no limit")
+		return fault.Invalid.New("the longest lifetime cannot be negative: zero is no limit")
 	}
 	if len(t.GetQuota().GetModels()) > maxModels {
-		return invalid("a quota names at most %d models: use a pattern such as anthropic:*", maxModels)
+		return fault.Invalid.New("a quota names at most %d models: use a pattern such as anthropic:*", maxModels)
 	}
 	for _, pattern := range t.GetQuota().GetModels() {
 		if pattern == "" || len(pattern) > maxLabel {
-			return invalid("%.64q is not a model pattern such as anthropic:*", pattern)
+			return fault.Invalid.New("%.64q is not a model pattern such as anthropic:*", pattern)
 		}
 	}
-	return proto.Marshal(t)
+	return nil
 }

@@ -4,57 +4,77 @@ import (
 	"context"
 	"strings"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
 
 	"glovebox/daemon/access"
+	"glovebox/daemon/fault"
 )
 
 const (
 	// TenantHeader is the metadata with which the operator acts as a tenant.
 	TenantHeader = "glovebox-tenant"
-	// KeyIDHeader names a key at a Vouched door. Every other door ignores it.
+	// KeyIDHeader names a key on a listener with TrustKeyID. Every other ignores it.
 	KeyIDHeader = "glovebox-key-id"
 )
 
-// ticket is in the context of each call that was admitted.
-type ticket struct {
+// admittedCall is in the context of each call that was admitted.
+type admittedCall struct {
 	who   access.Identity
 	right right
+	// limits is nil for a public method.
+	limits *limits
 	// abort ends the call's transport stream, so that a blocked Send or Recv returns.
 	abort context.CancelFunc
+	// replySent, if set, runs once gRPC no longer holds the call's next reply.
+	replySent func()
 }
 
-type ticketKey struct{}
+type admittedCallKey struct{}
+
+func callOf(ctx context.Context) *admittedCall { return ctx.Value(admittedCallKey{}).(*admittedCall) }
 
 // caller is who makes the call that ctx belongs to.
-func caller(ctx context.Context) access.Identity { return ctx.Value(ticketKey{}).(*ticket).who }
+func caller(ctx context.Context) access.Identity { return callOf(ctx).who }
 
 // admit judges a call by its headers, so that no message of a stranger is read.
 // It holds up the call's own connection, and no other.
-func (s *Server) admit(ctx context.Context, call *tap.Info) (context.Context, error) {
-	r, known := rights[call.FullMethodName]
+func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
+	r, known := rights[info.FullMethodName]
 	if !known {
-		return nil, status.Errorf(codes.Unimplemented, "this server has no method %.128q", call.FullMethodName)
+		return nil, fault.Unsupported.New("this server has no method %.128q", info.FullMethodName)
 	}
-	t := &ticket{right: r}
+	call := &admittedCall{right: r}
 	var err error
 	if !r.public {
-		if t.who, err = s.identify(ctx, call.Header); err == nil {
-			err = r.permits(t.who)
-		}
+		err = s.authorize(ctx, call, info.Header)
 	}
 	if err == nil && s.Engine == nil && !r.storeOnly {
-		err = status.Error(codes.FailedPrecondition, "this needs the daemon: start `glovebox serve`")
+		err = fault.HostNotSetUp.New("this needs the daemon: start `glovebox serve`")
 	}
 	if err != nil {
-		return nil, s.finish(call.FullMethodName, t.who, 0, err)
+		return nil, s.finish(info.FullMethodName, call.who, 0, err)
 	}
-	ctx, t.abort = context.WithCancel(ctx)
-	return context.WithValue(ctx, ticketKey{}, t), nil
+	ctx, call.abort = context.WithCancel(ctx)
+	return context.WithValue(ctx, admittedCallKey{}, call), nil
+}
+
+func (s *Server) authorize(ctx context.Context, call *admittedCall, header metadata.MD) (err error) {
+	if call.who, err = s.identify(ctx, header); err != nil {
+		return err
+	}
+	tenant, err := s.Access.Tenant(ctx, call.who.Tenant)
+	if err != nil {
+		return err
+	}
+	call.limits = s.limits.of(call.who, tenant.Quota)
+	if !call.right.unlimited {
+		if err := call.limits.countCall(); err != nil {
+			return err
+		}
+	}
+	return call.right.permits(call.who)
 }
 
 func (s *Server) identify(ctx context.Context, header metadata.MD) (who access.Identity, err error) {
@@ -63,25 +83,24 @@ func (s *Server) identify(ctx context.Context, header metadata.MD) (who access.I
 			return who, err
 		}
 	} else if p, ok := peer.FromContext(ctx); ok {
-		v, _ := p.AuthInfo.(visitor)
+		v, _ := p.AuthInfo.(peerInfo)
 		who = v.Identity
-		if ids := header.Get(KeyIDHeader); v.vouched && len(ids) > 0 {
+		if ids := header.Get(KeyIDHeader); v.trustKeyID && len(ids) > 0 {
 			if who, err = s.Access.Holder(ctx, ids[0]); err != nil {
 				return who, err
 			}
 		}
 	}
 	if who.Tenant == "" {
-		return who, status.Error(codes.Unauthenticated, "this call needs an API key: set GLOVEBOX_API_KEY, or send the metadata \"authorization: Bearer KEY\"")
+		return who, fault.BadKey.New("this call needs an API key: set GLOVEBOX_API_KEY, or send the metadata \"authorization: Bearer KEY\"")
 	}
 	if named := header.Get(TenantHeader); len(named) > 0 && named[0] != who.Tenant {
 		if !who.Operator {
-			return who, status.Errorf(codes.PermissionDenied, "%s belongs to tenant %q, and only the operator can act as another", who.Name, who.Tenant)
+			return who, fault.NotAllowed.New("%s belongs to tenant %q, and only the operator can act as another", who.Name, who.Tenant)
 		}
 		who.Tenant = named[0]
 	}
-	_, err = s.Access.Tenant(ctx, who.Tenant)
-	return who, err
+	return who, nil
 }
 
 // presentedKey reports a key as sent even when it is malformed, so that it is

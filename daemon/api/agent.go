@@ -24,8 +24,7 @@ func (s agentService) StartTask(ctx context.Context, r *v1.StartTaskRequest) (*v
 	if _, err := on.ProjectDir(ctx); err != nil {
 		return nil, err
 	}
-	offset, err := s.Brain.StartTask(ctx, on, caller(ctx).Operator, r)
-	return &v1.StartTaskResponse{Offset: offset}, err
+	return s.Brain.StartTask(ctx, on, caller(ctx).Operator, r)
 }
 
 func (s agentService) ReleaseTools(ctx context.Context, r *v1.ReleaseToolsRequest) (*v1.ReleaseToolsResponse, error) {
@@ -41,8 +40,7 @@ func (s agentService) SendMessage(ctx context.Context, r *v1.SendMessageRequest)
 	if err != nil {
 		return nil, err
 	}
-	offset, err := s.Brain.SendMessage(ctx, on, caller(ctx).Operator, r.GetText())
-	return &v1.SendMessageResponse{Offset: offset}, err
+	return s.Brain.SendMessage(ctx, on, caller(ctx).Operator, r)
 }
 
 func (s agentService) InterruptTask(ctx context.Context, r *v1.InterruptTaskRequest) (*v1.InterruptTaskResponse, error) {

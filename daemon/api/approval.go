@@ -3,10 +3,9 @@ package api
 import (
 	"context"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -39,7 +38,7 @@ func (s approvalService) ListApprovals(ctx context.Context, req *v1.ListApproval
 
 func (s approvalService) AnswerApproval(ctx context.Context, req *v1.AnswerApprovalRequest) (*v1.AnswerApprovalResponse, error) {
 	if _, known := v1.ApprovalScope_name[int32(req.Scope)]; !known {
-		return nil, status.Errorf(codes.InvalidArgument, "approval scope %d is not known: give CALL or SESSION", req.Scope)
+		return nil, fault.Invalid.New("approval scope %d is not known: give CALL or SESSION", req.Scope)
 	}
 	answer := &v1.ApprovalAnswer{ApprovalId: req.ApprovalId, Allow: req.Allow, Scope: req.Scope, By: caller(ctx).Name}
 	return &v1.AnswerApprovalResponse{}, s.Engine.Answer(ctx, caller(ctx).Tenant, answer)

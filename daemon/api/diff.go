@@ -5,9 +5,8 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/session"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -20,7 +19,7 @@ const (
 
 func (s sessionService) DiffSession(req *v1.DiffSessionRequest, out grpc.ServerStreamingServer[v1.DiffSessionResponse]) error {
 	if req.Detail.Descriptor().Values().ByNumber(req.Detail.Number()) == nil {
-		return status.Errorf(codes.InvalidArgument, "this daemon knows no detail %d", req.Detail)
+		return fault.Invalid.New("this daemon knows no detail %d", req.Detail)
 	}
 	target, err := s.session(out.Context(), req.SessionId)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"glovebox/daemon/journal"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -21,15 +22,36 @@ func (s eventService) ListEvents(ctx context.Context, req *v1.ListEventsRequest)
 	if _, err := s.storedSession(ctx, req.SessionId); err != nil {
 		return nil, err
 	}
-	events, err := s.Journal.Read(ctx, req.SessionId, req.Offset, pageSize(req.PageSize))
-	return &v1.ListEventsResponse{Events: events, NextOffset: req.Offset + uint64(len(events))}, err
+	call := callOf(ctx)
+	page, err := s.Journal.List(ctx, journal.Query{Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(req.PageSize), Budget: call.limits.events})
+	call.replySent = page.Release
+	return &v1.ListEventsResponse{Events: page.Events, NextOffset: page.Next}, err
 }
 
 func (s eventService) FollowEvents(req *v1.FollowEventsRequest, out grpc.ServerStreamingServer[v1.FollowEventsResponse]) error {
-	if _, err := s.storedSession(out.Context(), req.SessionId); err != nil {
+	ctx, call := out.Context(), callOf(out.Context())
+	if _, err := s.storedSession(ctx, req.SessionId); err != nil {
 		return err
 	}
-	return s.Journal.Follow(out.Context(), req.SessionId, req.Offset, func(e *v1.Event) error {
-		return out.Send(&v1.FollowEventsResponse{Event: e})
+	query := journal.Query{Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(0), Budget: call.limits.events}
+	return s.Journal.Follow(ctx, query, func(page journal.Page) error {
+		sent := make(chan struct{})
+		if page.Release == nil {
+			close(sent)
+		} else {
+			defer page.Release()
+			call.replySent = func() { close(sent) }
+		}
+		for _, event := range page.Events {
+			if err := out.Send(&v1.FollowEventsResponse{Event: event}); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-sent:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	})
 }

@@ -6,9 +6,8 @@ import (
 	"io"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -25,7 +24,7 @@ func (s sessionService) ForwardPort(client grpc.BidiStreamingServer[v1.ForwardPo
 		return err
 	}
 	if head.Port < 1 || head.Port > 65535 {
-		return status.Errorf(codes.InvalidArgument, "port %d is not from 1 to 65535", head.Port)
+		return fault.Invalid.New("port %d is not from 1 to 65535", head.Port)
 	}
 	lease, err := target.Guest(ctx)
 	if err != nil {

@@ -6,18 +6,15 @@ import (
 	"io/fs"
 	"net"
 	"net/netip"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"glovebox/daemon/hostfault"
+	"glovebox/daemon/fault"
 	"glovebox/images"
 	"glovebox/network/policy"
 	"glovebox/proto/filetar"
@@ -74,7 +71,7 @@ func (s *imageService) PullImage(req *v1.PullImageRequest, stream v1.ImageServic
 	}}
 	if who := caller(ctx); !who.Operator {
 		if req.PlainHttp {
-			return status.Error(codes.PermissionDenied, "only the operator can pull without TLS: import an archive instead")
+			return fault.NotAllowed.New("only the operator can pull without TLS: import an archive instead")
 		}
 		remote.CheckAddress = func(addr netip.Addr) error { return s.checkAddress(ctx, who.Tenant, addr) }
 	}
@@ -115,7 +112,7 @@ func (s *imageService) checkAddress(ctx context.Context, name string, addr netip
 func (s *imageService) ImportImage(stream v1.ImageService_ImportImageServer) error {
 	first, err := stream.Recv()
 	if err != nil {
-		return status.Error(codes.InvalidArgument, "the import sent no message")
+		return fault.Invalid.New("the import sent no message")
 	}
 	archive := &filetar.Receiver{Data: first.Data, Next: func() ([]byte, error) {
 		m, err := stream.Recv()
@@ -135,10 +132,10 @@ func (s *imageService) CommitImage(req *v1.CommitImageRequest, stream v1.ImageSe
 	}
 	info := target.Info()
 	if !info.GetSpec().GetWritableRoot() {
-		return status.Errorf(codes.FailedPrecondition, "session %s has a read-only root, so there is nothing to commit: create it with --writable-root", info.Id)
+		return fault.WrongState.New("session %s has a read-only root, so there is nothing to commit: create it with --writable-root", info.Id)
 	}
 	if req.Name == "" {
-		return status.Error(codes.InvalidArgument, "a commit needs a name for the image")
+		return fault.Invalid.New("a commit needs a name for the image")
 	}
 	return s.add(stream.Context(), req.Name, func(p *v1.ImageProgress, image *v1.Image) error {
 		return stream.Send(&v1.CommitImageResponse{Progress: p, Image: image})
@@ -167,7 +164,7 @@ func (s *imageService) add(ctx context.Context, name string, send func(*v1.Image
 	running := s.count(owner, 1)
 	defer s.count(owner, -1)
 	if running > imageJobs && owner != images.Shared {
-		return status.Errorf(codes.ResourceExhausted, "a tenant may add %d images at once: try again when one is done", imageJobs)
+		return fault.OverLimit.New("a tenant may add %d images at once: try again when one is done", imageJobs)
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageDeadline)
 	defer cancel()
@@ -219,26 +216,26 @@ func imageMessage(m images.Image) *v1.Image {
 // imageError leaves what it does not know to be logged as the daemon's own fault.
 func imageError(err error) error {
 	if errors.Is(err, syscall.ENOSPC) {
-		return hostfault.New(codes.ResourceExhausted, err, "the host's disk is full: free some space, or remove an image")
+		return fault.DiskFull.Wrap(err, "the host's disk is full: free some space, or remove an image")
 	}
 	for _, known := range []struct {
-		kind error
-		code codes.Code
+		kind   error
+		reason *fault.Reason
 	}{
-		{images.ErrTooLarge, codes.ResourceExhausted},
-		{images.ErrInvalid, codes.InvalidArgument},
-		{images.ErrNotFound, codes.NotFound},
-		{images.ErrInUse, codes.FailedPrecondition},
-		{images.ErrRegistry, codes.Unavailable},
-		{fs.ErrPermission, codes.PermissionDenied},
+		{images.ErrTooLarge, fault.OverLimit},
+		{images.ErrInvalid, fault.Invalid},
+		{images.ErrNotFound, fault.ImageNotFound},
+		{images.ErrInUse, fault.InUse},
+		{images.ErrRegistry, fault.RegistryFailed},
+		{fs.ErrPermission, fault.NotAllowed},
 	} {
 		if !errors.Is(err, known.kind) {
 			continue
 		}
 		if errors.As(err, new(*fs.PathError)) {
-			return hostfault.New(known.code, err, "the host failed at the image: %v", known.kind)
+			return known.reason.Wrap(err, "the host failed at the image: %v", known.kind)
 		}
-		return status.Error(known.code, strings.ToValidUTF8(err.Error(), "\uFFFD"))
+		return known.reason.New("%v", err)
 	}
 	return err
 }

@@ -26,7 +26,7 @@ func (s keyService) CreateKey(ctx context.Context, req *v1.CreateKeyRequest) (*v
 }
 
 func (s keyService) ListKeys(ctx context.Context, _ *v1.ListKeysRequest) (*v1.ListKeysResponse, error) {
-	keys, err := s.Access.Keys(ctx, caller(ctx).Tenant)
+	keys, err := s.Store.Keys(ctx, caller(ctx).Tenant)
 	return &v1.ListKeysResponse{Keys: keys}, err
 }
 

@@ -19,10 +19,10 @@ func ClientOptions() []grpc.DialOption {
 	}
 }
 
-// Connect returns an in-memory connection through a door. The caller closes it.
-func (s *Server) Connect(d Door, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+// Connect returns an in-memory connection to a listener of its own. The caller closes it.
+func (s *Server) Connect(auth ListenerAuth, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	l := bufconn.Listen(256 << 10)
-	go s.Serve(l, d) //nolint:errcheck // it ends at Shutdown, and calls then fail
+	go s.Serve(l, auth) //nolint:errcheck // it ends at Shutdown, and calls then fail
 	options = append(append(ClientOptions(), options...),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),

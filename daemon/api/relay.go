@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/session"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -54,7 +55,7 @@ func relay[Client any, Req sessionRequest, Reply any](ctx context.Context, s *Se
 		}
 		if attempt > 1 && lease.Generation != generation {
 			lease.Release()
-			return nil, status.Error(codes.Aborted, "the session's VM died during the call, whose outcome is unknown")
+			return nil, fault.VMLost.New("the session's VM died during the call, whose outcome is unknown")
 		}
 		generation = lease.Generation
 		reply, err := method(client(lease), ctx, req)
@@ -124,7 +125,7 @@ func upload[Req, Reply any](s *Server, in grpc.ClientStreamingServer[Req, Reply]
 func first[T any](receive func() (*T, error)) (*T, error) {
 	m, err := receive()
 	if errors.Is(err, io.EOF) {
-		return nil, status.Error(codes.InvalidArgument, "the stream is empty: its first message must name the session")
+		return nil, fault.Invalid.New("the stream is empty: its first message must name the session")
 	}
 	return m, err
 }

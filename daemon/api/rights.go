@@ -1,10 +1,8 @@
 package api
 
 import (
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"glovebox/daemon/access"
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -18,6 +16,8 @@ type right struct {
 	endless bool
 	// storeOnly marks a method that needs no engine.
 	storeOnly bool
+	// unlimited marks a method that stops a session, which a tenant past its rate can still do.
+	unlimited bool
 }
 
 var (
@@ -28,6 +28,7 @@ var (
 )
 
 func endless(r right) right   { r.endless = true; return r }
+func unlimited(r right) right { r.unlimited = true; return r }
 func storeOnly(r right) right { r.storeOnly = true; return r }
 
 // rights is the whole of authorization by method. One that is absent is refused
@@ -37,9 +38,9 @@ var rights = map[string]right{
 	v1.SessionService_GetSession_FullMethodName:    use,
 	v1.SessionService_ListSessions_FullMethodName:  use,
 	v1.SessionService_ExtendSession_FullMethodName: use,
-	v1.SessionService_KillSession_FullMethodName:   use,
+	v1.SessionService_KillSession_FullMethodName:   unlimited(use),
 	v1.SessionService_UpdatePolicy_FullMethodName:  use,
-	v1.SessionService_PauseSession_FullMethodName:  use,
+	v1.SessionService_PauseSession_FullMethodName:  unlimited(use),
 	v1.SessionService_ResumeSession_FullMethodName: use,
 	v1.SessionService_ForkSession_FullMethodName:   use,
 	v1.SessionService_DiffSession_FullMethodName:   use,
@@ -112,9 +113,9 @@ var rights = map[string]right{
 func (r right) permits(who access.Identity) error {
 	switch {
 	case r.operator && !who.Operator:
-		return status.Error(codes.PermissionDenied, "only the operator can do this: run it as root on the daemon's host, with no API key")
+		return fault.NotAllowed.New("only the operator can do this: run it as root on the daemon's host, with no API key")
 	case who.Scope < r.scope:
-		return status.Errorf(codes.PermissionDenied, "this needs the %s scope and %s has %s: see `glovebox key create --scope %[1]s`",
+		return fault.NotAllowed.New("this needs the %s scope and %s has %s: see `glovebox key create --scope %[1]s`",
 			access.ScopeName(r.scope), who.Name, access.ScopeName(who.Scope))
 	}
 	return nil

@@ -25,7 +25,7 @@ func (s secretService) SetSecret(ctx context.Context, req *v1.SetSecretRequest) 
 }
 
 func (s secretService) ListSecrets(ctx context.Context, _ *v1.ListSecretsRequest) (*v1.ListSecretsResponse, error) {
-	list, err := s.Secrets.List(ctx, caller(ctx).Tenant)
+	list, err := s.Store.Secrets(ctx, caller(ctx).Tenant)
 	return &v1.ListSecretsResponse{Secrets: list}, err
 }
 

@@ -61,6 +61,7 @@ type Server struct {
 	Config
 	grpc   *grpc.Server
 	health *health.Server
+	limits tenantLimits
 	// stopping ends when the endless streams must.
 	stopping   context.Context
 	endStreams context.CancelFunc
@@ -72,10 +73,11 @@ var services []func(*Server)
 
 // New returns a server with no listener.
 func New(c Config) *Server {
-	s := &Server{Config: c, health: health.NewServer()}
+	s := &Server{Config: c, health: health.NewServer(), limits: tenantLimits{byTenant: map[string]*limits{}}}
 	s.stopping, s.endStreams = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
-		grpc.Creds(doorkeeper{}),
+		grpc.Creds(serverCredentials{}),
+		grpc.ForceServerCodecV2(newReplyCodec()),
 		grpc.InTapHandle(s.admit),
 		grpc.UnaryInterceptor(s.unary),
 		grpc.StreamInterceptor(s.stream),
@@ -101,9 +103,9 @@ func New(c Config) *Server {
 	return s
 }
 
-// Serve takes calls from l, under the rules of a door, until Shutdown.
-func (s *Server) Serve(l net.Listener, d Door) error {
-	return s.grpc.Serve(doorway{l, &d})
+// Serve takes calls from l, whose callers auth names, until Shutdown.
+func (s *Server) Serve(l net.Listener, auth ListenerAuth) error {
+	return s.grpc.Serve(authListener{l, &auth})
 }
 
 // Shutdown refuses new calls and waits for those in flight. Streams with no end

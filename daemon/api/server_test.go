@@ -3,7 +3,6 @@ package api
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -18,12 +17,16 @@ import (
 	"google.golang.org/grpc/metadata"
 	reflectionv1 "google.golang.org/grpc/reflection/grpc_reflection_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/access"
-	"glovebox/daemon/brain/usage"
+	"glovebox/daemon/fault"
+	"glovebox/daemon/journal"
 	"glovebox/daemon/secrets"
 	"glovebox/daemon/store"
+	"glovebox/daemon/store/storetest"
 	"glovebox/images"
+	"glovebox/internal/must"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -43,10 +46,13 @@ func newRig(t *testing.T) *rig {
 	r.must(err)
 	catalog, err := images.Open(t.TempDir())
 	r.must(err)
-	r.Server = New(Config{Store: db, Access: access.New(db), Secrets: secrets.New(db, dir), Images: catalog, Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log})})
-	r.operator, err = r.Connect(Door{Operator: true})
+	r.Server = New(Config{
+		Store: db, Access: access.New(db), Secrets: secrets.New(db, dir), Images: catalog, Journal: journal.New(db, hclog.NewNullLogger()),
+		Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log}),
+	})
+	r.operator, err = r.Connect(ListenerAuth{Operator: true})
 	r.must(err)
-	r.keyed, err = r.Connect(Door{})
+	r.keyed, err = r.Connect(ListenerAuth{})
 	r.must(err)
 	t.Cleanup(func() {
 		r.operator.Close()
@@ -129,7 +135,7 @@ func TestAPanicIsContainedAndHiddenFromTenants(t *testing.T) {
 	r := newRig(t)
 	_, ctx := r.key()
 	r.Secrets = nil
-	_, err := v1.NewSecretServiceClient(r.keyed).ListSecrets(ctx, &v1.ListSecretsRequest{})
+	_, err := v1.NewSecretServiceClient(r.keyed).DeleteSecret(ctx, &v1.DeleteSecretRequest{})
 	if status.Code(err) != codes.Internal || strings.Contains(err.Error(), ".go") || !strings.Contains(r.log.String(), "secret.go") {
 		t.Errorf("got %v, and logged %s", err, &r.log)
 	}
@@ -168,7 +174,7 @@ func TestShutdownEndsEndlessStreams(t *testing.T) {
 	for err == nil {
 		_, err = watch.Recv()
 	}
-	if !errors.Is(err, errStopping) {
+	if fault.Of(err) != fault.Stopping {
 		t.Errorf("got %v", err)
 	}
 }
@@ -199,7 +205,7 @@ func TestUsageIsPagedAndGoesWithItsTenant(t *testing.T) {
 	r, ctx := newRig(t), metadata.AppendToOutgoingContext(t.Context(), TenantHeader, "acme")
 	r.must(r.Access.CreateTenant(ctx, &v1.Tenant{Name: "acme"}))
 	for _, row := range [][3]string{{"acme", "s1", "m1"}, {"acme", "s1", "m2"}, {"acme", "s2", "m1"}, {"default", "s3", "m1"}} {
-		r.must(usage.Record(ctx, r.Store, usage.Row{Tenant: row[0], Session: row[1], Model: row[2], Tokens: &v1.TokenUsage{InputTokens: 5}}, time.Now()))
+		r.must(r.Store.AddTokens(ctx, row[0], &v1.SessionTokenUsage{SessionId: row[1], Model: row[2], Tokens: &v1.TokenUsage{InputTokens: 5}}, time.Now()))
 	}
 	server := v1.NewServerServiceClient(r.operator)
 	var got []string
@@ -215,31 +221,36 @@ func TestUsageIsPagedAndGoesWithItsTenant(t *testing.T) {
 		t.Errorf("got %v, %v, %v", got, total, err)
 	}
 
-	remove := func() error {
-		_, err := v1.NewTenantServiceClient(r.operator).DeleteTenant(t.Context(), &v1.DeleteTenantRequest{Name: "acme"})
+	remove := func(name string) error {
+		_, err := v1.NewTenantServiceClient(r.operator).DeleteTenant(t.Context(), &v1.DeleteTenantRequest{Name: name})
 		return err
 	}
-	_, err := r.Store.Exec(ctx, `INSERT INTO sessions (id, tenant, owner, state, info, detail) VALUES ('s1', 'acme', '', 3, x'', '{}');
-		INSERT INTO events VALUES ('s1', 0, 0, x'')`)
-	r.must(err)
-	r.want(codes.FailedPrecondition, remove())
-	_, err = r.Store.Exec(ctx, `UPDATE sessions SET state = 5`)
-	r.must(err)
-	r.must(remove())
-	var left int
-	r.must(r.Store.Read.QueryRow(`SELECT (SELECT count(*) FROM sessions) + (SELECT count(*) FROM events) + (SELECT count(*) FROM model_usage)`).Scan(&left))
-	if left != 1 {
-		t.Errorf("%d rows are left, and only the default tenant's should be", left)
+	r.must(r.Access.CreateTenant(ctx, &v1.Tenant{Name: "busy"}))
+	storetest.AddSession(t, r.Store, "busy", "s4", v1.SessionState_SESSION_STATE_PAUSED)
+	r.wantReason(fault.InUse, remove("busy"))
+
+	storetest.AddSession(t, r.Store, "acme", "s1", v1.SessionState_SESSION_STATE_ENDED)
+	r.must(r.Journal.Append(ctx, "s1", noticeOf(5000)))
+	if used := must.Get(server.GetUsage(ctx, &v1.GetUsageRequest{}))(t).Usage; used.JournalBytes < 5000 {
+		t.Errorf("the usage is %v", used)
+	}
+	r.must(remove("acme"))
+	r.must(r.Access.CreateTenant(ctx, &v1.Tenant{Name: "acme"}))
+	_, err := v1.NewEventServiceClient(r.operator).ListEvents(ctx, &v1.ListEventsRequest{SessionId: "s1"})
+	r.want(codes.NotFound, err)
+	used, events := must.Get(server.GetUsage(ctx, &v1.GetUsageRequest{}))(t).Usage, must.Get(r.Journal.Read(ctx, "s1", 0, 1))(t)
+	if proto.Size(used) != 0 || len(events) != 0 || must.Get(r.Store.TokensSpent(ctx, "default"))(t) != 5 {
+		t.Errorf("a new tenant of the same name has %v, and %d events are left", used, len(events))
 	}
 }
 
-func TestOnlyAVouchedDoorTakesAKeyID(t *testing.T) {
+func TestOnlyATrustingListenerTakesAKeyID(t *testing.T) {
 	r := newRig(t)
 	key, token, err := r.Access.CreateKey(t.Context(), access.DefaultTenant, v1.Scope_SCOPE_APPROVE, "")
 	r.must(err)
-	vouched, err := r.Connect(Door{Vouched: true})
+	trustKeyID, err := r.Connect(ListenerAuth{TrustKeyID: true})
 	r.must(err)
-	defer vouched.Close()
+	defer trustKeyID.Close()
 	named := metadata.AppendToOutgoingContext(t.Context(), KeyIDHeader, key.Id)
 	ask := func(ctx context.Context, conn *grpc.ClientConn, code codes.Code) *v1.GetServerResponse {
 		t.Helper()
@@ -247,12 +258,12 @@ func TestOnlyAVouchedDoorTakesAKeyID(t *testing.T) {
 		r.want(code, err)
 		return reply
 	}
-	if who := ask(named, vouched, codes.OK); who.GetScope() != v1.Scope_SCOPE_APPROVE || who.GetOperator() {
+	if who := ask(named, trustKeyID, codes.OK); who.GetScope() != v1.Scope_SCOPE_APPROVE || who.GetOperator() {
 		t.Errorf("the caller is %v", who)
 	}
-	ask(t.Context(), vouched, codes.Unauthenticated)
+	ask(t.Context(), trustKeyID, codes.Unauthenticated)
 	ask(named, r.keyed, codes.Unauthenticated)
 	_, err = r.Access.RevokeKey(t.Context(), "", token)
 	r.must(err)
-	ask(named, vouched, codes.Unauthenticated)
+	ask(named, trustKeyID, codes.Unauthenticated)
 }

@@ -40,7 +40,7 @@ func DialSocket(ctx context.Context, path string) (conn net.Conn, err error) {
 
 // ListenSocket replaces the socket at path, which the caller must know to be
 // dead, and removes it on Close. Only root and the group, if any, can connect.
-// One who connects before the mode is set gains nothing: Door.Peers gives rights.
+// One who connects before the mode is set gains nothing: ListenerAuth.Peers gives rights.
 func ListenSocket(path string, group *Group) (net.Listener, error) {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err

@@ -4,10 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -46,7 +45,7 @@ func (s tenantService) UpdateTenant(ctx context.Context, req *v1.UpdateTenantReq
 func (s tenantService) ListTenants(ctx context.Context, req *v1.ListTenantsRequest) (*v1.ListTenantsResponse, error) {
 	page := &v1.ListTenantsResponse{}
 	limit, size := pageSize(req.PageSize), 0
-	err := s.Access.Tenants(ctx, req.PageToken, func(t *v1.Tenant) bool {
+	err := s.Store.Tenants(ctx, req.PageToken, func(t *v1.Tenant) bool {
 		size += proto.Size(t)
 		if n := len(page.Tenants); n == limit || n > 0 && size > maxPage {
 			page.NextPageToken = page.Tenants[n-1].Name
@@ -61,7 +60,7 @@ func (s tenantService) ListTenants(ctx context.Context, req *v1.ListTenantsReque
 // DeleteTenant leaves nothing for a later tenant of the same name to inherit.
 func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantRequest) (*v1.DeleteTenantResponse, error) {
 	err := s.Access.DeleteTenant(ctx, req.Name, func(tx *store.Tx) error {
-		if err := s.forget(tx, req.Name); err != nil {
+		if err := s.checkIdle(tx, req.Name); err != nil {
 			return err
 		}
 		return s.Images.RemoveTenant(req.Name)
@@ -70,26 +69,23 @@ func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantReq
 		return nil, err
 	}
 	s.audit(ctx, "tenant deleted", "tenant", req.Name)
-	return &v1.DeleteTenantResponse{}, nil
+	s.limits.forget(req.Name)
+	return &v1.DeleteTenantResponse{}, s.Store.PurgeJournals(ctx)
 }
 
-// forget drops a tenant's sessions and usage, unless one still holds anything.
-func (s tenantService) forget(tx *store.Tx, tenant string) error {
-	var live uint32
-	row := tx.QueryRow(`SELECT count(*) FROM sessions WHERE tenant = ? AND (state != ? OR owner != '')`, tenant, int32(v1.SessionState_SESSION_STATE_ENDED))
-	if err := row.Scan(&live); err != nil {
+// checkIdle refuses a tenant that has a session which still holds anything.
+func (s tenantService) checkIdle(tx *store.Tx, tenant string) error {
+	live, err := tx.CountUnfinishedSessions(tenant)
+	if err != nil {
 		return err
 	}
 	if s.Engine != nil { // it also knows of those that are about to be stored
 		live = max(live, s.Engine.Usage(tenant).Sessions)
 	}
 	if live > 0 {
-		return status.Errorf(codes.FailedPrecondition, "tenant %q has sessions that have not ended (%d): see `glovebox session list --tenant %[1]s`, and kill them first", tenant, live)
+		return fault.InUse.New("tenant %q has sessions that have not ended (%d): see `glovebox session list --tenant %[1]s`, and kill them first", tenant, live)
 	}
-	_, err := tx.Exec(`DELETE FROM events WHERE session IN (SELECT id FROM sessions WHERE tenant = ?1);
-		DELETE FROM sessions WHERE tenant = ?1;
-		DELETE FROM model_usage WHERE tenant = ?1`, tenant)
-	return err
+	return nil
 }
 
 func pageSize(asked uint32) int { return int(min(cmp.Or(asked, 100), 1000)) }

@@ -1,4 +1,4 @@
-// Package brain runs a model loop on the host, with a session as its hands.
+// Package brain runs a model loop on the host, whose tool calls run in a session.
 //
 // The loop's only state is the agent events of the session's journal. Each is
 // durable before it takes effect, so any later daemon can carry a run on.
@@ -6,15 +6,15 @@ package brain
 
 import (
 	"context"
+	"math"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/fault"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
@@ -39,19 +39,19 @@ type Brain struct {
 	// backoff is the wait before a first retry.
 	backoff time.Duration
 
-	life   context.Context
-	close  context.CancelCauseFunc
-	seated sync.WaitGroup
+	life     context.Context
+	close    context.CancelCauseFunc
+	acquired sync.WaitGroup
 
-	seatsMu sync.Mutex // is taken after a seat's mu, and also orders close
-	seats   map[string]*seat
+	agentsMu sync.Mutex // is taken after a sessionAgent's mu, and also orders close
+	agents   map[string]*sessionAgent
 }
 
-var errClosed = status.Error(codes.Unavailable, "the daemon is stopping: call again once it is back")
+var errClosed = fault.Stopping.New("the daemon is stopping: call again once it is back")
 
 // New returns a Brain. It takes the operator's keys from the environment.
 func New(c Config) *Brain {
-	b := &Brain{Config: c, getenv: os.Getenv, tools: tools.Shell{Dir: "/tmp"}, backoff: time.Second, seats: map[string]*seat{}}
+	b := &Brain{Config: c, getenv: os.Getenv, tools: tools.Shell{Dir: "/tmp"}, backoff: time.Second, agents: map[string]*sessionAgent{}}
 	b.life, b.close = context.WithCancelCause(context.Background())
 	return b
 }
@@ -60,7 +60,7 @@ func New(c Config) *Brain {
 // session whose journal cannot be read is logged, and stops no other.
 func (b *Brain) Recover(ctx context.Context) error {
 	for _, s := range b.Engine.Live() {
-		if err := b.recover(ctx, engineHands{s}); ctx.Err() != nil {
+		if err := b.recover(ctx, engineSandbox{s}); ctx.Err() != nil {
 			return ctx.Err()
 		} else if err != nil {
 			b.Logger.Error("cannot recover a run", "session", s.ID(), "error", err)
@@ -69,77 +69,78 @@ func (b *Brain) Recover(ctx context.Context) error {
 	return nil
 }
 
-func (b *Brain) recover(ctx context.Context, h hands) error {
-	return b.with(ctx, h, func(s *seat) error { s.resume(); return nil })
+func (b *Brain) recover(ctx context.Context, box sandbox) error {
+	return b.with(box, func(s *sessionAgent) error {
+		if open, err := s.Store.RunIsOpen(ctx, s.id, math.MaxUint64); err != nil || !open || s.loop != nil {
+			return err
+		}
+		task, err := s.Store.LastTask(ctx, s.id)
+		if err == nil {
+			s.transcript, err = s.load(ctx, task)
+		}
+		if err == nil {
+			s.resume()
+		}
+		return err
+	})
 }
 
 // Close stops every loop where it is, and leaves tool calls running for the
 // next daemon. It must come before the engine's Close.
 func (b *Brain) Close() {
-	b.seatsMu.Lock()
+	b.agentsMu.Lock()
 	b.close(errClosed)
-	b.seatsMu.Unlock()
-	b.seated.Wait()
+	b.agentsMu.Unlock()
+	b.acquired.Wait()
 }
 
-// with calls fn on a session's seat, locked and with its transcript.
-func (b *Brain) with(ctx context.Context, h hands, fn func(*seat) error) error {
-	s, err := b.sit(h)
+// with calls fn on a session's agent, locked.
+func (b *Brain) with(box sandbox, fn func(*sessionAgent) error) error {
+	s, err := b.acquire(box)
 	if err != nil {
 		return err
 	}
-	defer s.leave()
+	defer s.release()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.load(ctx); err != nil {
-		return err
-	}
+	defer func() {
+		if s.loop == nil {
+			s.transcript = nil
+		}
+	}()
 	return fn(s)
 }
 
-// StartTask begins a conversation, in place of any earlier one, and returns the
-// offset of its first event. The operator needs no grant of the host's keys.
-func (b *Brain) StartTask(ctx context.Context, on *session.Session, operator bool, r *v1.StartTaskRequest) (offset uint64, err error) {
-	if err := on.Wake(ctx); err != nil {
-		return 0, err
-	}
-	err = b.with(ctx, engineHands{on}, func(s *seat) (err error) {
-		offset, err = s.startTask(ctx, operator, r)
-		return err
-	})
-	return offset, err
+// StartTask begins a conversation, in place of any earlier one. The operator
+// needs no grant of the host's keys.
+func (b *Brain) StartTask(ctx context.Context, on *session.Session, operator bool, r *v1.StartTaskRequest) (*v1.StartTaskResponse, error) {
+	first, err := b.startTask(ctx, engineSandbox{on}, operator, r)
+	return &v1.StartTaskResponse{Offset: first.GetOffset(), RunId: first.GetAgent().GetRunId()}, err
 }
 
-// SendMessage adds a follow-up, starts a run unless one is going, and returns
-// the message's offset.
-func (b *Brain) SendMessage(ctx context.Context, on *session.Session, operator bool, text string) (offset uint64, err error) {
-	if err := on.Wake(ctx); err != nil {
-		return 0, err
-	}
-	err = b.with(ctx, engineHands{on}, func(s *seat) (err error) {
-		offset, err = s.sendMessage(ctx, operator, text)
-		return err
-	})
-	return offset, err
+// SendMessage adds a follow-up, and starts a run unless one is going.
+func (b *Brain) SendMessage(ctx context.Context, on *session.Session, operator bool, r *v1.SendMessageRequest) (*v1.SendMessageResponse, error) {
+	first, err := b.sendMessage(ctx, engineSandbox{on}, operator, r)
+	return &v1.SendMessageResponse{Offset: first.GetOffset(), RunId: first.GetAgent().GetRunId()}, err
 }
 
-// ReleaseTools ends the hold on a task's calls. It can be repeated.
+// ReleaseTools ends the hold on a run's calls. It can be repeated.
 func (b *Brain) ReleaseTools(ctx context.Context, on *session.Session) error {
-	return b.with(ctx, engineHands{on}, func(s *seat) error { return s.releaseTools(ctx) })
+	return b.with(engineSandbox{on}, func(s *sessionAgent) error { return s.releaseTools(ctx) })
 }
 
 // Interrupt ends the current run, if any, and returns once that is journaled.
 func (b *Brain) Interrupt(ctx context.Context, on *session.Session) error {
-	return b.interrupt(ctx, engineHands{on})
+	return b.interrupt(ctx, engineSandbox{on})
 }
 
-func (b *Brain) interrupt(ctx context.Context, h hands) error {
+func (b *Brain) interrupt(ctx context.Context, box sandbox) error {
 	var l *loop
-	if err := b.with(ctx, h, func(s *seat) error { l = s.loop; return nil }); err != nil || l == nil {
+	if err := b.with(box, func(s *sessionAgent) error { l = s.loop; return nil }); err != nil || l == nil {
 		return err
 	}
 	// The running command is killed in the guest. If that cannot wake, the run ends without it.
-	_ = h.Wake(ctx)
+	_ = box.Wake(ctx)
 	l.stop(errInterrupted)
 	select {
 	case <-l.done:
@@ -151,13 +152,5 @@ func (b *Brain) interrupt(ctx context.Context, h hands) error {
 
 // CallTool runs one tool call for another harness.
 func (b *Brain) CallTool(ctx context.Context, on *session.Session, r *v1.CallToolRequest) (*v1.ToolResult, error) {
-	if err := on.Wake(ctx); err != nil {
-		return nil, err
-	}
-	s, err := b.sit(engineHands{on})
-	if err != nil {
-		return nil, err
-	}
-	defer s.leave()
-	return s.callTool(ctx, r)
+	return b.callTool(ctx, engineSandbox{on}, r)
 }

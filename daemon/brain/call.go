@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/store"
+	"glovebox/internal/text"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -15,13 +17,14 @@ import (
 const (
 	processesGone = "The VM was restarted. Its processes are gone, and its disk is kept."
 	// maxDenials bounds the refusals that one result lists.
-	maxDenials = 10
+	maxDenials     = 10
+	maxRefusedText = 4 << 10
 )
 
 // call brings a tool call to its result, from wherever the journal left it.
 // When ctx ends with an *ending the call is killed. When it ends otherwise the
 // call is left running, for a later one to pick up.
-func (s *seat) call(ctx context.Context, c *toolCall, limit time.Duration) (*v1.ToolResult, error) {
+func (s *sessionAgent) call(ctx context.Context, c *toolCall, limit time.Duration) (*v1.ToolResult, error) {
 	if err := s.takeShell(ctx); err != nil {
 		return nil, err
 	}
@@ -30,7 +33,7 @@ func (s *seat) call(ctx context.Context, c *toolCall, limit time.Duration) (*v1.
 }
 
 // takeShell prefers a free shell to an ended ctx, whose call may need killing.
-func (s *seat) takeShell(ctx context.Context) error {
+func (s *sessionAgent) takeShell(ctx context.Context) error {
 	select {
 	case s.shell <- struct{}{}:
 		return nil
@@ -44,8 +47,8 @@ func (s *seat) takeShell(ctx context.Context) error {
 	}
 }
 
-func (s *seat) callHoldingShell(ctx context.Context, c *toolCall, limit time.Duration) (*v1.ToolResult, error) {
-	end := s.hands.beginCall(c.GetId())
+func (s *sessionAgent) callHoldingShell(ctx context.Context, c *toolCall, limit time.Duration) (*v1.ToolResult, error) {
+	end := s.sandbox.beginCall(c.GetId())
 	result, err := s.perform(ctx, c, limit)
 	denials := end()
 	if err != nil {
@@ -56,8 +59,8 @@ func (s *seat) callHoldingShell(ctx context.Context, c *toolCall, limit time.Dur
 	return steps[len(steps)-1].GetToolResult(), s.write(ctx, steps...)
 }
 
-func (s *seat) perform(ctx context.Context, c *toolCall, limit time.Duration) (result tools.Result, err error) {
-	args, err := tools.Parse(c.GetTool(), c.GetInput(), projectDir(s.hands.Info().GetSpec()))
+func (s *sessionAgent) perform(ctx context.Context, c *toolCall, limit time.Duration) (result tools.Result, err error) {
+	args, err := tools.Parse(c.GetTool(), c.GetInput(), projectDir(s.sandbox.Info().GetSpec()))
 	if err != nil {
 		return tools.Failure("%v.", err), nil
 	}
@@ -71,8 +74,9 @@ func (s *seat) perform(ctx context.Context, c *toolCall, limit time.Duration) (r
 			return tools.Denied(refusal), nil
 		}
 	}
-	before, err := s.lastGeneration(ctx)
-	if err != nil {
+	before, err := s.Store.LastCallGeneration(context.WithoutCancel(ctx), s.id)
+	first := errors.Is(err, store.ErrNotFound)
+	if err != nil && !first {
 		return result, err
 	}
 	if args.Tool == tools.Bash {
@@ -80,16 +84,16 @@ func (s *seat) perform(ctx context.Context, c *toolCall, limit time.Duration) (r
 	} else {
 		result, err = s.runEditor(ctx, c, args)
 	}
-	if err == nil && before != nil && c.checkpoint != nil && *before != c.checkpoint.GetGeneration() {
+	if err == nil && !first && c.checkpoint != nil && before != c.checkpoint.GetGeneration() {
 		result.Note("This call ran in a new VM with the same disk. Processes from before it are gone.")
 	}
 	return result, err
 }
 
 // judge returns why a call may not run, or nothing.
-func (s *seat) judge(ctx context.Context, c *toolCall, args *tools.Call) string {
+func (s *sessionAgent) judge(ctx context.Context, c *toolCall, args *tools.Call) string {
 	for approved := false; ; approved = true {
-		rules, err := s.hands.Policy()
+		rules, err := s.sandbox.Policy()
 		if err != nil {
 			return s.describe(err)
 		}
@@ -99,28 +103,14 @@ func (s *seat) judge(ctx context.Context, c *toolCall, args *tools.Call) string 
 			return ""
 		case d.Verdict != policy.Ask:
 			return "the policy denies it (" + d.Rule + ")"
-		case !s.hands.Ask(ctx, &v1.Approval{Tool: args.Tool, Subject: args.Subject(), Rule: d.Rule, CallIds: []string{c.GetId()}}):
+		case !s.sandbox.Ask(ctx, &v1.Approval{Tool: args.Tool, Subject: args.Subject(), Rule: d.Rule, CallIds: []string{c.GetId()}}):
 			return "it needs a person's approval (" + d.Rule + "), which was not given"
 		}
 	}
 }
 
-// lastGeneration returns the generation that the last call ran in. A session
-// that is still in its first is spared reading the journal.
-func (s *seat) lastGeneration(ctx context.Context) (*uint32, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.log == nil && s.hands.Info().GetGeneration() <= firstGeneration {
-		return nil, nil
-	}
-	if err := s.load(ctx); err != nil {
-		return nil, err
-	}
-	return s.log.generation, nil
-}
-
 // start makes it durable that the call may take effect from now on.
-func (s *seat) start(ctx context.Context, c *toolCall, checkpoint *v1.Checkpoint) error {
+func (s *sessionAgent) start(ctx context.Context, c *toolCall, checkpoint *v1.Checkpoint) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -135,11 +125,23 @@ func (s *seat) start(ctx context.Context, c *toolCall, checkpoint *v1.Checkpoint
 func (c *toolCall) closing(result tools.Result) []*v1.AgentEvent {
 	var steps []*v1.AgentEvent
 	if c.checkpoint == nil {
-		steps = append(steps, &v1.AgentEvent{Step: &v1.AgentEvent_ToolStarted{ToolStarted: c.ToolCall}, External: c.external})
+		steps = append(steps, c.refused())
 	}
 	return append(steps, &v1.AgentEvent{External: c.external, Step: &v1.AgentEvent_ToolResult{
 		ToolResult: &v1.ToolResult{CallId: c.GetId(), Output: result.Output, IsError: result.Failed},
 	}})
+}
+
+// refused is the start of a call that never ran. Nothing needs all of another
+// harness's, so a caller cannot fill the journal with them cheaply.
+func (c *toolCall) refused() *v1.AgentEvent {
+	step, call := &v1.AgentEvent{External: c.external}, c.ToolCall
+	if c.external && max(len(call.Tool), len(call.Input)) > maxRefusedText {
+		step.RequestDigest = digest(call)
+		call = &v1.ToolCall{Id: call.Id, Tool: text.Clip(call.Tool, maxRefusedText), Input: text.Clip(call.Input, maxRefusedText)}
+	}
+	step.Step = &v1.AgentEvent_ToolStarted{ToolStarted: call}
+	return step
 }
 
 func noteDenials(result *tools.Result, denials []*v1.NetworkEvent) {
@@ -153,7 +155,7 @@ func noteDenials(result *tools.Result, denials []*v1.NetworkEvent) {
 		if d.GetAllowed() {
 			verb = "could not reach"
 		}
-		line := clip(fmt.Sprintf("The gateway %s %s: %s", verb, target, d.GetExplanation()), 600)
+		line := excerpt(fmt.Sprintf("The gateway %s %s: %s", verb, target, d.GetExplanation()), 600)
 		if slices.Contains(lines, line) {
 			continue
 		}

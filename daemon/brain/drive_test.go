@@ -1,12 +1,15 @@
 package brain
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"glovebox/daemon/store"
+	"glovebox/internal/must"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/modelserver"
 )
@@ -39,11 +42,8 @@ func eachProvider(t *testing.T, test func(t *testing.T, task *v1.Task)) {
 }
 
 func (r *rig) tryStart(request *v1.StartTaskRequest) (offset uint64, err error) {
-	err = r.brain.with(r.t.Context(), r, func(s *seat) (err error) {
-		offset, err = s.startTask(r.t.Context(), false, request)
-		return err
-	})
-	return offset, err
+	first, err := r.brain.startTask(r.t.Context(), r, false, request)
+	return first.GetOffset(), err
 }
 
 func (r *rig) start(task *v1.Task) uint64 {
@@ -55,15 +55,11 @@ func (r *rig) start(task *v1.Task) uint64 {
 
 func (r *rig) send(text string) (offset uint64) {
 	r.t.Helper()
-	r.must(r.brain.with(r.t.Context(), r, func(s *seat) (err error) {
-		offset, err = s.sendMessage(r.t.Context(), false, text)
-		return err
-	}))
-	return offset
+	return must.Get(r.brain.sendMessage(r.t.Context(), r, false, &v1.SendMessageRequest{Text: text}))(r.t).Offset
 }
 
 func (r *rig) events() []*v1.Event {
-	events, err := r.brain.Journal.Steps(r.t.Context(), r.id)
+	events, _, err := r.brain.Store.Events(r.t.Context(), store.EventQuery{Session: r.id, Limit: math.MaxInt, Bytes: math.MaxInt})
 	r.must(err)
 	return events
 }
@@ -121,7 +117,7 @@ func (r *rig) told(want ...string) {
 func (r *rig) contains(got, want string) {
 	r.t.Helper()
 	if !strings.Contains(got, want) {
-		r.t.Errorf("got %q, want %q in it", clip(got, 1000), want)
+		r.t.Errorf("got %q, want %q in it", excerpt(got, 1000), want)
 	}
 }
 

@@ -12,6 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/fault"
+	"glovebox/internal/wait"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -19,30 +21,30 @@ import (
 const (
 	// grace is how long past a command's limit the guest may take to report it.
 	grace = time.Minute
-	// choreTime bounds a kill, a sync or an edit.
-	choreTime = 2 * time.Minute
+	// guestCallTimeout bounds a kill, a sync or an edit.
+	guestCallTimeout = 2 * time.Minute
 	// maxRelinks bounds how often one step is tried over a link that drops.
 	maxRelinks = 5
 )
 
-var errNewVM = status.Error(codes.Aborted, "the VM was replaced")
+var errNewVM = fault.VMLost.New("the VM was replaced")
 
 // withGuest calls fn, and again if the link drops under it.
-func (s *seat) withGuest(ctx context.Context, fn func(context.Context, link) error) error {
+func (s *sessionAgent) withGuest(ctx context.Context, fn func(context.Context, guestLease) error) error {
 	for attempt := 1; ; attempt++ {
-		g, err := s.hands.guest(ctx)
+		g, err := s.sandbox.guest(ctx)
 		if err != nil {
 			return err
 		}
-		bounded, cancel := context.WithTimeout(ctx, choreTime)
+		bounded, cancel := context.WithTimeout(ctx, guestCallTimeout)
 		err = fn(bounded, g)
 		cancel()
 		g.release()
 		if status.Code(err) != codes.Unavailable || attempt == maxRelinks {
 			return err
 		}
-		if err := sleep(ctx, time.Duration(attempt-1)*s.backoff/2); err != nil {
-			return err
+		if err := wait.Sleep(ctx, time.Duration(attempt-1)*s.backoff/2); err != nil {
+			return context.Cause(ctx)
 		}
 	}
 }
@@ -53,9 +55,9 @@ func (c *toolCall) processID() string {
 	return fmt.Sprintf("tool-%.10x", sha256.Sum256([]byte(c.place+"\x00"+c.GetId()+"\x00"+c.GetInput())))
 }
 
-func (s *seat) runShell(ctx context.Context, c *toolCall, args *tools.Call, limit time.Duration) (tools.Result, error) {
+func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Call, limit time.Duration) (tools.Result, error) {
 	if c.checkpoint == nil {
-		err := s.withGuest(ctx, func(ctx context.Context, g link) error {
+		err := s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
 			return s.start(ctx, c, &v1.Checkpoint{Generation: g.generation, ProcessId: c.processID()})
 		})
 		if err != nil {
@@ -67,9 +69,9 @@ func (s *seat) runShell(ctx context.Context, c *toolCall, args *tools.Call, limi
 	// The session starts an id once, in whichever VM, so this also picks up a
 	// call that is running or has finished.
 	request := &v1.AttachProcessRequest{SessionId: s.id, ProcessId: c.checkpoint.GetProcessId(), Spec: s.tools.Spec(args, limit)}
-	bounded, cancel := s.patience(ctx, limit)
+	bounded, cancel := s.commandDeadline(ctx, limit)
 	defer cancel()
-	err := s.hands.Attach(bounded, request, func(r *v1.AttachProcessResponse) error {
+	err := s.sandbox.Attach(bounded, request, func(r *v1.AttachProcessResponse) error {
 		if r.GetOutput() != nil {
 			output.Add(r.GetOutput())
 		} else if r.GetExit() != nil {
@@ -110,15 +112,15 @@ func (s *seat) runShell(ctx context.Context, c *toolCall, args *tools.Call, limi
 	return result, nil
 }
 
-// patience ends once a guest has had limit and grace to finish a command. Time
+// commandDeadline ends once a guest has had limit and grace to finish a command. Time
 // in which the session is paused or stalled does not count.
-func (s *seat) patience(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+func (s *sessionAgent) commandDeadline(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
 	const tick = 5 * time.Second
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		for waited := -grace; waited < limit && sleep(ctx, tick) == nil; {
-			if info := s.hands.Info(); info.GetState() != v1.SessionState_SESSION_STATE_PAUSED && !info.GetStalled() {
+		for waited := -grace; waited < limit && wait.Sleep(ctx, tick) == nil; {
+			if info := s.sandbox.Info(); info.GetState() != v1.SessionState_SESSION_STATE_PAUSED && !info.GetStalled() {
 				waited += tick
 			}
 		}
@@ -127,14 +129,14 @@ func (s *seat) patience(ctx context.Context, limit time.Duration) (context.Conte
 }
 
 // lost reports whether the VM that a call started in is gone.
-func (s *seat) lost(c *toolCall) bool {
-	return s.hands.Info().GetGeneration() != c.checkpoint.GetGeneration()
+func (s *sessionAgent) lost(c *toolCall) bool {
+	return s.sandbox.Info().GetGeneration() != c.checkpoint.GetGeneration()
 }
 
 // flush saves a long output, and puts the command's writes on the disk before
 // the journal says that it finished.
-func (s *seat) flush(ctx context.Context, c *toolCall, output *tools.Output) (saved string, err error) {
-	err = s.withGuest(ctx, func(ctx context.Context, g link) error {
+func (s *sessionAgent) flush(ctx context.Context, c *toolCall, output *tools.Output) (saved string, err error) {
+	err = s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
 		if g.generation != c.checkpoint.GetGeneration() {
 			return errNewVM
 		}
@@ -147,13 +149,13 @@ func (s *seat) flush(ctx context.Context, c *toolCall, output *tools.Output) (sa
 	return saved, err
 }
 
-func (s *seat) kill(c *toolCall) {
-	if s.hands.Context().Err() != nil || s.lost(c) {
+func (s *sessionAgent) kill(c *toolCall) {
+	if s.sandbox.Context().Err() != nil || s.lost(c) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.life, 30*time.Second)
 	defer cancel()
-	err := s.withGuest(ctx, func(ctx context.Context, g link) error {
+	err := s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
 		_, err := g.processes.SignalProcess(ctx, &v1.SignalProcessRequest{ProcessId: c.checkpoint.GetProcessId(), Signal: int32(syscall.SIGKILL), Tree: true})
 		return err
 	})
@@ -162,8 +164,8 @@ func (s *seat) kill(c *toolCall) {
 	}
 }
 
-func (s *seat) runEditor(ctx context.Context, c *toolCall, args *tools.Call) (result tools.Result, err error) {
-	err = s.withGuest(ctx, func(ctx context.Context, g link) (err error) {
+func (s *sessionAgent) runEditor(ctx context.Context, c *toolCall, args *tools.Call) (result tools.Result, err error) {
+	err = s.withGuest(ctx, func(ctx context.Context, g guestLease) (err error) {
 		if c.checkpoint != nil {
 			same := g.generation == c.checkpoint.GetGeneration()
 			result, err = tools.Settle(ctx, g.files, args, c.checkpoint.GetOldDigest(), c.checkpoint.GetNewDigest(), same)
@@ -185,7 +187,7 @@ func (s *seat) runEditor(ctx context.Context, c *toolCall, args *tools.Call) (re
 	if err != nil && ctx.Err() != nil && (stopped(ctx) == nil || c.checkpoint == nil) {
 		return result, context.Cause(ctx)
 	}
-	if state := s.hands.Info().GetState(); err != nil && (c.checkpoint != nil || state == v1.SessionState_SESSION_STATE_RUNNING) {
+	if state := s.sandbox.Info().GetState(); err != nil && (c.checkpoint != nil || state == v1.SessionState_SESSION_STATE_RUNNING) {
 		return tools.Failure("the editor failed, and its outcome is unknown: %s. View the file before you try again.", s.describe(err)), nil
 	}
 	return result, err

@@ -1,26 +1,33 @@
 package brain
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const maxCallID = 128
-
 var errWithdrawn = endWith(v1.RunEndReason_RUN_END_REASON_INTERRUPTED, "its caller withdrew it")
 
-func (s *seat) callTool(request context.Context, r *v1.CallToolRequest) (*v1.ToolResult, error) {
+func (b *Brain) callTool(request context.Context, box sandbox, r *v1.CallToolRequest) (*v1.ToolResult, error) {
 	given, limit := r.GetCall(), cmp.Or(r.GetCommandTime().AsDuration(), defaultCommandTime)
-	if given.GetTool() == "" || len(given.GetId()) > maxCallID || limit < 0 {
-		return nil, status.Errorf(codes.InvalidArgument, "a call needs a tool, an id of at most %d bytes if any, and a time that is not negative", maxCallID)
+	if given.GetTool() == "" || len(given.GetId()) > maxID || limit < 0 {
+		return nil, fault.Invalid.New("a call needs a tool, an id of at most %d bytes if any, and a time that is not negative", maxID)
 	}
-	defer s.hands.Busy()()
+	if err := box.Wake(request); err != nil {
+		return nil, err
+	}
+	s, err := b.acquire(box)
+	if err != nil {
+		return nil, err
+	}
+	defer s.release()
+	defer box.Busy()()
 	// A call that has no id of the caller's can never be asked for again.
 	ctx, cancel := context.WithCancelCause(s.life)
 	defer cancel(nil)
@@ -37,27 +44,29 @@ func (s *seat) callTool(request context.Context, r *v1.CallToolRequest) (*v1.Too
 
 	c := &toolCall{external: true, ToolCall: &v1.ToolCall{Id: cmp.Or(given.GetId(), "call-"+rand.Text()), Tool: given.GetTool(), Input: given.GetInput()}}
 	if given.GetId() != "" {
-		known, err := s.findExternal(ctx, given.GetId())
-		switch {
-		case err != nil:
+		if result, err := s.findRepeat(ctx, c); result != nil || err != nil {
+			return result, err
+		}
+	}
+	if c.checkpoint == nil {
+		if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
 			return nil, err
-		case known == nil:
-		case known.GetTool() != given.GetTool() || known.GetInput() != given.GetInput():
-			return nil, status.Errorf(codes.AlreadyExists, "the id %q belongs to a call with other arguments: choose a new id", given.GetId())
-		case known.result != nil:
-			return known.result, nil
-		default:
-			c = known
 		}
 	}
 	return s.callHoldingShell(ctx, c, limit)
 }
 
-func (s *seat) findExternal(ctx context.Context, id string) (*toolCall, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.load(ctx); err != nil {
+// findRepeat gives c the checkpoint of an earlier call with its id, and returns
+// that call's result if it has one.
+func (s *sessionAgent) findRepeat(ctx context.Context, c *toolCall) (*v1.ToolResult, error) {
+	events, err := s.Store.ExternalCall(ctx, s.id, c.GetId())
+	if len(events) == 0 {
 		return nil, err
 	}
-	return s.log.external[id], nil
+	started := events[0].GetAgent()
+	if !proto.Equal(started.GetToolStarted(), c.ToolCall) && !bytes.Equal(started.GetRequestDigest(), digest(c.ToolCall)) {
+		return nil, fault.RequestReused.New("the id %q belongs to a call with other arguments: choose a new id", c.GetId())
+	}
+	c.checkpoint = started.GetCheckpoint()
+	return events[len(events)-1].GetAgent().GetToolResult(), nil
 }

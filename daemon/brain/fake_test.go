@@ -1,6 +1,7 @@
 package brain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -19,8 +21,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/journal"
-	"glovebox/daemon/store"
+	"glovebox/daemon/store/storetest"
 	"glovebox/network/policy"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -36,7 +39,7 @@ type rig struct {
 	v1.FileServiceClient
 	guestv1.GuestServiceClient
 
-	t      *testing.T
+	t      testing.TB
 	brain  *Brain
 	model  *modelserver.Server
 	env    map[string]string
@@ -48,11 +51,22 @@ type rig struct {
 	ask    func(context.Context, *v1.Approval) bool
 	// written, when set, replaces the outcome of a write that it may commit.
 	written func(commit func() error) error
+	// denials are what the gateway refuses during each command.
 	denials []*v1.NetworkEvent
+
+	life    context.Context
+	endLife context.CancelCauseFunc
+	// busy and leases count what has not been released, and waiting the users of a paused guest.
+	busy, leases, waiting atomic.Int32
+	unsynced              atomic.Bool
 
 	mu         sync.Mutex
 	generation uint32
 	processes  map[string]*process
+	// woken is nil unless the session is paused.
+	woken chan struct{}
+	// calls has the denials of each open call.
+	calls map[string][]*v1.NetworkEvent
 }
 
 type process struct {
@@ -65,21 +79,28 @@ type process struct {
 
 func newRig(t *testing.T, script modelserver.Script) *rig {
 	t.Parallel()
+	return openRig(t, script)
+}
+
+func openRig(t testing.TB, script modelserver.Script) *rig {
 	r := &rig{
-		t: t, id: "one", dir: t.TempDir(), path: os.Getenv("PATH"), generation: firstGeneration, processes: map[string]*process{},
+		t: t, id: "one", dir: t.TempDir(), path: os.Getenv("PATH"), generation: 1, calls: map[string][]*v1.NetworkEvent{}, processes: map[string]*process{},
 		tenant: &v1.Tenant{Name: "acme", UseOperatorModelKey: true}, model: &modelserver.Server{Key: testKey, Script: script},
 	}
 	server := httptest.NewServer(r.model)
 	r.env = map[string]string{"ANTHROPIC_BASE_URL": server.URL, "ANTHROPIC_API_KEY": testKey, "OPENAI_BASE_URL": server.URL + "/v1", "OPENAI_API_KEY": testKey}
-	db, err := store.Open(t.Context(), t.TempDir())
-	r.must(err)
+	r.life, r.endLife = context.WithCancelCause(context.Background())
+	db := storetest.Open(t, t.TempDir())
+	storetest.AddSession(t, db, "acme", r.id, v1.SessionState_SESSION_STATE_RUNNING)
 	r.setPolicy("")
 	r.open(Config{Store: db, Journal: journal.New(db, hclog.NewNullLogger()), Tenants: r, Secrets: r, Logger: hclog.NewNullLogger()})
 	t.Cleanup(func() {
 		r.brain.Close()
 		r.crash()
 		server.Close()
-		r.must(db.Close())
+		if r.busy.Load() != 0 || r.leases.Load() != 0 || len(r.calls) != 0 {
+			t.Errorf("the brain still has %d holds, %d leases and %d calls", r.busy.Load(), r.leases.Load(), len(r.calls))
+		}
 		if rejected := r.model.Rejected(); len(rejected) > 0 {
 			t.Errorf("the model server rejected requests: %q", rejected)
 		}
@@ -135,7 +156,7 @@ func (r *rig) Tenant(context.Context, string) (*v1.Tenant, error) { return r.ten
 
 func (r *rig) Resolve(_ context.Context, _ string, c policy.Credential) (string, error) {
 	if c.Secret != "own-key" {
-		return "", status.Error(codes.NotFound, "no such secret")
+		return "", fault.NotFound.New("no such secret")
 	}
 	return testKey + "\r\n", nil
 }
@@ -143,21 +164,79 @@ func (r *rig) Resolve(_ context.Context, _ string, c policy.Credential) (string,
 func (r *rig) Info() *v1.Session {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return &v1.Session{Id: r.id, Tenant: "acme", Generation: r.generation, State: v1.SessionState_SESSION_STATE_RUNNING}
+	info := &v1.Session{Id: r.id, Tenant: "acme", Generation: r.generation, State: v1.SessionState_SESSION_STATE_RUNNING}
+	if r.life.Err() != nil {
+		info.State, info.Reason = v1.SessionState_SESSION_STATE_ENDED, "killed"
+	} else if r.woken != nil {
+		info.State = v1.SessionState_SESSION_STATE_PAUSED
+	}
+	return info
 }
 
-func (r *rig) Context() context.Context                     { return context.Background() }
+func (r *rig) end() {
+	r.endLife(fault.SessionEnded.New("session %s has ended", r.id))
+	r.crash()
+}
+
+func (r *rig) pause() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.woken = make(chan struct{})
+}
+
+func (r *rig) Wake(context.Context) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.woken != nil {
+		close(r.woken)
+		r.woken = nil
+	}
+	return context.Cause(r.life)
+}
+
+// awaitRunning does not wake the session, as engineSandbox does not.
+func (r *rig) awaitRunning(ctx context.Context) error {
+	r.mu.Lock()
+	woken := r.woken
+	r.mu.Unlock()
+	if woken != nil {
+		defer count(&r.waiting)()
+		select {
+		case <-woken:
+		case <-r.life.Done():
+		case <-ctx.Done():
+		}
+	}
+	return cmp.Or(context.Cause(r.life), ctx.Err())
+}
+
+func count(open *atomic.Int32) (release func()) {
+	open.Add(1)
+	return func() { open.Add(-1) }
+}
+
+func (r *rig) Context() context.Context                     { return r.life }
 func (r *rig) Policy() (policy.Set, error)                  { return r.rules, nil }
-func (r *rig) Wake(context.Context) error                   { return nil }
-func (r *rig) Busy() func()                                 { return func() {} }
+func (r *rig) Busy() func()                                 { return count(&r.busy) }
 func (r *rig) Ask(ctx context.Context, a *v1.Approval) bool { return r.ask != nil && r.ask(ctx, a) }
 
-func (r *rig) beginCall(string) func() []*v1.NetworkEvent {
-	return func() []*v1.NetworkEvent { return r.denials }
+func (r *rig) beginCall(id string) func() []*v1.NetworkEvent {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.calls[id] = nil
+	return func() []*v1.NetworkEvent {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		defer delete(r.calls, id)
+		return r.calls[id]
+	}
 }
 
-func (r *rig) guest(ctx context.Context) (link, error) {
-	return link{r, r, r, r.Info().GetGeneration(), func() {}}, ctx.Err()
+func (r *rig) guest(ctx context.Context) (guestLease, error) {
+	if err := r.awaitRunning(ctx); err != nil {
+		return guestLease{}, err
+	}
+	return guestLease{r, r, r, r.Info().GetGeneration(), count(&r.leases)}, nil
 }
 
 func (r *rig) spawn(id string, spec *v1.ProcessSpec) (*process, error) {
@@ -165,6 +244,13 @@ func (r *rig) spawn(id string, spec *v1.ProcessSpec) (*process, error) {
 	defer r.mu.Unlock()
 	if p := r.processes[id]; p != nil {
 		return p, nil
+	}
+	if r.busy.Load() == 0 {
+		r.t.Error("a command started in a session that may idle")
+	}
+	r.unsynced.Store(true)
+	for id := range r.calls {
+		r.calls[id] = append(r.calls[id], r.denials...)
 	}
 	p := &process{generation: r.generation, done: make(chan struct{}), log: filepath.Join(r.dir, "."+id)}
 	log, err := os.OpenFile(p.log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
@@ -191,6 +277,9 @@ func (r *rig) spawn(id string, spec *v1.ProcessSpec) (*process, error) {
 }
 
 func (r *rig) Attach(ctx context.Context, req *v1.AttachProcessRequest, send func(*v1.AttachProcessResponse) error) error {
+	if err := r.awaitRunning(ctx); err != nil {
+		return err
+	}
 	p, err := r.spawn(req.GetProcessId(), req.GetSpec())
 	if err != nil {
 		return err
@@ -201,7 +290,7 @@ func (r *rig) Attach(ctx context.Context, req *v1.AttachProcessRequest, send fun
 		return ctx.Err()
 	}
 	if p.generation != r.Info().GetGeneration() {
-		return status.Error(codes.Aborted, "lost")
+		return fault.VMLost.New("lost")
 	}
 	output, err := os.ReadFile(p.log)
 	return errors.Join(err,
@@ -212,14 +301,17 @@ func (r *rig) Attach(ctx context.Context, req *v1.AttachProcessRequest, send fun
 func (r *rig) SignalProcess(_ context.Context, req *v1.SignalProcessRequest, _ ...grpc.CallOption) (*v1.SignalProcessResponse, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if p := r.processes[req.GetProcessId()]; p != nil {
-		p.kill()
+	p := r.processes[req.GetProcessId()]
+	if p == nil {
+		return nil, status.Error(codes.NotFound, "no such process")
 	}
-	return nil, nil
+	p.kill()
+	return &v1.SignalProcessResponse{}, nil
 }
 
 func (r *rig) Sync(context.Context, *guestv1.SyncRequest, ...grpc.CallOption) (*guestv1.SyncResponse, error) {
-	return nil, nil
+	r.unsynced.Store(false)
+	return &guestv1.SyncResponse{}, nil
 }
 
 // local maps /workspace onto the rig's folder.

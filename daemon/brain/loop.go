@@ -10,6 +10,8 @@ import (
 
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/fault"
+	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -28,16 +30,22 @@ type loop struct {
 type ending struct {
 	reason v1.RunEndReason
 	detail string
+	// fault is set if one caused it.
+	fault *fault.Reason
 }
 
 func (e *ending) Error() string { return e.detail }
 
 func endWith(reason v1.RunEndReason, format string, args ...any) *ending {
-	return &ending{reason, fmt.Sprintf(format, args...)}
+	return &ending{reason: reason, detail: fmt.Sprintf(format, args...)}
 }
 
 func failure(format string, args ...any) *ending {
 	return endWith(v1.RunEndReason_RUN_END_REASON_FAILED, format, args...)
+}
+
+func (s *sessionAgent) endingFor(reason v1.RunEndReason, err error) *ending {
+	return &ending{reason, s.describe(err), fault.Of(err)}
 }
 
 var (
@@ -47,29 +55,29 @@ var (
 
 // resume starts a loop if the transcript has a run of this session's own that
 // lacks one. The caller holds mu.
-func (s *seat) resume() {
-	if s.loop != nil || s.log.run == nil || s.log.run.session != s.id {
+func (s *sessionAgent) resume() {
+	if s.loop != nil || s.transcript.run == nil || s.transcript.run.session != s.id {
 		return
 	}
-	if _, err := s.sit(s.hands); err != nil {
+	if _, err := s.acquire(s.sandbox); err != nil {
 		return // the next daemon finds the run in the journal
 	}
 	ctx, stop := context.WithCancelCause(s.life)
 	l := &loop{stop: stop, released: make(chan struct{}), done: make(chan struct{})}
-	if s.loop = l; !s.log.held {
+	if s.loop = l; !s.transcript.held {
 		close(l.released)
 	}
-	limit := s.log.task.GetTask().GetBudget().GetTime().AsDuration()
-	ctx, cancel := context.WithDeadlineCause(ctx, s.log.run.start.Add(limit),
+	limit := s.transcript.task.GetTask().GetBudget().GetTime().AsDuration()
+	ctx, cancel := context.WithDeadlineCause(ctx, s.transcript.run.start.Add(limit),
 		endWith(v1.RunEndReason_RUN_END_REASON_TIME_BUDGET, "the run reached its time budget of %s", limit))
-	idle := s.hands.Busy()
+	idle := s.sandbox.Busy()
 	go func() {
-		defer s.leave()
+		defer s.release()
 		defer close(l.done)
 		defer idle()
 		defer stop(nil)
 		defer cancel()
-		defer context.AfterFunc(s.hands.Context(), func() { stop(errSessionEnded) })()
+		defer context.AfterFunc(s.sandbox.Context(), func() { stop(errSessionEnded) })()
 		for {
 			if err := s.step(ctx, l); err != nil && s.end(ctx, err) {
 				return
@@ -79,7 +87,7 @@ func (s *seat) resume() {
 }
 
 // step does the one thing that the transcript calls for.
-func (s *seat) step(ctx context.Context, l *loop) (err error) {
+func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
@@ -87,8 +95,8 @@ func (s *seat) step(ctx context.Context, l *loop) (err error) {
 	}()
 	// Only this goroutine changes the calls and the task while it runs.
 	s.mu.Lock()
-	run, pending, task := *s.log.run, s.log.pending, s.log.task.GetTask()
-	unseen := len(s.log.asked) > s.log.seen
+	run, pending, task := *s.transcript.run, s.transcript.pending, s.transcript.task.GetTask()
+	unseen := len(s.transcript.asked) > s.transcript.seen
 	s.mu.Unlock()
 	budget := task.GetBudget()
 
@@ -104,6 +112,9 @@ func (s *seat) step(ctx context.Context, l *loop) (err error) {
 			}
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
+			}
+			if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
+				return err
 			}
 		}
 		_, err := s.call(ctx, pending[0], budget.GetCommandTime().AsDuration())
@@ -132,17 +143,20 @@ func (s *seat) step(ctx context.Context, l *loop) (err error) {
 	case run.turns >= budget.GetTurns():
 		return endWith(v1.RunEndReason_RUN_END_REASON_TURN_BUDGET, "the run reached its budget of %d turns", budget.GetTurns())
 	}
+	if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
+		return err
+	}
 	return s.think(ctx, &l.model, task, run)
 }
 
 // end closes the run for cause, and reports whether the loop is over. Every
 // open call gets a result, so that the conversation can go on later.
-func (s *seat) end(ctx context.Context, cause error) bool {
+func (s *sessionAgent) end(ctx context.Context, cause error) bool {
 	var e *ending
 	if !errors.As(cause, &e) && !errors.As(context.Cause(ctx), &e) && s.life.Err() == nil {
-		e = failure("%s", s.describe(cause))
+		e = s.endingFor(v1.RunEndReason_RUN_END_REASON_FAILED, cause)
 	}
-	if reason := s.hands.Info().GetReason(); errors.Is(e, errSessionEnded) && reason != "" {
+	if reason := s.sandbox.Info().GetReason(); errors.Is(e, errSessionEnded) && reason != "" {
 		e = failure("the session ended: %s", reason)
 	}
 	for s.life.Err() == nil {
@@ -152,41 +166,33 @@ func (s *seat) end(ctx context.Context, cause error) bool {
 		}
 		// Followers wait for this event, so a full disk only delays it.
 		s.Logger.Error("cannot record the end of a run", "session", s.id, "error", err)
-		_ = sleep(s.life, 5*time.Second)
+		_ = wait.Sleep(s.life, 5*time.Second)
 	}
 	return true
 }
 
-func (s *seat) writeEnd(ctx context.Context, e *ending) (over bool, err error) {
+func (s *sessionAgent) writeEnd(ctx context.Context, e *ending) (over bool, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e.reason == v1.RunEndReason_RUN_END_REASON_FINISHED && len(s.log.asked) > s.log.seen {
+	if e.reason == v1.RunEndReason_RUN_END_REASON_FINISHED && len(s.transcript.asked) > s.transcript.seen {
 		return false, nil
 	}
 	var steps []*v1.AgentEvent
-	for _, call := range s.log.pending {
+	for _, call := range s.transcript.pending {
 		result := tools.Failure("the call was not run, because the run ended.")
 		if call.checkpoint != nil {
 			result = tools.Failure("the run ended during the call, and its outcome is unknown.")
 		}
 		steps = append(steps, call.closing(result)...)
 	}
-	run := s.log.run
+	run := s.transcript.run
 	ended := &v1.RunEnded{Reason: e.reason, Detail: e.detail, Answer: run.last.GetText(), Usage: run.usage, Turns: run.turns}
+	if e.fault != nil {
+		ended.ErrorReason = e.fault.Error()
+	}
 	if _, err := s.writeLocked(ctx, append(steps, &v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: ended}})...); err != nil {
 		return false, err
 	}
-	s.loop = nil
+	s.loop, s.transcript = nil, nil
 	return true, nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

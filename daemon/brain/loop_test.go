@@ -94,7 +94,7 @@ func TestToolRulesAndDenials(t *testing.T) {
 func TestHoldAndSetup(t *testing.T) {
 	r := newRig(t, modelserver.ByTurn(bash("cat copied; echo $READY"), done))
 	release := func() {
-		r.must(r.brain.with(t.Context(), r, func(s *seat) error { return s.releaseTools(t.Context()) }))
+		r.must(r.brain.with(r, func(s *sessionAgent) error { return s.releaseTools(t.Context()) }))
 	}
 	offset, err := r.tryStart(&v1.StartTaskRequest{Task: testTask(), Prompt: "x", HoldTools: true})
 	r.must(err)
@@ -216,4 +216,30 @@ func TestExportedJournalReplays(t *testing.T) {
 	}
 	r.holds("ran", "setup\nedit\nsetup\nedit\n")
 	r.contains(r.notices(), "This is a replay")
+}
+
+func TestAPausedSessionWakesForACallerAndNotForItsRun(t *testing.T) {
+	hold := make(chan struct{})
+	first := bash("echo x >> ran")
+	first.Hold = hold
+	r := newRig(t, modelserver.InOrder(first, done))
+	r.pause()
+	r.gives(modelserver.Bash("echo awake"), "awake")
+	r.pause()
+	offset := r.start(testTask())
+	r.pause()
+	close(hold)
+	r.until("the run to wait for its guest", func() bool { return r.waiting.Load() == 1 })
+	r.holds("ran", "")
+	r.send("wake up")
+	r.ends(offset, finished, "")
+	r.holds("ran", "x\n")
+}
+
+func TestARunEndsWithItsSession(t *testing.T) {
+	r := newRig(t, modelserver.InOrder(bash(gated)))
+	offset := r.start(testTask())
+	r.untilRan()
+	r.end()
+	r.ends(offset, failed, "the session ended: killed")
 }

@@ -7,24 +7,21 @@ import (
 	"slices"
 	"strings"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/replay"
-	"glovebox/daemon/brain/usage"
+	"glovebox/daemon/fault"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // model returns a task's model, if the tenant may use it now. It is asked
 // before every turn, so a changed quota, grant or secret holds from the next.
-// ResourceExhausted means that the tenant's tokens are spent.
+// fault.OverQuota means that the tenant's tokens are spent.
 func (b *Brain) model(ctx context.Context, tenantName string, operator bool, started *v1.TaskStarted) (provider.Model, error) {
 	task := started.GetTask()
 	name, err := provider.ParseName(task.GetModel())
 	if err != nil {
-		return nil, status.Error(codes.InvalidArgument, err.Error())
+		return nil, fault.Invalid.New("%v", err)
 	}
 	tenant, err := b.Tenants.Tenant(ctx, tenantName)
 	if err != nil {
@@ -34,22 +31,22 @@ func (b *Brain) model(ctx context.Context, tenantName string, operator bool, sta
 	// A grant of a vendor's model holds in each of the vendor's formats.
 	allows := func(p string) bool { return matches(p, task.GetModel()) || matches(p, name.Vendor+":"+name.Model) }
 	if len(patterns) > 0 && !slices.ContainsFunc(patterns, allows) {
-		return nil, status.Errorf(codes.PermissionDenied, "tenant %s may not use the model %q: choose one of %s", tenantName, task.GetModel(), strings.Join(patterns, ", "))
+		return nil, fault.NotAllowed.New("tenant %s may not use the model %q: choose one of %s", tenantName, task.GetModel(), strings.Join(patterns, ", "))
 	}
 	if name.Vendor == "replay" {
 		turns, err := replay.Parse(name.Model, []byte(task.GetReplay()))
 		if err != nil {
-			return nil, status.Error(codes.InvalidArgument, err.Error())
+			return nil, fault.Invalid.New("%v", err)
 		}
 		return provider.Replay(turns), nil
 	}
 	if quota := tenant.GetQuota().GetTokens(); quota > 0 {
-		spent, err := usage.Spent(ctx, b.Store, tenantName)
+		spent, err := b.Store.TokensSpent(ctx, tenantName)
 		if err != nil {
 			return nil, err
 		}
 		if spent >= quota {
-			return nil, status.Errorf(codes.ResourceExhausted, "tenant %s has used %d of its quota of %d model tokens: ask the operator to raise it", tenantName, spent, quota)
+			return nil, fault.OverQuota.New("tenant %s has used %d of its quota of %d model tokens: ask the operator to raise it", tenantName, spent, quota)
 		}
 	}
 	endpoint, err := b.endpoint(ctx, tenantName, operator || tenant.GetUseOperatorModelKey(), name.Vendor, task.GetKeySecret())
@@ -75,7 +72,7 @@ func (b *Brain) endpoint(ctx context.Context, tenant string, granted bool, vendo
 	prefix := strings.ToUpper(vendor)
 	if e.BaseURL = b.baseURL(vendor); e.BaseURL != "" {
 		if u, err := url.Parse(e.BaseURL); err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-			return e, status.Errorf(codes.FailedPrecondition, "%s_BASE_URL on the host must be a URL that starts with https:// or http://", prefix)
+			return e, fault.HostNotSetUp.New("%s_BASE_URL on the host must be a URL that starts with https:// or http://", prefix)
 		}
 	}
 	switch {
@@ -84,19 +81,19 @@ func (b *Brain) endpoint(ctx context.Context, tenant string, granted bool, vendo
 			return e, err
 		}
 	case !granted:
-		return e, status.Errorf(codes.PermissionDenied, "tenant %s has no grant of the operator's model key: store its own with `glovebox secret set`, and name it with --key-secret", tenant)
+		return e, fault.NotAllowed.New("tenant %s has no grant of the operator's model key: store its own with `glovebox secret set`, and name it with --key-secret", tenant)
 	default:
 		if e.Key = b.getenv(prefix + "_API_KEY"); e.Key == "" && vendor == "anthropic" {
 			e.Key = b.getenv("ANTHROPIC_AUTH_TOKEN")
 			e.Bearer = e.Key != ""
 		}
 	}
-	e.Key = strings.TrimSpace(strings.TrimPrefix(e.Key, "\uFEFF"))
+	e.Key = strings.TrimSpace(e.Key)
 	if e.Key == "" && e.BaseURL == "" {
-		return e, status.Errorf(codes.FailedPrecondition, "%s_API_KEY is not set where Glovebox runs: export it, and under sudo add --preserve-env=%[1]s_API_KEY", prefix)
+		return e, fault.BadCredential.New("%s_API_KEY is not set where Glovebox runs: export it, and under sudo add --preserve-env=%[1]s_API_KEY", prefix)
 	}
 	if strings.ContainsFunc(e.Key, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return e, status.Error(codes.FailedPrecondition, "the model key holds a line break or another character that no key has: set it again")
+		return e, fault.BadCredential.New("the model key holds a line break or another character that no key has: set it again")
 	}
 	return e, nil
 }

@@ -60,14 +60,14 @@ func TestConversationKeepsItsWireFormat(t *testing.T) {
 			r := newRig(t, modelserver.InOrder(thinking("so", bash("echo two")), done))
 			task, err := complete(&v1.Task{Model: "openai:test"})
 			r.must(err)
-			r.must(r.brain.with(t.Context(), r, func(s *seat) error {
-				_, err := s.writeLocked(t.Context(),
-					&v1.AgentEvent{Step: &v1.AgentEvent_TaskStarted{TaskStarted: &v1.TaskStarted{Task: task, SystemPrompt: "system", WireFormat: c.format}}},
-					&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: "the task", SessionId: r.id}}},
-					&v1.AgentEvent{Step: &v1.AgentEvent_ModelTurn{ModelTurn: c.turn}},
-					&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: &v1.RunEnded{}}})
-				return err
-			}))
+			for _, step := range []*v1.AgentEvent{
+				{Step: &v1.AgentEvent_TaskStarted{TaskStarted: &v1.TaskStarted{Task: task, SystemPrompt: "system", WireFormat: c.format}}},
+				{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: "the task", SessionId: r.id}}},
+				{Step: &v1.AgentEvent_ModelTurn{ModelTurn: c.turn}},
+				{Step: &v1.AgentEvent_RunEnded{RunEnded: &v1.RunEnded{}}},
+			} {
+				r.must(r.brain.Journal.Append(t.Context(), r.id, &v1.Event{Kind: &v1.Event_Agent{Agent: step}}))
+			}
 			r.ends(r.send("more"), finished, "")
 			r.contains(string(r.lastRequest().Body), want)
 		})

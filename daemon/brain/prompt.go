@@ -42,7 +42,7 @@ func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string 
 	if len(task.GetSetup()) > 0 {
 		say("\nSetup\nThese commands ran in your shell before you began:")
 		for _, command := range task.GetSetup() {
-			say("$ %s", clip(command, 1000))
+			say("$ %s", excerpt(command, 1000))
 		}
 	}
 	if task.GetInstructions() != "" {

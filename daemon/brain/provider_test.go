@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"glovebox/daemon/brain/usage"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/modelserver"
 )
@@ -37,7 +38,7 @@ func TestSeveralCallsThinkingAndCaching(t *testing.T) {
 				t.Errorf("turn %d read %d tokens from the cache, want the last prompt's %d", i+2, got, want)
 			}
 		}
-		rows, err := usage.List(t.Context(), r.brain.Store, "acme", time.Time{}, time.Time{})
+		rows, err := r.brain.Store.TokenUsage(t.Context(), store.TokenQuery{Tenant: "acme", Limit: 10})
 		if err != nil || len(rows) != 1 || rows[0].Model != task.GetModel() || usage.Total(rows[0].Tokens) != usage.Total(end.GetUsage()) {
 			t.Errorf("stored usage is %v, %v; want %v", rows, err, end.GetUsage())
 		}

@@ -59,8 +59,8 @@ func (r *retries) after(failed *provider.Error) (wait time.Duration, news string
 	return wait, news, nil
 }
 
-// explain adds the provider's last failure to a deadline that it caused.
-func (r *retries) explain(cause error) error {
+// withLastFailure adds the provider's last failure to a deadline that it caused.
+func (r *retries) withLastFailure(cause error) error {
 	var e *ending
 	if r.attempts == 0 || !errors.As(cause, &e) || e.reason != v1.RunEndReason_RUN_END_REASON_TIME_BUDGET {
 		return cause

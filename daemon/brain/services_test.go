@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"glovebox/daemon/brain/usage"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/modelserver"
 )
@@ -161,7 +160,7 @@ func TestOverloadEndsAtTheDeadline(t *testing.T) {
 func TestBrokenRepliesSpendTheBudget(t *testing.T) {
 	r := newRig(t, func(modelserver.Request) reply { return reply{Break: "error"} })
 	r.ends(r.start(&v1.Task{Model: "anthropic:test", Budget: &v1.Budget{Tokens: 1000}}), v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "")
-	if spent, err := usage.Spent(t.Context(), r.brain.Store, "acme"); err != nil || spent < 1000 || spent > 2000 {
+	if spent, err := r.brain.Store.TokensSpent(t.Context(), "acme"); err != nil || spent < 1000 || spent > 2000 {
 		t.Errorf("%d tokens were spent: %v", spent, err)
 	}
 }

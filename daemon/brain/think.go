@@ -6,17 +6,16 @@ import (
 	"errors"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/usage"
+	"glovebox/daemon/fault"
+	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // think gets the model's next turn, or makes room for it. Nothing of a failed
 // attempt is kept but its cost.
-func (s *seat) think(ctx context.Context, facts *modelFacts, task *v1.Task, run progress) error {
+func (s *sessionAgent) think(ctx context.Context, facts *modelFacts, task *v1.Task, run progress) error {
 	retry := retries{model: task.GetModel(), backoff: s.backoff, answered: run.turns > 0}
 	for spent, budget := usage.Total(run.usage), task.GetBudget().GetTokens(); ; {
 		if spent >= budget {
@@ -28,34 +27,34 @@ func (s *seat) think(ctx context.Context, facts *modelFacts, task *v1.Task, run 
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
-			return retry.explain(context.Cause(ctx))
+			return retry.withLastFailure(context.Cause(ctx))
 		case !errors.As(err, &failed):
 			return err
 		case failed.ContextFull:
 			return s.summarize(ctx)
 		}
 		spent += usage.Total(failed.Usage)
-		wait, news, err := retry.after(failed)
+		delay, news, err := retry.after(failed)
 		if err == nil && news != "" {
 			err = s.write(ctx, notice(news))
 		}
 		if err != nil {
 			return err
 		}
-		if err := sleep(ctx, wait); err != nil {
-			return retry.explain(err)
+		if wait.Sleep(ctx, delay) != nil {
+			return retry.withLastFailure(context.Cause(ctx))
 		}
 	}
 }
 
 // attempt journals a turn or a summary, unless it fails.
-func (s *seat) attempt(ctx context.Context, facts *modelFacts, operator bool) error {
+func (s *sessionAgent) attempt(ctx context.Context, facts *modelFacts, operator bool) error {
 	s.mu.Lock()
-	started, request, seen := s.log.task, s.log.request(), len(s.log.asked)
+	started, request, seen := s.transcript.task, s.transcript.request(), len(s.transcript.asked)
 	s.mu.Unlock()
 	model, err := s.model(ctx, s.tenant, operator, started)
-	if status.Code(err) == codes.ResourceExhausted {
-		return endWith(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, "%s", s.describe(err))
+	if errors.Is(err, fault.OverQuota) {
+		return s.endingFor(v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET, err)
 	} else if err != nil {
 		return err
 	}
@@ -68,11 +67,14 @@ func (s *seat) attempt(ctx context.Context, facts *modelFacts, operator bool) er
 	}
 
 	turn, err := model.Reply(ctx, request)
-	spent := usage.Row{Tenant: s.tenant, Session: s.id, Model: started.GetTask().GetModel(), Tokens: turn.GetUsage()}
+	spent := &v1.SessionTokenUsage{SessionId: s.id, Model: started.GetTask().GetModel(), Tokens: turn.GetUsage()}
 	if failed := (*provider.Error)(nil); errors.As(err, &failed) {
 		spent.Tokens = failed.Usage
 	}
-	if err := cmp.Or(usage.Record(context.WithoutCancel(ctx), s.Store, spent, time.Now()), err); err != nil {
+	if usage.Total(spent.Tokens) > 0 {
+		err = cmp.Or(s.Store.AddTokens(context.WithoutCancel(ctx), s.tenant, spent, time.Now()), err)
+	}
+	if err != nil {
 		return err
 	}
 	turn.MessagesSeen = uint32(seen)

@@ -19,12 +19,7 @@ import (
 )
 
 func (r *rig) tryCall(ctx context.Context, call modelserver.Call, limit time.Duration) (*v1.ToolResult, error) {
-	s, err := r.brain.sit(r)
-	if err != nil {
-		return nil, err
-	}
-	defer s.leave()
-	return s.callTool(ctx, &v1.CallToolRequest{Call: &v1.ToolCall{Id: call.ID, Tool: call.Tool, Input: call.Input}, CommandTime: durationpb.New(limit)})
+	return r.brain.callTool(ctx, r, &v1.CallToolRequest{Call: &v1.ToolCall{Id: call.ID, Tool: call.Tool, Input: call.Input}, CommandTime: durationpb.New(limit)})
 }
 
 func (r *rig) gives(call modelserver.Call, want string) *v1.ToolResult {
@@ -32,6 +27,9 @@ func (r *rig) gives(call modelserver.Call, want string) *v1.ToolResult {
 	result, err := r.tryCall(r.t.Context(), call, 0)
 	r.must(err)
 	r.contains(result.GetOutput(), want)
+	if r.unsynced.Load() {
+		r.t.Error("the result came before the command's writes were synced")
+	}
 	return result
 }
 
@@ -79,7 +77,7 @@ func TestLongOutput(t *testing.T) {
 	output := r.gives(modelserver.Bash("seq 100000"), "99999\n100000\n").GetOutput()
 	saved := regexp.MustCompile(`the output has 588895 bytes. It is saved in (\S+)\.\]`).FindStringSubmatch(output)
 	if saved == nil || len(output) > 17<<10 || !strings.HasPrefix(output, "1\n2\n") {
-		t.Fatalf("got %d bytes: %s", len(output), clip(output, 200))
+		t.Fatalf("got %d bytes: %s", len(output), excerpt(output, 200))
 	}
 	r.gives(modelserver.Bash("seq 100000 | cmp - "+saved[1]+" && echo same"), "same")
 }

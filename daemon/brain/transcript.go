@@ -12,36 +12,28 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// transcript is what a session's agent events add up to. Only apply changes
+// transcript is what the steps of a conversation add up to. Only apply changes
 // it, so a loop that starts from the journal is where the last one stopped.
 type transcript struct {
-	conversation
-	// serial counts tasks and model turns. A fork agrees with its parent on it.
-	serial int
-	// generation is that of the last call that started, if one has.
-	generation *uint32
-	external   map[string]*toolCall
-}
-
-// conversation is the part that a new task starts afresh.
-type conversation struct {
 	task *v1.TaskStarted
 	held bool
 	// messages are what the model has been given, and its replies.
 	messages []provider.Message
 	// asked are the user's messages. The model has been given the first seen.
-	asked []string
-	seen  int
-	turns int
+	asked            []string
+	seen, askedBytes int
+	turns            int
 	// pending are the calls that lack a result, in order.
 	pending []*toolCall
-	// history has a short line for each step, to summarize from.
-	history []string
+	// history has a short line for each of the latest steps, to summarize from.
+	history             []string
+	steps, historyBytes int
 	// run is nil between runs.
 	run *progress
 }
 
 type progress struct {
+	id string
 	// session is where the run was started: in a fork, perhaps the parent.
 	session  string
 	operator bool
@@ -61,7 +53,6 @@ type toolCall struct {
 	place           string
 	setup, external bool
 	checkpoint      *v1.Checkpoint
-	result          *v1.ToolResult
 }
 
 const cutOffNote = "[Your reply was cut off or malformed, and none of its tool calls were run. Go on in smaller steps.]"
@@ -74,28 +65,21 @@ var unusable = map[string]string{
 }
 
 func (t *transcript) apply(at time.Time, e *v1.AgentEvent) {
-	if e.GetCheckpoint() != nil {
-		t.generation = new(e.GetCheckpoint().GetGeneration())
-	}
-	if e.GetExternal() {
-		t.applyExternal(e)
-		return
-	}
 	switch step := e.GetStep().(type) {
 	case *v1.AgentEvent_TaskStarted:
-		t.serial++
-		t.conversation = conversation{task: step.TaskStarted, held: step.TaskStarted.GetHoldTools()}
+		*t = transcript{task: step.TaskStarted, held: step.TaskStarted.GetHoldTools()}
 		for i, command := range t.task.GetTask().GetSetup() {
-			t.expect(setupCall(i, command), true)
+			t.expect(e.GetRunId(), setupCall(i, command), true)
 		}
 	case *v1.AgentEvent_ToolsReleased:
 		t.held = false
 	case *v1.AgentEvent_UserMessage:
 		t.asked = append(t.asked, step.UserMessage.GetText())
+		t.askedBytes += len(step.UserMessage.GetText())
 		if from := step.UserMessage.GetSessionId(); t.run == nil || t.run.session != from {
 			// Whoever held the tools holds only the run that they started.
 			t.held = t.held && len(t.asked) == 1
-			t.run = &progress{session: from, start: at, usage: &v1.TokenUsage{}}
+			t.run = &progress{id: e.GetRunId(), session: from, start: at, usage: &v1.TokenUsage{}}
 		}
 		t.run.operator = step.UserMessage.GetFromOperator()
 	case *v1.AgentEvent_ModelTurn:
@@ -116,24 +100,23 @@ func setupCall(i int, command string) *v1.ToolCall {
 	return &v1.ToolCall{Id: fmt.Sprintf("setup-%d", i+1), Tool: tools.Bash, Input: string(input)}
 }
 
-func (t *transcript) expect(call *v1.ToolCall, setup bool) {
-	t.pending = append(t.pending, &toolCall{ToolCall: call, place: fmt.Sprintf("%d.%d", t.serial, len(t.pending)), setup: setup})
+func (t *transcript) expect(runID string, call *v1.ToolCall, setup bool) {
+	t.pending = append(t.pending, &toolCall{ToolCall: call, place: fmt.Sprintf("%s.%d.%d", runID, t.turns, len(t.pending)), setup: setup})
 }
 
 func (t *transcript) applyTurn(turn *v1.ModelTurn) {
 	fresh := t.asked[t.seen:turn.GetMessagesSeen()]
 	t.messages = append(tell(t.messages, nil, fresh), provider.Message{Turn: turn})
 	t.seen += len(fresh)
-	t.serial++
 	t.turns++
 	t.run.turns++
 	t.run.last = turn
 	usage.Add(t.run.usage, turn.GetUsage())
 	if turn.GetText() != "" {
-		t.history = append(t.history, "You said: "+clip(turn.GetText(), 2000))
+		t.record("You said: " + excerpt(turn.GetText(), 2000))
 	}
 	for _, call := range turn.GetToolCalls() {
-		t.expect(call, false)
+		t.expect(t.run.id, call, false)
 	}
 	if note := unusable[turn.GetStopReason()]; note != "" {
 		t.messages = tell(t.messages, nil, []string{note})
@@ -148,20 +131,18 @@ func (t *transcript) applyResult(result *v1.ToolResult) {
 	t.pending = t.pending[1:]
 	if !call.setup {
 		t.messages = tell(t.messages, []*v1.ToolResult{result}, nil)
-		t.history = append(t.history, fmt.Sprintf("You called %s with %s\nResult: %s", clip(call.GetTool(), 100), clip(call.GetInput(), 400), clip(result.GetOutput(), 600)))
+		t.record(fmt.Sprintf("You called %s with %s\nResult: %s", excerpt(call.GetTool(), 100), excerpt(call.GetInput(), 400), excerpt(result.GetOutput(), 600)))
 	} else if result.GetIsError() {
-		t.run.setupFailed = fmt.Sprintf("the setup command %s failed: %s", call.GetId(), clip(result.GetOutput(), 1000))
+		t.run.setupFailed = fmt.Sprintf("the setup command %s failed: %s", call.GetId(), excerpt(result.GetOutput(), 1000))
 	}
 }
 
-func (t *transcript) applyExternal(e *v1.AgentEvent) {
-	if t.external == nil {
-		t.external = map[string]*toolCall{}
-	}
-	if call := e.GetToolStarted(); call != nil {
-		t.external[call.GetId()] = &toolCall{ToolCall: call, external: true, checkpoint: e.GetCheckpoint()}
-	} else if call := t.external[e.GetToolResult().GetCallId()]; call != nil {
-		call.result = e.GetToolResult()
+// record counts a step, and keeps no more of the history than a summary can use.
+func (t *transcript) record(line string) {
+	t.steps++
+	t.history, t.historyBytes = append(t.history, line), t.historyBytes+len(line)
+	for t.historyBytes > maxHistory {
+		t.history, t.historyBytes = t.history[1:], t.historyBytes-len(t.history[0])
 	}
 }
 
@@ -179,12 +160,12 @@ func tell(messages []provider.Message, results []*v1.ToolResult, texts []string)
 }
 
 // request gives the model every message so far.
-func (c *conversation) request() provider.Request {
+func (t *transcript) request() provider.Request {
 	return provider.Request{
-		System:    c.task.GetSystemPrompt(),
-		Messages:  tell(slices.Clone(c.messages), nil, c.asked[c.seen:]),
-		Turn:      c.turns,
-		Effort:    c.task.GetTask().GetEffort(),
-		MaxOutput: uint64(c.task.GetTask().GetMaxOutputTokens()),
+		System:    t.task.GetSystemPrompt(),
+		Messages:  tell(slices.Clone(t.messages), nil, t.asked[t.seen:]),
+		Turn:      t.turns,
+		Effort:    t.task.GetTask().GetEffort(),
+		MaxOutput: uint64(t.task.GetTask().GetMaxOutputTokens()),
 	}
 }

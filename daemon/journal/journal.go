@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -17,22 +19,28 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// groupDelay is how long a posted event may wait for others to share its commit.
-const groupDelay = 100 * time.Millisecond
-
-// Journal writes and reads the logs. Events are stored in the order in which
-// they were handed over, whether or not their caller waits.
+// Journal writes and reads the logs. A session's events are stored in the order
+// in which they were handed over, whether or not their caller waits.
 type Journal struct {
 	store *store.Store
 	log   hclog.Logger
+	// delay is how long a posted event may wait for others to share its commit.
+	delay time.Duration
+	// reading keeps some of the store's readers free for its small queries.
+	reading *semaphore.Weighted
 
-	// flushing is held across a commit, which keeps groups in order.
-	flushing sync.Mutex
-
-	mu        sync.Mutex // guards the fields below
-	queue     []*entry
-	timer     *time.Timer
+	mu        sync.Mutex // guards the fields below, and those of each queue
+	queues    map[string]*queue
 	followers map[string]map[chan struct{}]struct{}
+}
+
+// queue is a session's unwritten entries. It exists while there are any, or a flush uses it.
+type queue struct {
+	// flushing is held across a commit, which keeps groups in order. It is taken before Journal.mu.
+	flushing sync.Mutex
+	entries  []*entry
+	timer    *time.Timer
+	flushes  int
 }
 
 type entry struct {
@@ -42,6 +50,9 @@ type entry struct {
 	// complete, if set, runs just before the events are encoded. Those of earlier
 	// groups have their offsets by then.
 	complete func()
+	// checkpoint, if set, runs in the transaction after the group's events have their
+	// offsets, unless a later entry of the group has one too. Its error fails the group.
+	checkpoint func(*store.Tx) error
 	// settled runs once, after the commit or its failure.
 	settled func(error)
 	err     error
@@ -49,10 +60,14 @@ type entry struct {
 
 // New returns the journal kept in s.
 func New(s *store.Store, log hclog.Logger) *Journal {
-	return &Journal{store: s, log: log, followers: map[string]map[chan struct{}]struct{}{}}
+	return &Journal{
+		store: s, log: log, delay: 100 * time.Millisecond, reading: semaphore.NewWeighted(2),
+		queues: map[string]*queue{}, followers: map[string]map[chan struct{}]struct{}{},
+	}
 }
 
 // Append returns once the events are on disk, with their offsets and times set.
+// It never refuses them for their tenant's quota: see CheckRoom.
 func (j *Journal) Append(ctx context.Context, session string, events ...*v1.Event) error {
 	return j.Commit(ctx, session, nil, events...)
 }
@@ -65,7 +80,7 @@ func (j *Journal) Commit(ctx context.Context, session string, change func(*store
 	}
 	e := &entry{session: session, events: events, change: change, settled: func(error) {}}
 	j.enqueue(e)
-	j.Flush()
+	j.flush(session)
 	return e.err
 }
 
@@ -90,20 +105,27 @@ func (j *Journal) enqueue(e *entry) {
 			event.Time = timestamppb.Now()
 		}
 	}
-	j.queue = append(j.queue, e)
-	if j.timer == nil {
-		j.timer = time.AfterFunc(groupDelay, j.Flush)
+	q := j.queues[e.session]
+	if q == nil {
+		q = &queue{}
+		j.queues[e.session] = q
+	}
+	q.entries = append(q.entries, e)
+	if q.timer == nil {
+		q.timer = time.AfterFunc(j.delay, func() { j.flush(e.session) })
 	}
 }
 
-// withdraw takes e out of the queue, unless its commit has begun.
+// withdraw takes e out of its queue, unless its commit has begun.
 func (j *Journal) withdraw(e *entry) bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for i, queued := range slices.Backward(j.queue) {
-		if queued == e {
-			j.queue = slices.Delete(j.queue, i, i+1)
-			return true
+	if q := j.queues[e.session]; q != nil {
+		for i, queued := range slices.Backward(q.entries) {
+			if queued == e {
+				q.entries = slices.Delete(q.entries, i, i+1)
+				return true
+			}
 		}
 	}
 	return false
@@ -112,114 +134,93 @@ func (j *Journal) withdraw(e *entry) bool {
 // Flush returns once everything handed over so far is settled. Call it before
 // closing the store.
 func (j *Journal) Flush() {
-	j.flushing.Lock()
-	defer j.flushing.Unlock()
 	j.mu.Lock()
-	group := j.queue
-	j.queue = nil
-	if j.timer != nil {
-		j.timer.Stop()
-		j.timer = nil
-	}
+	sessions := slices.Collect(maps.Keys(j.queues))
 	j.mu.Unlock()
-	if len(group) == 0 {
+	var flushes sync.WaitGroup
+	for _, session := range sessions {
+		flushes.Go(func() { j.flush(session) })
+	}
+	flushes.Wait()
+}
+
+// flush is Flush for one session. The store groups the commits of different ones.
+func (j *Journal) flush(session string) {
+	j.mu.Lock()
+	q := j.queues[session]
+	if q == nil {
+		j.mu.Unlock()
 		return
 	}
-	err := j.store.Write(context.Background(), func(tx *store.Tx) error { return write(tx, group) })
+	q.flushes++
+	j.mu.Unlock()
+
+	q.flushing.Lock()
+	defer q.flushing.Unlock()
+	j.mu.Lock()
+	group := q.entries
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	q.entries, q.timer = nil, nil
+	j.mu.Unlock()
+
+	if len(group) > 0 {
+		j.commit(session, group)
+		j.wakeFollowers(session)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if q.flushes--; q.flushes == 0 && q.timer == nil {
+		delete(j.queues, session)
+	}
+}
+
+func (j *Journal) commit(session string, group []*entry) {
+	bytes := 0
+	for _, e := range group {
+		if e.complete != nil {
+			e.complete()
+		}
+		for _, event := range e.events {
+			bytes += proto.Size(event)
+		}
+	}
+	tenant, err := j.store.JournalTenant(context.Background(), session)
+	if err == nil {
+		err = j.store.WriteFor(context.Background(), tenant, bytes, func(tx *store.Tx) error { return write(tx, session, group) })
+	}
 	for _, e := range group {
 		if err != nil {
 			e.err = fmt.Errorf("write the journal: %w", err)
 		}
 		e.settled(e.err)
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, e := range group {
-		for wake := range j.followers[e.session] {
-			select {
-			case wake <- struct{}{}:
-			default:
-			}
-		}
-	}
 }
 
-func write(tx *store.Tx, group []*entry) error {
-	insert, err := tx.Prepare("INSERT INTO events (session, position, kind, body) VALUES (?, ?, ?, ?)")
-	if err != nil {
+// write keeps one entry's failure from failing the rest of its group.
+func write(tx *store.Tx, session string, group []*entry) (err error) {
+	var all []store.EncodedEvent
+	var checkpoint func(*store.Tx) error
+	for _, e := range group {
+		var encoded []store.EncodedEvent
+		if encoded, e.err = store.EncodeEvents(e.events); e.err == nil && e.change != nil {
+			if e.err, err = tx.Try(e.change); err != nil {
+				return err
+			}
+		}
+		if e.err == nil {
+			all = append(all, encoded...)
+		}
+		if e.checkpoint != nil {
+			checkpoint = e.checkpoint
+		}
+	}
+	if err := tx.AppendEvents(session, all); err != nil || checkpoint == nil {
 		return err
 	}
-	defer insert.Close()
-	next := map[string]uint64{}
-	for _, e := range group {
-		if e.complete != nil {
-			e.complete()
-		}
-		var bodies [][]byte
-		if bodies, e.err = encode(e.events); e.err == nil && e.change != nil {
-			if err := applyChange(tx, e); err != nil {
-				return err
-			}
-		}
-		if e.err != nil || len(e.events) == 0 {
-			continue
-		}
-		position, known := next[e.session]
-		if !known {
-			row := tx.QueryRow("SELECT coalesce(max(position) + 1, 0) FROM events WHERE session = ?", e.session)
-			if err := row.Scan(&position); err != nil {
-				return err
-			}
-		}
-		for i, event := range e.events {
-			if _, err := insert.Exec(e.session, position, kindOf(event), bodies[i]); err != nil {
-				return err
-			}
-			event.Offset = position
-			position++
-		}
-		next[e.session] = position
-	}
-	return nil
-}
-
-// applyChange keeps one entry's failure from failing the rest of its group.
-func applyChange(tx *store.Tx, e *entry) error {
-	if _, err := tx.Exec("SAVEPOINT entry"); err != nil {
-		return err
-	}
-	finish := "RELEASE entry"
-	if e.err = e.change(tx); e.err != nil {
-		finish = "ROLLBACK TO entry; RELEASE entry"
-	}
-	if _, err := tx.Exec(finish); err != nil {
-		return errors.Join(e.err, err)
-	}
-	return nil
-}
-
-func encode(events []*v1.Event) (bodies [][]byte, err error) {
-	bodies = make([][]byte, len(events))
-	for i, event := range events {
-		event.Offset = 0
-		if bodies[i], err = proto.Marshal(event); err != nil {
-			return nil, fmt.Errorf("encode a journal event: %w", err)
-		}
-	}
-	return bodies, nil
-}
-
-var kinds = (*v1.Event)(nil).ProtoReflect().Descriptor().Oneofs().ByName("kind")
-
-func kindOf(e *v1.Event) int {
-	if field := e.ProtoReflect().WhichOneof(kinds); field != nil {
-		return int(field.Number())
-	}
-	return 0
+	return checkpoint(tx)
 }
 
 // Delete removes a session's log, as part of tx.
-func Delete(tx *store.Tx, session string) error {
-	_, err := tx.Exec("DELETE FROM events WHERE session = ?", session)
-	return err
-}
+func Delete(tx *store.Tx, session string) error { return tx.DropJournal(session) }

@@ -52,7 +52,7 @@ func TestFollowerSeesEveryWriterInOneOrder(t *testing.T) {
 	var seen []*v1.Event
 	followed := make(chan error)
 	go func() {
-		followed <- j.Follow(t.Context(), "s", 0, func(e *v1.Event) error { seen = append(seen, e); return nil })
+		followed <- j.Follow(t.Context(), Query{Session: "s", Limit: 7}, func(p Page) error { seen = append(seen, p.Events...); return nil })
 	}()
 	var writers sync.WaitGroup
 	for w := range 4 {
@@ -78,7 +78,7 @@ func TestFollowerSeesEveryWriterInOneOrder(t *testing.T) {
 		}
 		next[w]++
 	}
-	if err := j.Follow(t.Context(), "s", 1<<63+5, func(*v1.Event) error { return errors.New("an event") }); err != nil {
+	if err := j.Follow(t.Context(), Query{Session: "s", Offset: 1<<63 + 5, Limit: 7}, func(Page) error { return errors.New("an event") }); err != nil {
 		t.Errorf("following past the end of an ended log: %v", err)
 	}
 }
@@ -88,12 +88,15 @@ func TestOneBadEntryDoesNotFailItsGroup(t *testing.T) {
 	j.Post("s", nil, notice("first"))
 	j.Post("s", nil, notice("not UTF-8 \xff"))
 	refused := errors.New("refused")
-	err := j.Commit(t.Context(), "s", func(tx *store.Tx) error { return errors.Join(Delete(tx, "s"), refused) }, notice("dropped"))
+	err := j.Commit(t.Context(), "s", func(tx *store.Tx) error { return errors.Join(tx.PutTenant(&v1.Tenant{Name: "undone"}), refused) }, notice("dropped"))
 	if !errors.Is(err, refused) {
 		t.Fatalf("Commit = %v", err)
 	}
 	if events := all(t, j, "s"); len(events) != 1 || events[0].GetAgent().GetNotice() != "first" {
 		t.Errorf("the log holds %v", events)
+	}
+	if _, err := j.store.Tenant(t.Context(), "undone"); !errors.Is(err, store.ErrNotFound) {
+		t.Errorf("the refused change was kept: %v", err)
 	}
 }
 
@@ -105,8 +108,5 @@ func TestPagesAreBoundedInBytes(t *testing.T) {
 	}
 	if page, err := j.Read(t.Context(), "s", 0, 100); err != nil || len(page) != 1 {
 		t.Errorf("a page of %d events: %v", len(page), err)
-	}
-	if steps, err := j.Steps(t.Context(), "s"); err != nil || len(steps) != 2 {
-		t.Errorf("%d steps: %v", len(steps), err)
 	}
 }

@@ -2,11 +2,13 @@ package journal
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 	"time"
 
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -46,18 +48,14 @@ func (j *Journal) Network(session string) *NetworkLog {
 
 // Recount charges the log so far to the quotas, so that a restart does not renew them.
 func (l *NetworkLog) Recount(ctx context.Context) error {
-	var stored, opens, summaryBytes int
-	row := l.journal.store.Read.QueryRowContext(ctx, `SELECT
-		(SELECT coalesce(max(position) + 1, 0) FROM events WHERE session = ?),
-		(SELECT count(*) FROM events WHERE session = ? AND `+ofKind+`),
-		(SELECT coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND `+ofKind+`)`,
-		l.session,
-		l.session, kindOf(&v1.Event{Kind: &v1.Event_NetworkOpened{}}),
-		l.session, kindOf(&v1.Event{Kind: &v1.Event_NetworkSummary{}}))
-	if err := row.Scan(&stored, &opens, &summaryBytes); err != nil {
+	records := l.journal.store
+	stored, storedErr := records.NextOffset(ctx, l.session)
+	opens, _, opensErr := records.EventTotals(ctx, l.session, store.KindOf(&v1.Event{Kind: &v1.Event_NetworkOpened{}}))
+	_, summaryBytes, err := records.EventTotals(ctx, l.session, store.KindOf(&v1.Event{Kind: &v1.Event_NetworkSummary{}}))
+	if err := errors.Join(storedErr, opensErr, err); err != nil {
 		return fmt.Errorf("read the journal: %w", err)
 	}
-	l.charge(stored-opens, opens, summaryBytes)
+	l.charge(int(stored)-opens, opens, summaryBytes)
 	return nil
 }
 

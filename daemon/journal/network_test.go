@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -43,10 +44,9 @@ func TestOpeningIsStoredUnlessItsEndSharesTheCommit(t *testing.T) {
 		return &v1.NetworkEvent{Allowed: true, Path: path, BytesReceived: received}
 	}
 	// No commit can begin meanwhile.
-	j.flushing.Lock()
+	j.delay = time.Hour
 	log.Open(request("/short", 0), nil)(request("/short", 1), nil)
 	endLong := log.Open(request("/long", 0), []string{"call"})
-	j.flushing.Unlock()
 
 	events := all(t, j, "s")
 	if len(events) != 2 || !proto.Equal(events[0].GetNetwork(), request("/short", 1)) ||

@@ -2,94 +2,102 @@ package journal
 
 import (
 	"context"
-	"fmt"
-	"math"
+	"errors"
+	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 const (
 	// pageBytes ends a page early, so that a reply fits a default gRPC client.
 	pageBytes = 1 << 20
+	// smallPage is what a reader may hold without any budget, and a follower's page.
+	smallPage = 32 << 10
 	// otherEngineDelay is how late a follower sees what another process wrote.
 	otherEngineDelay = time.Second
-	// ofKind repeats the condition of events_by_kind, so that SQLite uses it.
-	ofKind = "kind = ? AND kind != 8 "
 )
+
+// Query selects events of one log.
+type Query struct {
+	Session string
+	Offset  uint64
+	// Kinds, unless empty, are names of the fields in Event.kind.
+	Kinds []string
+	// Limit is the most events in a page.
+	Limit int
+	// Budget, if set, bounds the bytes of the large pages that its readers hold
+	// together. A reader that finds it spent gets a small page, or waits.
+	Budget *semaphore.Weighted
+}
+
+// Page is events in order. An empty one is the end of the log.
+type Page struct {
+	Events []*v1.Event
+	// Next is the offset to go on from.
+	Next uint64
+	// Release is set if the page holds a part of a budget, and must be called once.
+	Release func()
+}
 
 // Read returns up to limit events from offset, and fewer when they are large.
 // An empty result is the end of the log.
 func (j *Journal) Read(ctx context.Context, session string, offset uint64, limit int) ([]*v1.Event, error) {
-	j.Flush()
-	return j.page(ctx, session, offset, limit)
-}
-
-func (j *Journal) page(ctx context.Context, session string, offset uint64, limit int) ([]*v1.Event, error) {
-	return j.query(ctx, pageBytes, "position >= ? ORDER BY position LIMIT ?", session, min(offset, math.MaxInt64), limit)
+	page, err := j.List(ctx, Query{Session: session, Offset: offset, Limit: limit})
+	return page.Events, err
 }
 
 // Steps returns a session's agent events.
 func (j *Journal) Steps(ctx context.Context, session string) ([]*v1.Event, error) {
-	return j.query(ctx, math.MaxInt, ofKind+"ORDER BY position", session, kindOf(&v1.Event{Kind: &v1.Event_Agent{}}))
+	events, _, err := j.store.Events(ctx, store.EventQuery{Session: session, Kinds: []int{12}, Limit: -1, Bytes: 1 << 62})
+	return events, err
 }
 
-func (j *Journal) query(ctx context.Context, maxBytes int, clause string, args ...any) ([]*v1.Event, error) {
-	rows, err := j.store.Read.QueryContext(ctx, "SELECT position, body FROM events WHERE session = ? AND "+clause, args...)
+// List returns a page, which may have events that were only posted.
+func (j *Journal) List(ctx context.Context, q Query) (Page, error) {
+	stored, err := q.stored(pageBytes)
 	if err != nil {
-		return nil, fmt.Errorf("read the journal: %w", err)
+		return Page{}, err
 	}
-	defer rows.Close()
-	var events []*v1.Event
-	for size := 0; rows.Next(); {
-		var position uint64
-		var body []byte
-		if err := rows.Scan(&position, &body); err != nil {
-			return nil, fmt.Errorf("read the journal: %w", err)
-		}
-		if size += len(body); size > maxBytes && len(events) > 0 {
-			break
-		}
-		event := &v1.Event{}
-		if err := proto.Unmarshal(body, event); err != nil {
-			return nil, fmt.Errorf("read journal event %d: %w", position, err)
-		}
-		event.Offset = position
-		events = append(events, event)
+	j.flush(q.Session)
+	end, err := j.store.NextOffset(ctx, q.Session)
+	if err != nil {
+		return Page{}, err
 	}
-	return events, rows.Err()
+	return j.page(ctx, stored, end, q.Budget)
 }
 
-// Follow calls fn for each event from offset, and returns nil once the session
-// has ended and its log is read.
-func (j *Journal) Follow(ctx context.Context, session string, offset uint64, fn func(*v1.Event) error) error {
-	wake, stop := j.subscribe(session)
+// Follow calls fn with each page that has events, and returns nil once the
+// session has ended and its log is read. A page that has a Release has one event.
+func (j *Journal) Follow(ctx context.Context, q Query, fn func(Page) error) error {
+	stored, err := q.stored(smallPage)
+	if err != nil {
+		return err
+	}
+	wake, stop := j.subscribe(q.Session)
 	defer stop()
 	tick := time.NewTicker(otherEngineDelay)
 	defer tick.Stop()
-	for {
-		// Asked before the page is read, so that an empty page then is the end.
-		ended, err := j.ended(ctx, session)
+	for seen := uint64(0); ; {
+		end, err := j.store.NextOffset(ctx, q.Session)
 		if err != nil {
 			return err
 		}
-		events, err := j.page(ctx, session, offset, 256)
-		if err != nil {
-			return err
-		}
-		for _, event := range events {
-			if err := fn(event); err != nil {
+		if end != seen {
+			// Asked before the pages are read, so that an empty page then is the end.
+			ended, err := j.ended(ctx, q.Session)
+			if err == nil {
+				stored.Offset, err = j.eachPage(ctx, stored, end, q.Budget, fn)
+			}
+			if err != nil || ended {
 				return err
 			}
-			offset = event.Offset + 1
-		}
-		if len(events) > 0 {
-			continue
-		}
-		if ended {
-			return nil
+			seen = end
 		}
 		select {
 		case <-wake:
@@ -100,9 +108,87 @@ func (j *Journal) Follow(ctx context.Context, session string, offset uint64, fn 
 	}
 }
 
+var kindFields = (*v1.Event)(nil).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
+
+func (q Query) stored(bytes int) (store.EventQuery, error) {
+	stored := store.EventQuery{Session: q.Session, Offset: q.Offset, Limit: q.Limit, Bytes: bytes}
+	for _, name := range q.Kinds {
+		field := kindFields.ByName(protoreflect.Name(name))
+		if field == nil {
+			return stored, fault.Invalid.New("there is no kind of event %.64q: name a field of Event.kind, such as agent or network", name)
+		}
+		if kind := int(field.Number()); !slices.Contains(stored.Kinds, kind) {
+			stored.Kinds = append(stored.Kinds, kind)
+		}
+	}
+	return stored, nil
+}
+
+func (j *Journal) eachPage(ctx context.Context, q store.EventQuery, end uint64, budget *semaphore.Weighted, fn func(Page) error) (next uint64, err error) {
+	for {
+		page, err := j.page(ctx, q, end, budget)
+		if q.Offset = page.Next; err != nil || len(page.Events) == 0 {
+			return q.Offset, err
+		}
+		if err := fn(page); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// page takes an offset that the log has reached, to which an empty page skips.
+func (j *Journal) page(ctx context.Context, q store.EventQuery, end uint64, budget *semaphore.Weighted) (Page, error) {
+	events, bytes, err := j.events(ctx, q)
+	if err != nil || len(events) == 0 {
+		return Page{Next: max(q.Offset, end)}, err
+	}
+	page := Page{Next: events[len(events)-1].Offset + 1}
+	if budget == nil || bytes <= smallPage {
+		page.Events = events
+		return page, nil
+	}
+	if !budget.TryAcquire(int64(bytes)) {
+		if q.Bytes = smallPage; len(events) > 1 {
+			return j.page(ctx, q, end, budget)
+		}
+		// The event is read again after the wait, so that a waiter holds nothing.
+		if err := budget.Acquire(ctx, int64(bytes)); err != nil {
+			return Page{}, err
+		}
+		if events, _, err = j.events(ctx, q); err != nil || len(events) == 0 {
+			budget.Release(int64(bytes))
+			return page, err
+		}
+	}
+	page.Events, page.Release = events, func() { budget.Release(int64(bytes)) }
+	return page, nil
+}
+
+func (j *Journal) events(ctx context.Context, q store.EventQuery) (events []*v1.Event, bytes int, err error) {
+	if err := j.reading.Acquire(ctx, 1); err != nil {
+		return nil, 0, err
+	}
+	defer j.reading.Release(1)
+	return j.store.Events(ctx, q)
+}
+
 func (j *Journal) ended(ctx context.Context, session string) (bool, error) {
-	last, err := j.query(ctx, pageBytes, ofKind+"ORDER BY position DESC LIMIT 1", session, kindOf(&v1.Event{Kind: &v1.Event_StateChanged{}}))
-	return len(last) == 1 && last[0].GetStateChanged().GetState() == v1.SessionState_SESSION_STATE_ENDED, err
+	last, err := j.store.LastEvent(ctx, session, store.KindOf(&v1.Event{Kind: &v1.Event_StateChanged{}}))
+	if errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return last.GetStateChanged().GetState() == v1.SessionState_SESSION_STATE_ENDED, err
+}
+
+func (j *Journal) wakeFollowers(session string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for wake := range j.followers[session] {
+		select {
+		case wake <- struct{}{}:
+		default:
+		}
+	}
 }
 
 func (j *Journal) subscribe(session string) (wake chan struct{}, stop func()) {

@@ -7,9 +7,8 @@ import (
 	"os"
 	"syscall"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"glovebox/daemon/fault"
+	"glovebox/internal/text"
 	"glovebox/network/policy"
 )
 
@@ -23,21 +22,21 @@ func (v *Vault) Resolve(ctx context.Context, tenant string, c policy.Credential)
 	case c.Env != "":
 		value, err := clean(os.Getenv(c.Env))
 		if err != nil {
-			return "", status.Errorf(codes.FailedPrecondition, "host variable %s %v (sudo drops variables unless given --preserve-env=%[1]s)", c.Env, err)
+			return "", fault.BadCredential.New("host variable %s %v (sudo drops variables unless given --preserve-env=%[1]s)", c.Env, err)
 		}
 		return value, nil
 	case c.File != "":
-		text, err := readFile(c.File)
+		content, err := readFile(c.File)
 		if err != nil {
-			return "", status.Errorf(codes.FailedPrecondition, "read the credential in %s: %v", c.File, err)
+			return "", fault.BadCredential.New("read the credential in %s: %v", c.File, err)
 		}
-		value, err := clean(text)
+		value, err := clean(content)
 		if err != nil {
-			return "", status.Errorf(codes.FailedPrecondition, "host file %s %v", c.File, err)
+			return "", fault.BadCredential.New("host file %s %v", c.File, err)
 		}
 		return value, nil
 	}
-	return "", status.Error(codes.InvalidArgument, "the credential names no secret, env or file")
+	return "", fault.Invalid.New("the credential names no secret, env or file")
 }
 
 func readFile(path string) (string, error) {
@@ -50,6 +49,9 @@ func readFile(path string) (string, error) {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return "", errors.New("it is not a regular file")
 	}
-	text, err := io.ReadAll(io.LimitReader(f, MaxValue+1))
-	return string(text), err
+	content, err := io.ReadAll(io.LimitReader(f, MaxValue+1))
+	if len(content) > MaxValue {
+		return "", errors.New("it is over 64 KiB")
+	}
+	return string(text.Decode(content)), err
 }

@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
+
+	"glovebox/internal/atomicfile"
+	"glovebox/internal/text"
 )
 
 const (
@@ -23,11 +25,11 @@ const (
 )
 
 func readKey(path string) (cipher.AEAD, error) {
-	text, err := os.ReadFile(path)
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	digits, known := strings.CutPrefix(trim(string(text)), keyPrefix)
+	digits, known := strings.CutPrefix(strings.TrimSpace(string(text.Decode(content))), keyPrefix)
 	key, err := hex.DecodeString(digits)
 	if !known || err != nil || len(key) != 32 {
 		return nil, fmt.Errorf("%s is damaged, or from a newer Glovebox", path)
@@ -44,22 +46,7 @@ func readKey(path string) (cipher.AEAD, error) {
 func createKey(path string) error {
 	key := make([]byte, 32)
 	rand.Read(key)
-	f, err := os.OpenFile(path+".new", os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = fmt.Fprintf(f, "%s%x\n", keyPrefix, key)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	if err := os.Rename(f.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.Write(path, fmt.Appendf(nil, "%s%x\n", keyPrefix, key), 0o600)
 }
 
 func seal(key cipher.AEAD, tenant, name, value string) []byte {

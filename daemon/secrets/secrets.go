@@ -5,22 +5,16 @@ package secrets
 import (
 	"context"
 	"crypto/cipher"
-	"database/sql"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
-	"time"
 	"unicode"
 	"unicode/utf8"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/timestamppb"
-
-	"glovebox/daemon/hostfault"
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -47,39 +41,30 @@ func New(s *store.Store, stateDir string) *Vault {
 	return &Vault{store: s, keyPath: filepath.Join(stateDir, KeyFile)}
 }
 
-// Set creates or replaces a secret. Space around the value, and a byte order
-// mark, are no part of it.
+// Set creates or replaces a secret. Space around the value is no part of it.
 func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret, error) {
 	if !validName.MatchString(name) {
 		// A value given in place of a name must not come back in the error.
-		return nil, status.Error(codes.InvalidArgument, "a secret's name is 1 to 128 letters, digits, dots, dashes or underscores, and starts with a letter or digit")
+		return nil, fault.Invalid.New("a secret's name is 1 to 128 letters, digits, dots, dashes or underscores, and starts with a letter or digit")
 	}
 	value, err := clean(value)
 	if err != nil {
-		return nil, status.Errorf(codes.InvalidArgument, "the value of secret %q %v", name, err)
+		return nil, fault.Invalid.New("the value of secret %q %v", name, err)
 	}
-	now := time.Now()
-	secret := &v1.Secret{Name: name, UpdateTime: timestamppb.New(now)}
-	err = v.store.Write(ctx, func(tx *store.Tx) error {
-		var others int
-		if err := tx.QueryRow(`SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?`, tenant, name).Scan(&others); err != nil {
+	var secret *v1.Secret
+	err = v.store.WriteFor(ctx, tenant, len(value), func(tx *store.Tx) error {
+		if others, err := tx.CountOtherSecrets(tenant, name); err != nil {
 			return err
-		}
-		if others >= maxPerTenant {
-			return status.Errorf(codes.ResourceExhausted, "a tenant has at most %d secrets: remove one with `glovebox secret rm`", maxPerTenant)
+		} else if others >= maxPerTenant {
+			return fault.OverLimit.New("a tenant has at most %d secrets: remove one with `glovebox secret rm`", maxPerTenant)
 		}
 		key, err := v.sealingKey(tx)
-		if err != nil {
-			return err
+		if err == nil {
+			secret, err = tx.PutSecret(tenant, name, seal(key, tenant, name, value))
 		}
-		return tx.QueryRow(`INSERT INTO secrets VALUES (?, ?, 1, ?, ?) ON CONFLICT DO UPDATE
-			SET version = version + 1, updated = excluded.updated, sealed = excluded.sealed RETURNING version`,
-			tenant, name, now.UnixNano(), seal(key, tenant, name, value)).Scan(&secret.Version)
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	return secret, nil
+	return secret, err
 }
 
 // sealingKey never replaces a lost key while secrets depend on it: restoring
@@ -87,16 +72,14 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 func (v *Vault) sealingKey(tx *store.Tx) (cipher.AEAD, error) {
 	key, err := readKey(v.keyPath)
 	if errors.Is(err, fs.ErrNotExist) {
-		var inUse bool
-		if err := tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM secrets)`).Scan(&inUse); err != nil {
+		if inUse, err := tx.HasSecrets(); err != nil {
 			return nil, err
-		}
-		if !inUse {
+		} else if !inUse {
 			if err := createKey(v.keyPath); err != nil {
 				return nil, err
 			}
-			key, err = readKey(v.keyPath)
 		}
+		key, err = readKey(v.keyPath)
 	}
 	if err != nil {
 		return nil, keyError(err)
@@ -106,44 +89,24 @@ func (v *Vault) sealingKey(tx *store.Tx) (cipher.AEAD, error) {
 }
 
 func keyError(err error) error {
-	return hostfault.New(codes.FailedPrecondition, err, "the secrets key cannot be read: restore %s from a backup, or remove it and every secret, then set them again", KeyFile)
-}
-
-// List returns a tenant's secrets by name, without their values.
-func (v *Vault) List(ctx context.Context, tenant string) ([]*v1.Secret, error) {
-	rows, err := v.store.Read.QueryContext(ctx, `SELECT name, version, updated FROM secrets WHERE tenant = ? ORDER BY name`, tenant)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var list []*v1.Secret
-	for rows.Next() {
-		var updated int64
-		secret := &v1.Secret{}
-		if err := rows.Scan(&secret.Name, &secret.Version, &updated); err != nil {
-			return nil, err
-		}
-		secret.UpdateTime = timestamppb.New(time.Unix(0, updated))
-		list = append(list, secret)
-	}
-	return list, rows.Err()
+	return fault.BadCredential.Wrap(err, "the secrets key cannot be read: restore %s from a backup, or remove it and every secret, then set them again", KeyFile)
 }
 
 // Delete removes a secret.
 func (v *Vault) Delete(ctx context.Context, tenant, name string) error {
-	removed, err := v.store.Exec(ctx, `DELETE FROM secrets WHERE tenant = ? AND name = ?`, tenant, name)
-	if err == nil && removed == 0 {
-		return status.Errorf(codes.NotFound, "there is no secret %.128q: see `glovebox secret list`", name)
-	}
-	return err
+	return v.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) error {
+		if removed, err := tx.DeleteSecret(tenant, name); err != nil || removed {
+			return err
+		}
+		return fault.NotFound.New("there is no secret %.128q: see `glovebox secret list`", name)
+	})
 }
 
 // Value returns a secret's value, for use on the host.
 func (v *Vault) Value(ctx context.Context, tenant, name string) (string, error) {
-	var sealed []byte
-	err := v.store.Read.QueryRowContext(ctx, `SELECT sealed FROM secrets WHERE tenant = ? AND name = ?`, tenant, name).Scan(&sealed)
-	if errors.Is(err, sql.ErrNoRows) {
-		return "", status.Errorf(codes.NotFound, "there is no secret %.128q: store it with `glovebox secret set`", name)
+	sealed, err := v.store.SealedSecret(ctx, tenant, name)
+	if errors.Is(err, store.ErrNotFound) {
+		return "", fault.NotFound.New("there is no secret %.128q: store it with `glovebox secret set`", name)
 	} else if err != nil {
 		return "", err
 	}
@@ -158,13 +121,11 @@ func (v *Vault) Value(ctx context.Context, tenant, name string) (string, error) 
 	}
 	value, err := unseal(key, tenant, name, sealed)
 	if err != nil {
-		return "", status.Errorf(codes.FailedPrecondition, "secret %q cannot be opened: %v; set it again", name, err)
+		return "", fault.BadCredential.New("secret %q cannot be opened: %v; set it again", name, err)
 	}
 	v.key.Store(&key)
 	return value, nil
 }
-
-func trim(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
 
 // clean returns a value that can stand in an HTTP header. Its errors continue
 // a sentence about the value.
@@ -172,13 +133,13 @@ func clean(value string) (string, error) {
 	if len(value) > MaxValue {
 		return "", errors.New("is over 64 KiB")
 	}
-	switch value = trim(value); {
+	switch value = strings.TrimSpace(value); {
 	case value == "":
 		return "", errors.New("is empty")
 	case !utf8.ValidString(value):
 		return "", errors.New("is not UTF-8 text: save it as UTF-8")
-	case strings.ContainsFunc(value, unicode.IsControl):
-		return "", errors.New("has a line break or control character, which no header can carry: give the token alone, on one line")
+	case strings.ContainsFunc(value, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }):
+		return "", errors.New("has a line break or an invisible character, which no header can carry: give the token alone, on one line")
 	}
 	return value, nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"glovebox/daemon/store"
 	"glovebox/network/policy"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const token = "tok-5f1c9a7e3b"
@@ -32,9 +33,7 @@ func open(t *testing.T) (*Vault, string) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { s.Close() })
-	if _, err := s.Exec(t.Context(), `INSERT INTO tenants VALUES ('other', x'')`); err != nil {
-		t.Fatal(err)
-	}
+	must(t, s.Write(t.Context(), func(tx *store.Tx) error { return tx.PutTenant(&v1.Tenant{Name: "other"}) }))
 	v := New(s, dir)
 	if _, err := v.Set(t.Context(), "default", "git", token); err != nil {
 		t.Fatal(err)
@@ -60,7 +59,7 @@ func TestValuesAreSealedOnDisk(t *testing.T) {
 
 func TestSetReplacesForEveryProcess(t *testing.T) {
 	v, dir := open(t)
-	secret, err := New(v.store, dir).Set(t.Context(), "default", "git", "\ufeffnext\r\n")
+	secret, err := New(v.store, dir).Set(t.Context(), "default", "git", " next\r\n")
 	if err != nil || secret.Version != 2 {
 		t.Fatalf("got %v, %v", secret, err)
 	}
@@ -78,12 +77,12 @@ func TestTenantsAreApart(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
-	if list, err := v.List(ctx, "other"); err != nil || len(list) != 0 {
+	if list, err := v.store.Secrets(ctx, "other"); err != nil || len(list) != 0 {
 		t.Errorf("got %v, %v", list, err)
 	}
-	if _, err := v.store.Exec(ctx, `UPDATE secrets SET tenant = 'other'`); err != nil {
-		t.Fatal(err)
-	}
+	sealed, err := v.store.SealedSecret(ctx, "default", "git")
+	must(t, err)
+	must(t, v.store.Write(ctx, func(tx *store.Tx) error { _, err := tx.PutSecret("other", "git", sealed); return err }))
 	if got, err := v.Value(ctx, "other", "git"); status.Code(err) != codes.FailedPrecondition {
 		t.Errorf("a moved row gave %q, %v", got, err)
 	}
@@ -110,7 +109,7 @@ func TestLostKeyIsNotReplaced(t *testing.T) {
 func TestBadInputKeepsTheOldValueAndIsNotEchoed(t *testing.T) {
 	v, _ := open(t)
 	for _, c := range [][2]string{
-		{"git", ""}, {"git", " \n"}, {"git", token + "\r\nX-Other: 1"}, {"git", token + "\xff"},
+		{"git", ""}, {"git", " \n"}, {"git", token + "\r\nX-Other: 1"}, {"git", token + "\xff"}, {"git", "\ufeff" + token},
 		{"git", token + strings.Repeat("x", MaxValue)}, {"", "x"}, {"../git", "x"}, {"git=" + token, "x"},
 	} {
 		_, err := v.Set(t.Context(), "default", c[0], c[1])

@@ -32,7 +32,11 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 	if format > len(steps) {
 		return fmt.Errorf("it has format %d and this Glovebox reads up to %d: upgrade Glovebox, or restore an older backup", format, len(steps))
 	}
-	if _, err := s.write.ExecContext(ctx, "PRAGMA journal_mode=WAL"); err != nil || format == len(steps) {
+	pragmas := "PRAGMA journal_mode=WAL"
+	if format == 0 {
+		pragmas = autoVacuum + "; " + pragmas
+	}
+	if _, err := s.write.ExecContext(ctx, pragmas); err != nil || format == len(steps) {
 		return err
 	}
 	return s.Write(ctx, func(tx *Tx) error {
@@ -50,4 +54,17 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 		_, err := tx.Exec(fmt.Sprintf("PRAGMA user_version = %d", len(steps)))
 		return err
 	})
+}
+
+// autoVacuum makes each commit give the pages that it frees back to the file system.
+const autoVacuum = "PRAGMA auto_vacuum=FULL"
+
+// enableShrinking rewrites a store that was made without autoVacuum. That takes
+// room for two more copies. Failing that, the store only reuses its free pages
+// and the next open tries again.
+func (s *Store) enableShrinking(ctx context.Context) {
+	size, err := queryValue[uint64](ctx, s.write, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size, pragma_auto_vacuum WHERE auto_vacuum = 0")
+	if free, _ := FreeBytes(s.dir); err == nil && free > 3*size {
+		_, _ = s.write.ExecContext(ctx, autoVacuum+"; VACUUM; PRAGMA wal_checkpoint(PASSIVE)")
+	}
 }

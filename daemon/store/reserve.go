@@ -2,10 +2,16 @@ package store
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"glovebox/daemon/fault"
+	"glovebox/internal/atomicfile"
 )
 
 const (
@@ -54,9 +60,14 @@ func spendReserve(dir string) bool {
 		return false
 	}
 	// ext4 hands out freed blocks only after its journal commits.
-	if folder, err := os.Open(dir); err == nil {
-		_ = folder.Sync() // the retry shows whether there is room
-		folder.Close()
-	}
+	_ = atomicfile.Sync(dir) // the retry shows whether there is room
 	return true
+}
+
+// typed gives SQLite's full disk its reason.
+func typed(err error) error {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_FULL && !errors.Is(err, fault.DiskFull) {
+		return fault.DiskFull.Wrap(fmt.Errorf("%w; --state-dir says which disk is used", err), "the host's disk is full: free some space, or end a session")
+	}
+	return err
 }

@@ -1,5 +1,5 @@
-// Package store opens the SQLite database that holds an installation's records
-// and journals. Several processes may have it open at once.
+// Package store keeps an installation's records and journals in SQLite, and has
+// all of the SQL. Several processes may have it open at once.
 package store
 
 import (
@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	_ "modernc.org/sqlite" // the driver
+
+	"glovebox/internal/filelock"
 )
 
 // FileName is the database's name in the state folder.
@@ -22,14 +24,14 @@ const FileName = "glovebox.db"
 type Store struct {
 	// Read serves queries, several at a time. It cannot write.
 	Read *sql.DB
-	// write has one connection, so this process's writers queue here and not
+	// write has one connection, so this process's writers wait in queue and not
 	// in SQLite's busy handler, which sleeps.
 	write *sql.DB
+	queue writeQueue
 	dir   string
+	// beforeCommit lets a test count commits, hold one up or slow them all.
+	beforeCommit func()
 }
-
-// Tx is a transaction that writes.
-type Tx struct{ *sql.Tx }
 
 // Open opens or creates the store in dir and brings it to the current format.
 // It refuses a newer format without changing it.
@@ -38,14 +40,11 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 		return nil, fmt.Errorf("create the state folder: %w", err)
 	}
 	// The switch to WAL ignores the busy timeout, so openers take turns.
-	lock, err := os.OpenFile(filepath.Join(dir, "store.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	lock, err := filelock.Acquire(ctx, filepath.Join(dir, "store.lock"), filelock.Exclusive)
 	if err != nil {
 		return nil, fmt.Errorf("open the store: %w", err)
 	}
-	defer lock.Close()
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
-		return nil, fmt.Errorf("lock the store: %w", err)
-	}
+	defer lock.Release()
 	path := filepath.Join(dir, FileName)
 	// SQLite gives its side files the database's mode. Closing any descriptor
 	// of a database drops the process's locks on it, hence mknod.
@@ -60,16 +59,20 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 	}
 	spendReserve(dir)
 	s := &Store{dir: dir}
-	s.write, err = connect(path, 1, "_txlock=immediate&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(FAST)")
+	s.write, err = connect(path, 1, "_txlock=immediate&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(FAST)&_pragma=journal_size_limit(16777216)")
 	if err != nil {
 		return nil, err
 	}
 	if s.Read, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
 		return nil, errors.Join(err, s.write.Close())
 	}
-	if err := s.migrate(ctx, schema); err != nil {
-		return nil, errors.Join(fmt.Errorf("open the store %s: %w", path, err), s.Close())
+	if err = s.migrate(ctx, schema); err == nil {
+		err = s.indexOldSteps(ctx)
 	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open the store %s: %w", path, typed(err)), s.Close())
+	}
+	s.enableShrinking(ctx)
 	return s, nil
 }
 
@@ -82,32 +85,6 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 	db.SetMaxOpenConns(conns)
 	db.SetMaxIdleConns(conns)
 	return db, nil
-}
-
-// Write runs fn in a transaction that is on disk when Write returns. Once
-// begun it ignores cancellation, so a caller always knows the outcome. On a
-// full disk fn may run again, in a second transaction.
-func (s *Store) Write(ctx context.Context, fn func(*Tx) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	err := s.transact(ctx, fn)
-	if err != nil && spendReserve(s.dir) {
-		err = s.transact(ctx, fn)
-	}
-	return err
-}
-
-func (s *Store) transact(ctx context.Context, fn func(*Tx) error) error {
-	tx, err := s.write.BeginTx(context.WithoutCancel(ctx), nil)
-	if err != nil {
-		return err
-	}
-	if err := fn(&Tx{tx}); err != nil {
-		_ = tx.Rollback() // fn's error is the cause
-		return err
-	}
-	return tx.Commit()
 }
 
 // Exec is Write for one statement. It returns the number of rows changed.

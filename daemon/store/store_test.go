@@ -9,33 +9,28 @@ import (
 	"sync"
 	"testing"
 	"testing/fstest"
+
+	"glovebox/internal/must"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // withStep is today's schema and one more format.
-func withStep(statements string) fs.FS {
+func withStep(t *testing.T, statements string) fs.FS {
 	files := fstest.MapFS{}
-	for _, name := range must(fs.Glob(schema, "schema/*")) {
-		files[name] = &fstest.MapFile{Data: must(fs.ReadFile(schema, name))}
+	for _, name := range must.Get(fs.Glob(schema, "schema/*"))(t) {
+		files[name] = &fstest.MapFile{Data: must.Get(fs.ReadFile(schema, name))(t)}
 	}
-	files["schema/2_later.sql"] = &fstest.MapFile{Data: []byte(statements)}
+	files["schema/3_later.sql"] = &fstest.MapFile{Data: []byte(statements)}
 	return files
 }
 
 func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "odd ?#% name")
-	s := must(Open(t.Context(), dir))
-	must(s.Exec(t.Context(), "INSERT INTO events VALUES ('s', 0, 4, x'00')"))
-	if err := s.migrate(t.Context(), withStep("DELETE FROM events; not SQL")); err == nil {
+	s := must.Get(Open(t.Context(), dir))(t)
+	must.Do(t, s.exec(t.Context(), "", "INSERT INTO events (session, position, kind, body) VALUES ('s', 0, 4, x'00')"))
+	if err := s.migrate(t.Context(), withStep(t, "DELETE FROM events; not SQL")); err == nil {
 		t.Fatal("a broken migration succeeded")
 	}
-	if err := s.migrate(t.Context(), withStep("ALTER TABLE events ADD COLUMN later TEXT DEFAULT 'new'")); err != nil {
+	if err := s.migrate(t.Context(), withStep(t, "ALTER TABLE events ADD COLUMN later TEXT DEFAULT 'new'")); err != nil {
 		t.Fatal(err)
 	}
 	var later string
@@ -44,11 +39,11 @@ func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 	}
 	s.Close()
 
-	before := must(os.ReadFile(filepath.Join(dir, FileName)))
-	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "format 2") {
+	before := must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)
+	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "format 3") {
 		t.Errorf("Open of a newer format = %v", err)
 	}
-	if !bytes.Equal(before, must(os.ReadFile(filepath.Join(dir, FileName)))) {
+	if !bytes.Equal(before, must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)) {
 		t.Error("the refused store was changed")
 	}
 }
@@ -67,8 +62,8 @@ func TestFirstOpensAtOnceMakeOnePrivateStore(t *testing.T) {
 		})
 	}
 	group.Wait()
-	for _, name := range must(filepath.Glob(filepath.Join(dir, FileName+"*"))) {
-		if mode := must(os.Stat(name)).Mode(); mode != 0o600 {
+	for _, name := range must.Get(filepath.Glob(filepath.Join(dir, FileName+"*")))(t) {
+		if mode := must.Get(os.Stat(name))(t).Mode(); mode != 0o600 {
 			t.Errorf("%s has mode %v", name, mode)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"reflect"
 	"regexp"
 	"strconv"
@@ -18,48 +19,93 @@ import (
 // argvLimit is where the journal cuts a process's arguments.
 const argvLimit = 4 << 10
 
-// Export writes a session's journal as a replay that plays in one run. It
-// holds every tool call that started, setup commands among them, and every
-// process that was started through the API. Calls that were refused stay out.
-func Export(events []*v1.Event) ([]byte, error) {
-	var turns []*yaml.Node
-	var said []string
-	ours := map[string]bool{}
-	add := func(call ...*yaml.Node) {
-		if len(said) > 0 {
-			call = append([]*yaml.Node{scalar("say"), scalar(strings.Join(said, "\n\n"))}, call...)
-		}
-		said = nil
-		turns = append(turns, mapping(call...))
+// Kinds are the kinds of event that an Exporter uses.
+var Kinds = []string{"agent", "process_started"}
+
+// Exporter writes a session's journal, an event at a time, as a replay that plays
+// in one run. It holds every tool call that started, setup commands among them,
+// and every process that was started through the API. Calls that were refused stay out.
+type Exporter struct {
+	out   io.Writer
+	begun bool
+	// said waits for the next call, and toolProcesses for their ProcessStarted.
+	said          []string
+	toolProcesses map[string]bool
+}
+
+// NewExporter returns an Exporter, whose replay is whole after Close.
+func NewExporter(out io.Writer) *Exporter {
+	return &Exporter{out: out, toolProcesses: map[string]bool{}}
+}
+
+// Add takes the journal's next event.
+func (x *Exporter) Add(e *v1.Event) error {
+	switch step, process := e.GetAgent(), e.GetProcessStarted(); {
+	case step.GetModelTurn().GetText() != "":
+		x.said = append(x.said, step.GetModelTurn().GetText())
+	case step.GetToolStarted() != nil && step.GetCheckpoint() != nil:
+		x.toolProcesses[step.GetCheckpoint().GetProcessId()] = true
+		return x.writeTurn(callNodes(Call{step.GetToolStarted().GetTool(), step.GetToolStarted().GetInput()})...)
+	case len(process.GetArgv()) == 0:
+	case x.toolProcesses[process.GetProcessId()]:
+		delete(x.toolProcesses, process.GetProcessId())
+	case len(strings.Join(process.GetArgv(), " ")) >= argvLimit:
+		x.said = append(x.said, fmt.Sprintf("(Process %s is left out: the journal holds only the start of its command.)", process.GetProcessId()))
+	default:
+		return x.writeTurn(scalar("bash"), scalar(commandLine(process.GetArgv())))
 	}
-	for _, e := range events {
-		step, process := e.GetAgent(), e.GetProcessStarted()
-		switch {
-		case step.GetModelTurn().GetText() != "":
-			said = append(said, step.GetModelTurn().GetText())
-		case step.GetToolStarted() != nil && step.GetCheckpoint() != nil:
-			ours[step.GetCheckpoint().GetProcessId()] = true
-			add(callNodes(Call{step.GetToolStarted().GetTool(), step.GetToolStarted().GetInput()})...)
-		case len(process.GetArgv()) == 0 || ours[process.GetProcessId()]:
-		case len(strings.Join(process.GetArgv(), " ")) >= argvLimit:
-			said = append(said, fmt.Sprintf("(Process %s is left out: the journal holds only the start of its command.)", process.GetProcessId()))
-		default:
-			add(scalar("bash"), scalar(commandLine(process.GetArgv())))
-		}
+	return nil
+}
+
+// Close writes the model's last words.
+func (x *Exporter) Close() error {
+	if len(x.said) > 0 {
+		return x.writeTurn()
+	} else if !x.begun {
+		return x.write()
 	}
-	if len(said) > 0 {
-		add()
+	return nil
+}
+
+func (x *Exporter) writeTurn(call ...*yaml.Node) error {
+	if len(x.said) > 0 {
+		call = append([]*yaml.Node{scalar("say"), scalar(strings.Join(x.said, "\n\n"))}, call...)
 	}
-	var out bytes.Buffer
-	encoder := yaml.NewEncoder(&out)
+	x.said = nil
+	return x.write(mapping(call...))
+}
+
+// write encodes a whole replay, and leaves out its first two lines if they have been written.
+func (x *Exporter) write(turns ...*yaml.Node) error {
+	var doc bytes.Buffer
+	encoder := yaml.NewEncoder(&doc)
 	encoder.SetIndent(2)
 	err := encoder.Encode(mapping(
 		scalar("version"), &yaml.Node{Kind: yaml.ScalarNode, Value: version},
 		scalar("turns"), &yaml.Node{Kind: yaml.SequenceNode, Content: turns}))
 	if err != nil {
-		return nil, fmt.Errorf("write the replay: %w", err)
+		return fmt.Errorf("write the replay: %w", err)
 	}
-	return out.Bytes(), encoder.Close()
+	text := doc.Bytes()
+	if x.begun {
+		_, text, _ = bytes.Cut(text, []byte("\nturns:\n"))
+	}
+	x.begun = true
+	_, err = x.out.Write(text)
+	return err
+}
+
+// Export is an Exporter for events that are in memory.
+func Export(events []*v1.Event) ([]byte, error) {
+	var out bytes.Buffer
+	x := NewExporter(&out)
+	for _, e := range events {
+		if err := x.Add(e); err != nil {
+			return nil, err
+		}
+	}
+	err := x.Close()
+	return out.Bytes(), err
 }
 
 // callNodes gives the short form where it reads back as the same call, and

@@ -39,7 +39,7 @@ func Plan(ctx context.Context, files v1.FileServiceClient, c *Call) (*Edit, erro
 	old, err := readFile(ctx, files, c.Path)
 	if err != nil {
 		// create needs nothing of the old file, and Old stays nil.
-		if e.result, err = explain(ctx, c.Path, err); err != nil || c.Command != "create" {
+		if e.result, err = refusalResult(ctx, c.Path, err); err != nil || c.Command != "create" {
 			return e, err
 		}
 	} else {
@@ -65,7 +65,7 @@ func Plan(ctx context.Context, files v1.FileServiceClient, c *Call) (*Edit, erro
 func (e *Edit) Apply(ctx context.Context, files v1.FileServiceClient) (Result, error) {
 	if e.New != nil {
 		if err := WriteFile(ctx, files, e.path, e.content); err != nil {
-			return explain(ctx, e.path, err)
+			return refusalResult(ctx, e.path, err)
 		}
 	}
 	return e.result, nil

@@ -9,13 +9,14 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // maxFile bounds a file that the editor opens.
 const maxFile = 8 << 20
 
-var errTooLarge = status.Error(codes.OutOfRange, "the file is over 8 MiB; use bash, with sed, head or grep")
+var errTooLarge = fault.OverLimit.New("the file is over 8 MiB; use bash, with sed, head or grep")
 
 func readFile(ctx context.Context, files v1.FileServiceClient, path string) ([]byte, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -60,9 +61,9 @@ func WriteFile(ctx context.Context, files v1.FileServiceClient, path string, dat
 	return err
 }
 
-// explain turns the guest's refusal into a result. It passes on an error that
+// refusalResult turns the guest's refusal into a result. It passes on an error that
 // says nothing about the file, such as a dropped link.
-func explain(ctx context.Context, path string, err error) (Result, error) {
+func refusalResult(ctx context.Context, path string, err error) (Result, error) {
 	if code := status.Code(err); ctx.Err() != nil || code == codes.Unavailable || code == codes.Aborted || code == codes.Canceled {
 		return Result{}, err
 	}

@@ -15,13 +15,13 @@ func view(ctx context.Context, files v1.FileServiceClient, c *Call) (Result, err
 	stat, err := files.StatFile(ctx, &v1.StatFileRequest{Path: c.Path, FollowLinks: true})
 	switch {
 	case err != nil:
-		return explain(ctx, c.Path, err)
+		return refusalResult(ctx, c.Path, err)
 	case stat.GetInfo().GetType() == v1.FileType_FILE_TYPE_DIRECTORY:
 		return list(ctx, files, c.Path)
 	}
 	data, err := readFile(ctx, files, c.Path)
 	if err != nil {
-		return explain(ctx, c.Path, err)
+		return refusalResult(ctx, c.Path, err)
 	}
 	if bytes.IndexByte(data[:min(len(data), 8000)], 0) >= 0 {
 		return Failure("%s is a binary file of %d bytes; use bash to inspect it.", c.Path, len(data)), nil
@@ -94,7 +94,7 @@ func list(ctx context.Context, files v1.FileServiceClient, dir string) (Result, 
 	}
 	folders, err := read(dir)
 	if err != nil {
-		return explain(ctx, dir, err)
+		return refusalResult(ctx, dir, err)
 	}
 	for i, folder := range folders {
 		if i == maxFolders || size > maxResult {
@@ -103,7 +103,7 @@ func list(ctx context.Context, files v1.FileServiceClient, dir string) (Result, 
 		}
 		if _, err := read(folder); err != nil {
 			// A folder that cannot be read is listed without its contents.
-			if _, err := explain(ctx, folder, err); err != nil {
+			if _, err := refusalResult(ctx, folder, err); err != nil {
 				return Result{}, err
 			}
 		}

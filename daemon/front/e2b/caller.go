@@ -139,7 +139,7 @@ func (h *Handler) enter(w http.ResponseWriter, r *http.Request, serve sandboxFun
 		if err != nil {
 			return err
 		}
-		return s.explain(r.Context(), serve(w, r, s))
+		return s.asNotRunning(r.Context(), serve(w, r, s))
 	})
 }
 

@@ -84,8 +84,8 @@ func (h *Handler) fail(w http.ResponseWriter, err error) {
 	_ = reply(w, p.Code, p)
 }
 
-// explain replaces the error of a call into a sandbox that ended under it.
-func (s *sandbox) explain(ctx context.Context, err error) error {
+// asNotRunning replaces the error of a call into a sandbox that ended under it.
+func (s *sandbox) asNotRunning(ctx context.Context, err error) error {
 	if err == nil || guest.Errno(err) != "" || status.Code(err) == codes.InvalidArgument {
 		return err
 	}

@@ -3,7 +3,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"net/http"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -66,7 +66,7 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 		}
 	}
 	// The intent comes first, so that no call finds the sandbox paused and wakes it.
-	if _, err := h.config.Store.Exec(ctx, "INSERT OR REPLACE INTO e2b_pauses VALUES (?, ?)", s.Id, cold); err != nil {
+	if err := h.config.Store.PutE2BPause(ctx, s.Id, cold); err != nil {
 		return err
 	}
 	// A pause that has begun goes on without its client, and the row must agree.
@@ -76,7 +76,7 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 			// To the SDKs, a conflict means that it is paused.
 			err = status.Error(codes.NotFound, status.Convert(err).Message())
 		}
-		return cmp.Or(h.forgetPause(ctx, s), err)
+		return cmp.Or(h.config.Store.DeleteE2BPause(ctx, s.Id), err)
 	}
 	return noContent(w)
 }
@@ -84,16 +84,11 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 // pauseOf says whether a paused sandbox is so by its client's wish, and not for
 // the host's sake, and whether that wish was to keep only its disk.
 func (h *Handler) pauseOf(ctx context.Context, s *sandbox) (wished, cold bool, err error) {
-	err = h.config.Store.Read.QueryRowContext(ctx, "SELECT cold FROM e2b_pauses WHERE session = ?", s.Id).Scan(&cold)
-	if errors.Is(err, sql.ErrNoRows) {
+	cold, err = h.config.Store.E2BPause(ctx, s.Id)
+	if errors.Is(err, store.ErrNotFound) {
 		return s.Spec.PauseWhenExpired, s.has(coldPauseLabel), nil
 	}
 	return true, cold, err
-}
-
-func (h *Handler) forgetPause(ctx context.Context, s *sandbox) error {
-	_, err := h.config.Store.Exec(ctx, "DELETE FROM e2b_pauses WHERE session = ?", s.Id)
-	return err
 }
 
 func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *durationpb.Duration) error {
@@ -107,7 +102,7 @@ func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *d
 	if err != nil {
 		return err
 	}
-	return h.forgetPause(ctx, s)
+	return h.config.Store.DeleteE2BPause(ctx, s.Id)
 }
 
 // wake readies a sandbox for a call into it. Any call wakes a session, but one

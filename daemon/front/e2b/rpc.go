@@ -76,7 +76,7 @@ func (h *Handler) run(ctx context.Context, serve func(call) error) error {
 	if err == nil || errors.As(err, &own) {
 		return err
 	}
-	s := h.public(c.explain(ctx, err))
+	s := h.public(c.asNotRunning(ctx, err))
 	return connect.NewError(connect.Code(s.Code()), errors.New(s.Message()))
 }
 

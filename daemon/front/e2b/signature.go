@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -12,8 +13,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-
-	v1 "glovebox/proto/glovebox/v1"
 )
 
 var (
@@ -76,24 +75,15 @@ func (t *tokens) signer(r *http.Request) (grant, error) {
 		return grant{}, err
 	}
 	defer t.searching.Release(1)
-	rows, err := t.store.Read.QueryContext(r.Context(), `
-		SELECT g.session, g.key_id FROM sessions s CROSS JOIN e2b_grants g ON g.session = s.id
-		WHERE s.tenant IN (SELECT name FROM tenants) AND s.state < ?`, int32(v1.SessionState_SESSION_STATE_ENDED))
-	if err != nil {
-		return grant{}, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var g grant
-		if err := rows.Scan(&g.session, &g.keyID); err != nil {
-			return grant{}, err
+	var found *grant
+	err = t.store.E2BGrants(r.Context(), func(session, keyID string) bool {
+		if g := (grant{session, keyID}); s.madeWith(t.token(g)) {
+			found = &g
 		}
-		if s.madeWith(t.token(g)) {
-			return g, nil
-		}
+		return found == nil
+	})
+	if found == nil {
+		return grant{}, cmp.Or(err, errSignature)
 	}
-	if err := rows.Err(); err != nil {
-		return grant{}, err
-	}
-	return grant{}, errSignature
+	return *found, nil
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/store"
+	"glovebox/internal/atomicfile"
 )
 
 const (
@@ -61,15 +61,7 @@ func createSecret(path string) ([]byte, error) {
 	secret := make([]byte, sha256.Size)
 	rand.Read(secret)
 	text := fmt.Appendf(nil, "%s%x\n", secretPrefix, secret)
-	f, err := os.OpenFile(path+".new", os.O_CREATE|os.O_TRUNC|os.O_WRONLY|os.O_SYNC, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	_, err = f.Write(text)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return nil, err
-	}
-	return text, os.Rename(f.Name(), path)
+	return text, atomicfile.Write(path, text, 0o600)
 }
 
 func (t *tokens) token(g grant) string {
@@ -80,11 +72,7 @@ func (t *tokens) token(g grant) string {
 
 // issue records a grant, so that its signatures can be found, and returns its token.
 func (t *tokens) issue(ctx context.Context, g grant) (string, error) {
-	err := t.store.Read.QueryRowContext(ctx, "SELECT 1 FROM e2b_grants WHERE session = ? AND key_id = ?", g.session, g.keyID).Scan(new(int))
-	if errors.Is(err, sql.ErrNoRows) {
-		_, err = t.store.Exec(ctx, "INSERT OR IGNORE INTO e2b_grants VALUES (?, ?)", g.session, g.keyID)
-	}
-	return t.token(g), err
+	return t.token(g), t.store.AddE2BGrant(ctx, g.session, g.keyID)
 }
 
 // admit returns the grant that a request proves. Whether its key and its sandbox

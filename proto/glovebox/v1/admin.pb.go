@@ -1060,14 +1060,19 @@ func (*GetUsageRequest) Descriptor() ([]byte, []int) {
 
 // Usage is counted as Quota is.
 type Usage struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sessions      uint32                 `protobuf:"varint,1,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	Vcpus         uint32                 `protobuf:"varint,2,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
-	MemoryBytes   uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	DiskBytes     uint64                 `protobuf:"varint,4,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
-	Tokens        uint64                 `protobuf:"varint,5,opt,name=tokens,proto3" json:"tokens,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Sessions          uint32                 `protobuf:"varint,1,opt,name=sessions,proto3" json:"sessions,omitempty"`
+	Vcpus             uint32                 `protobuf:"varint,2,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
+	MemoryBytes       uint64                 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	DiskBytes         uint64                 `protobuf:"varint,4,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	Tokens            uint64                 `protobuf:"varint,5,opt,name=tokens,proto3" json:"tokens,omitempty"`
+	JournalBytes      uint64                 `protobuf:"varint,6,opt,name=journal_bytes,json=journalBytes,proto3" json:"journal_bytes,omitempty"`
+	OpenStreams       uint32                 `protobuf:"varint,7,opt,name=open_streams,json=openStreams,proto3" json:"open_streams,omitempty"`
+	TemplateBytes     uint64                 `protobuf:"varint,8,opt,name=template_bytes,json=templateBytes,proto3" json:"template_bytes,omitempty"`
+	PausedMemoryBytes uint64                 `protobuf:"varint,9,opt,name=paused_memory_bytes,json=pausedMemoryBytes,proto3" json:"paused_memory_bytes,omitempty"`
+	BaselineBytes     uint64                 `protobuf:"varint,10,opt,name=baseline_bytes,json=baselineBytes,proto3" json:"baseline_bytes,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1135,11 +1140,47 @@ func (x *Usage) GetTokens() uint64 {
 	return 0
 }
 
+func (x *Usage) GetJournalBytes() uint64 {
+	if x != nil {
+		return x.JournalBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetOpenStreams() uint32 {
+	if x != nil {
+		return x.OpenStreams
+	}
+	return 0
+}
+
+func (x *Usage) GetTemplateBytes() uint64 {
+	if x != nil {
+		return x.TemplateBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetPausedMemoryBytes() uint64 {
+	if x != nil {
+		return x.PausedMemoryBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetBaselineBytes() uint64 {
+	if x != nil {
+		return x.BaselineBytes
+	}
+	return 0
+}
+
 type GetUsageResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Usage         *Usage                 `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
-	Quota         *Quota                 `protobuf:"bytes,3,opt,name=quota,proto3" json:"quota,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Usage  *Usage                 `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	// With its defaults filled in.
+	Quota         *Quota `protobuf:"bytes,3,opt,name=quota,proto3" json:"quota,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1537,14 +1578,20 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x05scope\x18\x06 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x12\x1a\n" +
 	"\boperator\x18\a \x01(\bR\boperator\x12\x12\n" +
 	"\x04held\x18\b \x01(\bR\x04held\"\x11\n" +
-	"\x0fGetUsageRequest\"\x93\x01\n" +
+	"\x0fGetUsageRequest\"\xd9\x02\n" +
 	"\x05Usage\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
 	"\x05vcpus\x18\x02 \x01(\rR\x05vcpus\x12!\n" +
 	"\fmemory_bytes\x18\x03 \x01(\x04R\vmemoryBytes\x12\x1d\n" +
 	"\n" +
 	"disk_bytes\x18\x04 \x01(\x04R\tdiskBytes\x12\x16\n" +
-	"\x06tokens\x18\x05 \x01(\x04R\x06tokens\"~\n" +
+	"\x06tokens\x18\x05 \x01(\x04R\x06tokens\x12#\n" +
+	"\rjournal_bytes\x18\x06 \x01(\x04R\fjournalBytes\x12!\n" +
+	"\fopen_streams\x18\a \x01(\rR\vopenStreams\x12%\n" +
+	"\x0etemplate_bytes\x18\b \x01(\x04R\rtemplateBytes\x12.\n" +
+	"\x13paused_memory_bytes\x18\t \x01(\x04R\x11pausedMemoryBytes\x12%\n" +
+	"\x0ebaseline_bytes\x18\n" +
+	" \x01(\x04R\rbaselineBytes\"~\n" +
 	"\x10GetUsageResponse\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12(\n" +
 	"\x05usage\x18\x02 \x01(\v2\x12.glovebox.v1.UsageR\x05usage\x12(\n" +

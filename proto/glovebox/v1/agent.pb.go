@@ -833,12 +833,15 @@ func (x *Checkpoint) GetNewDigest() []byte {
 }
 
 type RunEnded struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Reason        RunEndReason           `protobuf:"varint,1,opt,name=reason,proto3,enum=glovebox.v1.RunEndReason" json:"reason,omitempty"`
-	Detail        string                 `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	Answer        string                 `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
-	Usage         *TokenUsage            `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
-	Turns         uint32                 `protobuf:"varint,5,opt,name=turns,proto3" json:"turns,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Reason RunEndReason           `protobuf:"varint,1,opt,name=reason,proto3,enum=glovebox.v1.RunEndReason" json:"reason,omitempty"`
+	Detail string                 `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
+	Answer string                 `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Usage  *TokenUsage            `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	Turns  uint32                 `protobuf:"varint,5,opt,name=turns,proto3" json:"turns,omitempty"`
+	// As in ErrorDetail, if a refusal or a fault ended the run: OVER_QUOTA for
+	// the tenant's tokens, or JOURNAL_FULL.
+	ErrorReason   string `protobuf:"bytes,6,opt,name=error_reason,json=errorReason,proto3" json:"error_reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -908,6 +911,13 @@ func (x *RunEnded) GetTurns() uint32 {
 	return 0
 }
 
+func (x *RunEnded) GetErrorReason() string {
+	if x != nil {
+		return x.ErrorReason
+	}
+	return ""
+}
+
 // AgentEvent is one step of a conversation. A fork copies these.
 type AgentEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -926,7 +936,15 @@ type AgentEvent struct {
 	// The step belongs to a CallTool, and is no part of the conversation.
 	External bool `protobuf:"varint,14,opt,name=external,proto3" json:"external,omitempty"`
 	// Set with tool_started, unless the call was refused.
-	Checkpoint    *Checkpoint `protobuf:"bytes,15,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	Checkpoint *Checkpoint `protobuf:"bytes,15,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The run that the step belongs to. An external step has none.
+	RunId string `protobuf:"bytes,16,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
+	// Set on the first step of a StartTask or SendMessage that had one.
+	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Lets the server tell a repeated request from another with the same id. Set
+	// with request_id, and for an external call that never started and whose
+	// tool or input was cut to 4 KiB. Opaque.
+	RequestDigest []byte `protobuf:"bytes,18,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1063,6 +1081,27 @@ func (x *AgentEvent) GetCheckpoint() *Checkpoint {
 	return nil
 }
 
+func (x *AgentEvent) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
+func (x *AgentEvent) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *AgentEvent) GetRequestDigest() []byte {
+	if x != nil {
+		return x.RequestDigest
+	}
+	return nil
+}
+
 type isAgentEvent_Step interface {
 	isAgentEvent_Step()
 }
@@ -1131,7 +1170,10 @@ type StartTaskRequest struct {
 	Prompt    string                 `protobuf:"bytes,3,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	// Hold tool calls and setup until ReleaseTools, so that the model thinks
 	// while the caller copies files in.
-	HoldTools     bool `protobuf:"varint,4,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
+	HoldTools bool `protobuf:"varint,4,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
+	// Up to 128 bytes. The same request with the same id acts once in a session,
+	// and gets the first one's reply.
+	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1194,10 +1236,18 @@ func (x *StartTaskRequest) GetHoldTools() bool {
 	return false
 }
 
+func (x *StartTaskRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type StartTaskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Follow events from here to see the run.
 	Offset        uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	RunId         string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1239,10 +1289,19 @@ func (x *StartTaskResponse) GetOffset() uint64 {
 	return 0
 }
 
+func (x *StartTaskResponse) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
+}
+
 type SendMessageRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Text      string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	// As in StartTaskRequest, with which it shares its ids.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1291,9 +1350,18 @@ func (x *SendMessageRequest) GetText() string {
 	return ""
 }
 
+func (x *SendMessageRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type SendMessageResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Offset        uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Offset uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The run that the message started or joined.
+	RunId         string `protobuf:"bytes,2,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1333,6 +1401,13 @@ func (x *SendMessageResponse) GetOffset() uint64 {
 		return x.Offset
 	}
 	return 0
+}
+
+func (x *SendMessageResponse) GetRunId() string {
+	if x != nil {
+		return x.RunId
+	}
+	return ""
 }
 
 type InterruptTaskRequest struct {
@@ -1671,13 +1746,14 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"old_digest\x18\x03 \x01(\fR\toldDigest\x12\x1d\n" +
 	"\n" +
-	"new_digest\x18\x04 \x01(\fR\tnewDigest\"\xb2\x01\n" +
+	"new_digest\x18\x04 \x01(\fR\tnewDigest\"\xd5\x01\n" +
 	"\bRunEnded\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.glovebox.v1.RunEndReasonR\x06reason\x12\x16\n" +
 	"\x06detail\x18\x02 \x01(\tR\x06detail\x12\x16\n" +
 	"\x06answer\x18\x03 \x01(\tR\x06answer\x12-\n" +
 	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x12\x14\n" +
-	"\x05turns\x18\x05 \x01(\rR\x05turns\"\xbc\x04\n" +
+	"\x05turns\x18\x05 \x01(\rR\x05turns\x12!\n" +
+	"\ferror_reason\x18\x06 \x01(\tR\verrorReason\"\x99\x05\n" +
 	"\n" +
 	"AgentEvent\x12=\n" +
 	"\ftask_started\x18\x01 \x01(\v2\x18.glovebox.v1.TaskStartedH\x00R\vtaskStarted\x12=\n" +
@@ -1694,23 +1770,33 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\bexternal\x18\x0e \x01(\bR\bexternal\x127\n" +
 	"\n" +
 	"checkpoint\x18\x0f \x01(\v2\x17.glovebox.v1.CheckpointR\n" +
-	"checkpointB\x06\n" +
-	"\x04step\"\x8f\x01\n" +
+	"checkpoint\x12\x15\n" +
+	"\x06run_id\x18\x10 \x01(\tR\x05runId\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x11 \x01(\tR\trequestId\x12%\n" +
+	"\x0erequest_digest\x18\x12 \x01(\fR\rrequestDigestB\x06\n" +
+	"\x04step\"\xae\x01\n" +
 	"\x10StartTaskRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
 	"\x04task\x18\x02 \x01(\v2\x11.glovebox.v1.TaskR\x04task\x12\x16\n" +
 	"\x06prompt\x18\x03 \x01(\tR\x06prompt\x12\x1d\n" +
 	"\n" +
-	"hold_tools\x18\x04 \x01(\bR\tholdTools\"+\n" +
+	"hold_tools\x18\x04 \x01(\bR\tholdTools\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\"B\n" +
 	"\x11StartTaskResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x04R\x06offset\"G\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x15\n" +
+	"\x06run_id\x18\x02 \x01(\tR\x05runId\"f\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04text\x18\x02 \x01(\tR\x04text\"-\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"D\n" +
 	"\x13SendMessageResponse\x12\x16\n" +
-	"\x06offset\x18\x01 \x01(\x04R\x06offset\"5\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x15\n" +
+	"\x06run_id\x18\x02 \x01(\tR\x05runId\"5\n" +
 	"\x14InterruptTaskRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x17\n" +

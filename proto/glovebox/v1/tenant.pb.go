@@ -103,7 +103,8 @@ func (x *Tenant) GetUseOperatorModelKey() bool {
 	return false
 }
 
-// Quota bounds a tenant. Zero is no limit. Lowering it ends no session.
+// Quota bounds a tenant. Zero is no limit, unless a field names a default.
+// Lowering it ends no session.
 type Quota struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Sessions that have not ended, paused ones too.
@@ -118,7 +119,21 @@ type Quota struct {
 	// Model tokens in all.
 	Tokens uint64 `protobuf:"varint,6,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	// Patterns such as "anthropic:*". Empty is any model.
-	Models        []string `protobuf:"bytes,7,rep,name=models,proto3" json:"models,omitempty"`
+	Models []string `protobuf:"bytes,7,rep,name=models,proto3" json:"models,omitempty"`
+	// All of the tenant's journals, those of ended sessions too. Past it no new
+	// step begins. Zero is 10 GiB.
+	JournalBytes uint64 `protobuf:"varint,8,opt,name=journal_bytes,json=journalBytes,proto3" json:"journal_bytes,omitempty"`
+	// Streams, CallTools and WriteStdins that are open at once. Zero is 2,048.
+	OpenStreams uint32 `protobuf:"varint,9,opt,name=open_streams,json=openStreams,proto3" json:"open_streams,omitempty"`
+	// Calls of any method, with a burst of five seconds' worth. Zero is 2,000.
+	CallsPerSecond uint32 `protobuf:"varint,10,opt,name=calls_per_second,json=callsPerSecond,proto3" json:"calls_per_second,omitempty"`
+	// Past it the least recently used templates are removed. Zero is 4 GiB.
+	TemplateBytes uint64 `protobuf:"varint,11,opt,name=template_bytes,json=templateBytes,proto3" json:"template_bytes,omitempty"`
+	// The stored memory of paused sessions. A pause needs room for the guest's
+	// whole memory, and a drain is never refused. Zero is 256 GiB.
+	PausedMemoryBytes uint64 `protobuf:"varint,12,opt,name=paused_memory_bytes,json=pausedMemoryBytes,proto3" json:"paused_memory_bytes,omitempty"`
+	// The baselines of sessions that have not ended. Zero is 256 GiB.
+	BaselineBytes uint64 `protobuf:"varint,13,opt,name=baseline_bytes,json=baselineBytes,proto3" json:"baseline_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -202,6 +217,48 @@ func (x *Quota) GetModels() []string {
 	return nil
 }
 
+func (x *Quota) GetJournalBytes() uint64 {
+	if x != nil {
+		return x.JournalBytes
+	}
+	return 0
+}
+
+func (x *Quota) GetOpenStreams() uint32 {
+	if x != nil {
+		return x.OpenStreams
+	}
+	return 0
+}
+
+func (x *Quota) GetCallsPerSecond() uint32 {
+	if x != nil {
+		return x.CallsPerSecond
+	}
+	return 0
+}
+
+func (x *Quota) GetTemplateBytes() uint64 {
+	if x != nil {
+		return x.TemplateBytes
+	}
+	return 0
+}
+
+func (x *Quota) GetPausedMemoryBytes() uint64 {
+	if x != nil {
+		return x.PausedMemoryBytes
+	}
+	return 0
+}
+
+func (x *Quota) GetBaselineBytes() uint64 {
+	if x != nil {
+		return x.BaselineBytes
+	}
+	return 0
+}
+
 var File_glovebox_v1_tenant_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_tenant_proto_rawDesc = "" +
@@ -212,7 +269,7 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	"\x05quota\x18\x02 \x01(\v2\x12.glovebox.v1.QuotaR\x05quota\x12%\n" +
 	"\x0epolicy_ceiling\x18\x03 \x01(\tR\rpolicyCeiling\x12%\n" +
 	"\x0edefault_policy\x18\x04 \x01(\tR\rdefaultPolicy\x123\n" +
-	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xe9\x01\n" +
+	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xd9\x03\n" +
 	"\x05Quota\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
 	"\x05vcpus\x18\x02 \x01(\rR\x05vcpus\x12!\n" +
@@ -221,7 +278,14 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	"disk_bytes\x18\x04 \x01(\x04R\tdiskBytes\x12<\n" +
 	"\fmax_lifetime\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\vmaxLifetime\x12\x16\n" +
 	"\x06tokens\x18\x06 \x01(\x04R\x06tokens\x12\x16\n" +
-	"\x06models\x18\a \x03(\tR\x06modelsB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
+	"\x06models\x18\a \x03(\tR\x06models\x12#\n" +
+	"\rjournal_bytes\x18\b \x01(\x04R\fjournalBytes\x12!\n" +
+	"\fopen_streams\x18\t \x01(\rR\vopenStreams\x12(\n" +
+	"\x10calls_per_second\x18\n" +
+	" \x01(\rR\x0ecallsPerSecond\x12%\n" +
+	"\x0etemplate_bytes\x18\v \x01(\x04R\rtemplateBytes\x12.\n" +
+	"\x13paused_memory_bytes\x18\f \x01(\x04R\x11pausedMemoryBytes\x12%\n" +
+	"\x0ebaseline_bytes\x18\r \x01(\x04R\rbaselineBytesB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
 	file_glovebox_v1_tenant_proto_rawDescOnce sync.Once

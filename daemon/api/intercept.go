@@ -2,57 +2,57 @@ package api
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/access"
-	"glovebox/daemon/hostfault"
+	"glovebox/daemon/fault"
 )
 
 // abortAfter is how long a call that was told to end may take to do so with its
 // own status. One that is stuck on a silent client then ends as CANCELLED.
 const abortAfter = time.Second
 
-var errStopping = status.Error(codes.Unavailable, "the daemon is stopping and its sessions go on: call again once it is back")
+var errStopping = fault.Stopping.New("the daemon is stopping and its sessions go on: call again once it is back")
 
 func (s *Server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
-	err = s.run(ctx, info.FullMethod, func(ctx context.Context) error {
+	err = s.run(ctx, info.FullMethod, false, func(ctx context.Context) error {
 		reply, err = handler(ctx, req)
+		reply = callOf(ctx).track(reply)
 		return err
 	})
 	return reply, err
 }
 
 func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	return s.run(stream.Context(), info.FullMethod, func(ctx context.Context) error {
+	return s.run(stream.Context(), info.FullMethod, true, func(ctx context.Context) error {
 		return handler(service, boundStream{stream, ctx})
 	})
 }
 
 // run surrounds every handler. It ends the call when its key is revoked or the
 // server stops, and contains a panic.
-func (s *Server) run(ctx context.Context, method string, handler func(context.Context) error) (err error) {
-	t, admitted := ctx.Value(ticketKey{}).(*ticket)
+func (s *Server) run(ctx context.Context, method string, stream bool, handler func(context.Context) error) (err error) {
+	call, admitted := ctx.Value(admittedCallKey{}).(*admittedCall)
 	if !admitted {
-		return status.Error(codes.PermissionDenied, "the call was not admitted")
+		return fault.NotAllowed.New("the call was not admitted")
 	}
 	start := time.Now()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	end := func(cause error) {
 		cancel(cause)
-		time.AfterFunc(abortAfter, t.abort)
+		time.AfterFunc(abortAfter, call.abort)
 	}
-	if t.who.KeyID != "" {
-		defer s.Access.OnRevoke(t.who.KeyID, func() { end(access.ErrBadKey) })()
+	if call.who.KeyID != "" {
+		defer s.Access.OnRevoke(call.who.KeyID, func() { end(access.ErrBadKey) })()
 	}
-	if t.right.endless {
+	if call.right.endless {
 		defer context.AfterFunc(s.stopping, func() { end(errStopping) })()
 	}
 	defer func() {
@@ -61,35 +61,25 @@ func (s *Server) run(ctx context.Context, method string, handler func(context.Co
 		} else if err != nil && ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		err = s.finish(method, t.who, time.Since(start), err)
+		err = s.finish(method, call.who, time.Since(start), err)
 	}()
+	if stream || call.right.endless {
+		if err := call.limits.openStream(); err != nil {
+			return err
+		}
+		defer call.limits.closeStream()
+	}
 	return handler(ctx)
 }
 
-// finish logs and counts a call, and turns its error into a status. An error
-// that is not one already may name the host's files, so only the operator reads it,
-// as with the cause of a hostfault.Error.
+// finish logs and counts a call, and turns its error into a status.
 func (s *Server) finish(method string, who access.Identity, took time.Duration, err error) error {
-	var known hostfault.Status
-	switch {
-	case err == nil:
-	case errors.As(err, &known):
-		err = known.GRPCStatus().Err()
-		_, ofHost := known.(*hostfault.Error)
-		if ofHost && who.Operator {
-			err = status.Error(status.Code(err), known.Error())
-		} else if !who.Operator && (ofHost || status.Code(err) == codes.Internal) {
-			s.Logger.Warn("call failed", "method", method, "caller", who.Name, "tenant", who.Tenant, "error", known)
+	if err != nil {
+		reply, level := statusOf(err, who.Operator)
+		if level != hclog.Off {
+			s.Logger.Log(level, "call failed", "method", method, "caller", who.Name, "tenant", who.Tenant, "error", err)
 		}
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		err = status.FromContextError(err).Err()
-	default:
-		s.Logger.Error("call failed", "method", method, "caller", who.Name, "tenant", who.Tenant, "error", err)
-		if who.Operator {
-			err = status.Error(codes.Internal, err.Error())
-		} else {
-			err = status.Error(codes.Internal, "the daemon failed at this call: its log has the cause")
-		}
+		err = reply.Err()
 	}
 	code := status.Code(err)
 	if s.Observe != nil {
@@ -118,7 +108,7 @@ func (b boundStream) SendMsg(m any) error {
 	if err := b.ctx.Err(); err != nil {
 		return err
 	}
-	return b.ServerStream.SendMsg(m)
+	return b.ServerStream.SendMsg(callOf(b.ctx).track(m))
 }
 
 func (b boundStream) RecvMsg(m any) error {

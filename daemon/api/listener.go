@@ -16,14 +16,14 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// Door says who the callers of one listener are. At the zero Door each call
-// needs a key. At any door, a call that has a key has that key's rights alone.
-type Door struct {
+// ListenerAuth says who the callers of one listener are. With the zero value each call
+// needs a key. On any listener, a call that has a key has that key's rights alone.
+type ListenerAuth struct {
 	// Operator trusts every connection: it is for those within this process.
 	Operator bool
-	// Vouched is for a front in this process that has itself checked who holds
+	// TrustKeyID is for a front in this process that has itself checked who holds
 	// the key that a call names in KeyIDHeader.
-	Vouched bool
+	TrustKeyID bool
 	// Peers, on a Unix socket, takes root as the operator, and members of Group.
 	Peers bool
 	Group *Group
@@ -39,55 +39,55 @@ type Group struct {
 
 var operator = access.Identity{Tenant: access.DefaultTenant, Scope: v1.Scope_SCOPE_ADMINISTER, Operator: true, Name: "operator"}
 
-// doorway marks each connection with the door that it came through.
-type doorway struct {
+// authListener marks each connection with its listener's ListenerAuth.
+type authListener struct {
 	net.Listener
-	door *Door
+	auth *ListenerAuth
 }
 
-type arrival struct {
+type authConn struct {
 	net.Conn
-	door *Door
+	auth *ListenerAuth
 }
 
-func (l doorway) Accept() (net.Conn, error) {
+func (l authListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return arrival{conn, l.door}, nil
+	return authConn{conn, l.auth}, nil
 }
 
-// visitor is who a connection is when a call has no key.
-type visitor struct {
+// peerInfo is who a connection is when a call has no key.
+type peerInfo struct {
 	credentials.CommonAuthInfo
 	access.Identity
-	vouched bool
+	trustKeyID bool
 }
 
-func (visitor) AuthType() string { return "glovebox" }
+func (peerInfo) AuthType() string { return "glovebox" }
 
-// doorkeeper is the server's transport credentials. The embedded interface is
+// serverCredentials is the server's transport credentials. The embedded interface is
 // nil: a server calls none of its other methods.
-type doorkeeper struct {
+type serverCredentials struct {
 	credentials.TransportCredentials
 }
 
-func (doorkeeper) Info() credentials.ProtocolInfo { return insecure.NewCredentials().Info() }
+func (serverCredentials) Info() credentials.ProtocolInfo { return insecure.NewCredentials().Info() }
 
-func (doorkeeper) ServerHandshake(raw net.Conn) (conn net.Conn, _ credentials.AuthInfo, err error) {
-	a := raw.(arrival)
+func (serverCredentials) ServerHandshake(raw net.Conn) (conn net.Conn, _ credentials.AuthInfo, err error) {
+	a := raw.(authConn)
 	conn = a.Conn
 	var who access.Identity
 	switch {
-	case a.door.Operator:
+	case a.auth.Operator:
 		who = operator
-	case a.door.Peers:
-		who, err = peerIdentity(conn, a.door.Group)
-	case a.door.TLS != nil:
-		conn, _, err = credentials.NewTLS(a.door.TLS).ServerHandshake(conn)
+	case a.auth.Peers:
+		who, err = peerIdentity(conn, a.auth.Group)
+	case a.auth.TLS != nil:
+		conn, _, err = credentials.NewTLS(a.auth.TLS).ServerHandshake(conn)
 	}
-	return conn, visitor{Identity: who, vouched: a.door.Vouched}, err
+	return conn, peerInfo{Identity: who, trustKeyID: a.auth.TrustKeyID}, err
 }
 
 // peerIdentity uses the ids that the kernel recorded at connect.

@@ -1,0 +1,171 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"glovebox/daemon/access"
+	"glovebox/daemon/fault"
+	"glovebox/daemon/store/storetest"
+	"glovebox/internal/must"
+	"glovebox/internal/wait"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+func (r *rig) setQuota(quota *v1.Quota) {
+	must.Get(r.Access.UpdateTenant(r.t.Context(), &v1.Tenant{Name: access.DefaultTenant, Quota: quota}, []string{"quota"}))(r.t)
+}
+
+func (r *rig) wantReason(reason *fault.Reason, err error) {
+	r.t.Helper()
+	if fault.Of(err) != reason {
+		r.t.Errorf("got %v with the reason %v, want %v", err, fault.Of(err), reason)
+	}
+}
+
+func (r *rig) until(ready func() bool) {
+	r.must(wait.Poll(r.t.Context(), func() (bool, error) { return ready(), nil }))
+}
+
+func TestATenantsCallsAndStreamsAreLimited(t *testing.T) {
+	r := newRig(t)
+	_, ctx := r.key()
+	r.setQuota(&v1.Quota{OpenStreams: 1})
+	watch := func(ctx context.Context) error {
+		_, err := must.Get(healthv1.NewHealthClient(r.keyed).Watch(ctx, &healthv1.HealthCheckRequest{}))(t).Recv()
+		return err
+	}
+	usage := func() *v1.GetUsageResponse {
+		return must.Get(v1.NewServerServiceClient(r.operator).GetUsage(t.Context(), &v1.GetUsageRequest{}))(t)
+	}
+	first, closeFirst := context.WithCancel(ctx)
+	r.must(watch(first))
+	r.wantReason(fault.OverQuota, watch(ctx))
+	if got := usage(); got.Usage.OpenStreams != 1 || got.Quota.OpenStreams != 1 || got.Quota.CallsPerSecond != defaultCallsPerSecond {
+		t.Errorf("the usage is %v", got)
+	}
+	closeFirst()
+	r.until(func() bool { return usage().Usage.OpenStreams == 0 })
+	r.must(watch(ctx))
+
+	r.setQuota(&v1.Quota{CallsPerSecond: 1})
+	var err error
+	calls := -1
+	for ; err == nil && calls < 1000; calls++ {
+		_, err = v1.NewServerServiceClient(r.keyed).GetServer(ctx, &v1.GetServerRequest{})
+	}
+	if r.wantReason(fault.RateLimited, err); calls < burstSeconds {
+		t.Errorf("only %d calls were allowed", calls)
+	}
+	usage()
+	// A kill gets as far as finding that there is no engine.
+	_, err = v1.NewSessionServiceClient(r.keyed).KillSession(ctx, &v1.KillSessionRequest{})
+	r.wantReason(fault.HostNotSetUp, err)
+}
+
+func noticeOf(bytes int) *v1.Event {
+	return &v1.Event{Kind: &v1.Event_Agent{Agent: &v1.AgentEvent{Step: &v1.AgentEvent_Notice{Notice: strings.Repeat("x", bytes)}}}}
+}
+
+func (r *rig) addEnded(id string, events ...*v1.Event) {
+	const ended = v1.SessionState_SESSION_STATE_ENDED
+	storetest.AddSession(r.t, r.Store, access.DefaultTenant, id, ended)
+	r.must(r.Journal.Append(r.t.Context(), id, append(events, &v1.Event{Kind: &v1.Event_StateChanged{StateChanged: &v1.StateChanged{State: ended}}})...))
+}
+
+func (r *rig) follow(ctx context.Context, req *v1.FollowEventsRequest) (offsets []uint64, err error) {
+	stream := must.Get(v1.NewEventServiceClient(r.keyed).FollowEvents(ctx, req))(r.t)
+	for {
+		reply, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return offsets, nil
+		} else if err != nil {
+			return offsets, err
+		}
+		offsets = append(offsets, reply.Event.Offset)
+	}
+}
+
+func TestEventsAreFilteredByKind(t *testing.T) {
+	r := newRig(t)
+	_, ctx := r.key()
+	network := func() *v1.Event { return &v1.Event{Kind: &v1.Event_Network{}} }
+	r.addEnded("s", noticeOf(1), network(), network(), noticeOf(1), network())
+	for kinds, want := range map[string]string{
+		"": "[0 1 2 3 4 5]", "agent": "[0 3]", "network": "[1 2 4]", "state_changed agent agent": "[0 3 5]", "network agent": "[0 1 2 3 4]", "process_exited": "[]",
+	} {
+		var listed []uint64
+		req := &v1.ListEventsRequest{SessionId: "s", PageSize: 2, Kinds: strings.Fields(kinds)}
+		for more := true; more; {
+			page := must.Get(v1.NewEventServiceClient(r.keyed).ListEvents(ctx, req))(t)
+			for _, event := range page.Events {
+				listed = append(listed, event.Offset)
+			}
+			req.Offset, more = page.NextOffset, len(page.Events) > 0
+		}
+		followed, err := r.follow(ctx, &v1.FollowEventsRequest{SessionId: "s", Kinds: req.Kinds})
+		if fmt.Sprint(listed) != want || fmt.Sprint(followed) != want || req.Offset != 6 || err != nil {
+			t.Errorf("%q: listed %v up to %d, and followed %v: %v", kinds, listed, req.Offset, followed, err)
+		}
+	}
+	_, err := r.follow(ctx, &v1.FollowEventsRequest{SessionId: "s", Kinds: []string{"offset"}})
+	r.wantReason(fault.Invalid, err)
+}
+
+func TestStalledFollowersHoldOnlyTheirTenantsBudget(t *testing.T) {
+	r := newRig(t)
+	_, ctx := r.key()
+	const large = 3 * streamWindow
+	r.addEnded("large", noticeOf(large))
+	r.addEnded("small", noticeOf(1))
+	budget := r.limits.named(access.DefaultTenant).events
+	free := func(bytes int64) bool {
+		ok := budget.TryAcquire(bytes)
+		if ok {
+			budget.Release(bytes)
+		}
+		return ok
+	}
+	// Only one such event fits in what is left.
+	budget.TryAcquire(eventBudget - large*3/2)
+	stalled, hangUp := context.WithCancel(ctx)
+	for range 2 {
+		must.Get(v1.NewEventServiceClient(r.keyed).FollowEvents(stalled, &v1.FollowEventsRequest{SessionId: "large", Kinds: []string{"agent"}}))(t)
+	}
+	r.until(func() bool { return !free(1) }) // which is so only while one waits
+	must.Get(r.follow(ctx, &v1.FollowEventsRequest{SessionId: "small"}))(t)
+	must.Get(v1.NewEventServiceClient(r.operator).ListEvents(t.Context(), &v1.ListEventsRequest{SessionId: "large"}))(t)
+
+	hangUp()
+	must.Get(r.follow(ctx, &v1.FollowEventsRequest{SessionId: "large"}))(t)
+	must.Get(v1.NewEventServiceClient(r.keyed).ListEvents(ctx, &v1.ListEventsRequest{SessionId: "large"}))(t)
+	r.until(func() bool { return free(large * 3 / 2) })
+}
+
+func TestEveryErrorGetsAReasonAndKeepsTheHostsTextFromTenants(t *testing.T) {
+	onHost := errors.New("/var/lib/x")
+	for _, c := range []struct {
+		err    error
+		reason *fault.Reason
+	}{
+		{onHost, fault.HostFailed},
+		{fmt.Errorf("write: %w", fault.DiskFull.Wrap(onHost, "full")), fault.DiskFull},
+		{status.Error(codes.NotFound, "in the guest"), fault.NotFound},
+		{fmt.Errorf("wait: %w", context.DeadlineExceeded), fault.Timeout},
+	} {
+		for _, operator := range []bool{false, true} {
+			reply, _ := statusOf(c.err, operator)
+			if fault.Of(reply.Err()) != c.reason || strings.Contains(reply.Message(), "/var") != (operator && errors.Is(c.err, onHost)) {
+				t.Errorf("%v became %v", c.err, reply.Proto())
+			}
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package brain
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"glovebox/daemon/fault"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// sessionAgent is the brain's state for one session, for as long as anyone uses it.
+type sessionAgent struct {
+	*Brain
+	sandbox    sandbox
+	id, tenant string
+	users      int // guarded by Brain.agentsMu
+
+	// shell admits one tool call at a time. It is taken before mu.
+	shell chan struct{}
+
+	// mu orders the session's agent events, and guards what follows.
+	mu sync.Mutex
+	// transcript is loaded only for a run.
+	transcript *transcript
+	// loop is the goroutine of the current run, or nil.
+	loop *loop
+}
+
+// acquire returns a session's agent. Each call needs a release.
+func (b *Brain) acquire(box sandbox) (*sessionAgent, error) {
+	info := box.Info()
+	b.agentsMu.Lock()
+	defer b.agentsMu.Unlock()
+	if b.life.Err() != nil {
+		return nil, errClosed
+	}
+	s := b.agents[info.GetId()]
+	if s == nil {
+		s = &sessionAgent{Brain: b, sandbox: box, id: info.GetId(), tenant: info.GetTenant(), shell: make(chan struct{}, 1)}
+		b.agents[s.id] = s
+	}
+	s.users++
+	b.acquired.Add(1)
+	return s, nil
+}
+
+func (s *sessionAgent) release() {
+	s.agentsMu.Lock()
+	defer s.agentsMu.Unlock()
+	if s.users--; s.users == 0 {
+		delete(s.agents, s.id)
+	}
+	s.acquired.Done()
+}
+
+// load reads the conversation that a step began, a page at a time. The caller holds mu.
+func (s *sessionAgent) load(ctx context.Context, task *v1.Event) (*transcript, error) {
+	t := &transcript{}
+	for page, err := []*v1.Event{task}, error(nil); len(page) > 0; {
+		for _, e := range page {
+			t.apply(e.GetTime().AsTime(), e.GetAgent())
+		}
+		if page, err = s.Store.ConversationSteps(ctx, s.id, page[len(page)-1].GetOffset()+1); err != nil {
+			return nil, err
+		}
+	}
+	return t, nil
+}
+
+// writeLocked makes steps durable, all or none, and only then applies them. It
+// returns the first one's event.
+func (s *sessionAgent) writeLocked(ctx context.Context, steps ...*v1.AgentEvent) (*v1.Event, error) {
+	events := make([]*v1.Event, len(steps))
+	for i, step := range steps {
+		if !step.External && step.RunId == "" {
+			step.RunId = s.transcript.run.id
+		}
+		events[i] = &v1.Event{Kind: &v1.Event_Agent{Agent: step}}
+	}
+	if err := s.Journal.Append(context.WithoutCancel(ctx), s.id, events...); err != nil {
+		return nil, err
+	}
+	for _, step := range steps {
+		if !step.External {
+			s.transcript.apply(time.Now(), step)
+		}
+	}
+	return events[0], nil
+}
+
+func (s *sessionAgent) write(ctx context.Context, steps ...*v1.AgentEvent) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, err := s.writeLocked(ctx, steps...)
+	return err
+}
+
+func notice(text string) *v1.AgentEvent {
+	return &v1.AgentEvent{Step: &v1.AgentEvent_Notice{Notice: text}}
+}
+
+// describe words an error for the journal, which the tenant reads. A fault's cause,
+// and an error that has no status, may name the host's files, so they go to the log.
+func (s *sessionAgent) describe(err error) string {
+	known, ok := errors.AsType[fault.Public](err)
+	if !ok || errors.Unwrap(known) != nil {
+		s.Logger.Error("agent step failed", "session", s.id, "error", err)
+	}
+	if ok {
+		return excerpt(known.GRPCStatus().Message(), 2000)
+	}
+	return "Glovebox failed at this step: its log has the cause"
+}

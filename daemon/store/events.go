@@ -1,0 +1,154 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"math"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// The schema's indexes name these kinds by number.
+const (
+	networkKind = 8
+	agentKind   = 12
+)
+
+// KindOf returns the number of the field that an event's kind holds.
+func KindOf(e *v1.Event) int { return heldField(e, "kind") }
+
+func heldField(m proto.Message, oneof protoreflect.Name) int {
+	message := m.ProtoReflect()
+	if field := message.WhichOneof(message.Descriptor().Oneofs().ByName(oneof)); field != nil {
+		return int(field.Number())
+	}
+	return 0
+}
+
+// EncodedEvent is an event that is ready to be stored.
+type EncodedEvent struct {
+	event *v1.Event
+	body  []byte
+}
+
+// EncodeEvents fails for an event that cannot be stored, such as one whose text is not UTF-8.
+func EncodeEvents(events []*v1.Event) ([]EncodedEvent, error) {
+	encoded := make([]EncodedEvent, len(events))
+	for i, event := range events {
+		event.Offset = 0
+		body, err := proto.Marshal(event)
+		if err != nil {
+			return nil, fmt.Errorf("encode a journal event: %w", err)
+		}
+		encoded[i] = EncodedEvent{event, body}
+	}
+	return encoded, nil
+}
+
+// AppendEvents adds to a session's journal whatever its tenant's quota, and sets each event's offset.
+func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
+	if len(events) == 0 {
+		return nil
+	}
+	offset, err := nextOffset(context.Background(), tx, session)
+	if err != nil {
+		return err
+	}
+	insert, err := tx.Prepare("INSERT INTO events (session, position, kind, body, step, generation, request) VALUES (?, ?, ?, ?, ?, ?, ?)")
+	if err != nil {
+		return err
+	}
+	defer insert.Close()
+	bytes := 0
+	for _, e := range events {
+		index := indexOf(e.event.GetAgent())
+		if _, err := insert.Exec(session, offset, KindOf(e.event), e.body, index.step, index.generation, index.request); err != nil {
+			return err
+		}
+		e.event.Offset = offset
+		offset++
+		bytes += len(e.body) + eventOverhead
+	}
+	return tx.chargeJournal(session, bytes)
+}
+
+// NextOffset returns the offset that a session's next event will have.
+func (s *Store) NextOffset(ctx context.Context, session string) (uint64, error) {
+	return nextOffset(ctx, s.Read, session)
+}
+
+func nextOffset(ctx context.Context, q querier, session string) (uint64, error) {
+	return queryValue[uint64](ctx, q, "SELECT coalesce(max(position) + 1, 0) FROM events WHERE session = ?", session)
+}
+
+// EventQuery selects a page of a journal.
+type EventQuery struct {
+	Session string
+	Offset  uint64
+	// Kinds, unless empty, are the distinct kinds to return, as KindOf gives them.
+	Kinds []int
+	// A page has at most Limit events. It passes Bytes only if it has one.
+	Limit, Bytes int
+}
+
+// Events returns a page, and its size as stored.
+func (s *Store) Events(ctx context.Context, q EventQuery) (events []*v1.Event, bytes int, err error) {
+	const from = "SELECT position, body FROM events WHERE session = ?1 AND position >= ?2"
+	// SQLite merges ordered selects as it goes, where "kind IN" would sort them all first.
+	selects := []string{from}
+	for i, kind := range q.Kinds {
+		selects = append(selects[:i], from+" AND "+ofKind(kind))
+	}
+	return readEvents(ctx, s.Read, q.Bytes, strings.Join(selects, " UNION ALL ")+" ORDER BY position LIMIT ?3", q.Session, min(q.Offset, math.MaxInt64), q.Limit)
+}
+
+// ofKind repeats the condition of events_by_kind where it holds, so that SQLite uses it.
+func ofKind(kind int) string {
+	if kind == networkKind {
+		return fmt.Sprintf("kind = %d", kind)
+	}
+	return fmt.Sprintf("kind = %d AND kind != %d", kind, networkKind)
+}
+
+// LastEvent returns a session's latest event of a kind, or ErrNotFound.
+func (s *Store) LastEvent(ctx context.Context, session string, kind int) (*v1.Event, error) {
+	return s.readEvent(ctx, "SELECT position, body FROM events WHERE session = ? AND "+ofKind(kind)+" ORDER BY position DESC LIMIT 1", session)
+}
+
+// EventTotals counts a session's events of a kind, and the bytes of their bodies.
+func (s *Store) EventTotals(ctx context.Context, session string, kind int) (count, bytes int, err error) {
+	err = s.Read.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND "+ofKind(kind), session).Scan(&count, &bytes)
+	return count, bytes, err
+}
+
+func (s *Store) readEvent(ctx context.Context, query string, args ...any) (*v1.Event, error) {
+	events, _, err := readEvents(ctx, s.Read, 0, query, args...)
+	return first(events, err)
+}
+
+// readEvents decodes the positions and bodies that a query selects, up to maxBytes or the first.
+func readEvents(ctx context.Context, q querier, maxBytes int, query string, args ...any) (events []*v1.Event, bytes int, err error) {
+	err = queryRows(ctx, q, query, args, func(rows *sql.Rows) (bool, error) {
+		var position uint64
+		var body sql.RawBytes
+		if err := rows.Scan(&position, &body); err != nil || len(events) > 0 && bytes+len(body) > maxBytes {
+			return false, err
+		}
+		event := &v1.Event{}
+		if err := proto.Unmarshal(body, event); err != nil {
+			return false, fmt.Errorf("event %d: %w", position, err)
+		}
+		event.Offset = position
+		events, bytes = append(events, event), bytes+len(body)
+		return bytes < maxBytes, nil
+	})
+	if err != nil {
+		return nil, 0, fmt.Errorf("read the journal: %w", err)
+	}
+	return events, bytes, nil
+}

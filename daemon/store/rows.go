@@ -1,0 +1,83 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+)
+
+// ErrNotFound is the error of a method that reads one record, when there is none.
+var ErrNotFound = errors.New("no such record")
+
+// querier is the store's readers, or a transaction.
+type querier interface {
+	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
+	QueryRowContext(context.Context, string, ...any) *sql.Row
+}
+
+// queryRows calls each for every row, until it wants no more.
+func queryRows(ctx context.Context, q querier, query string, args []any, each func(*sql.Rows) (more bool, err error)) error {
+	rows, err := q.QueryContext(ctx, query, args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if more, err := each(rows); err != nil || !more {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+func queryAll[T any](ctx context.Context, q querier, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
+	err = queryRows(ctx, q, query, args, func(rows *sql.Rows) (bool, error) {
+		value, err := scan(rows)
+		all = append(all, value)
+		return true, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// queryValue returns the one column of a query's first row.
+func queryValue[T any](ctx context.Context, q querier, query string, args ...any) (value T, err error) {
+	err = q.QueryRowContext(ctx, query, args...).Scan(&value)
+	return value, notFound(err)
+}
+
+func notFound(err error) error {
+	if errors.Is(err, sql.ErrNoRows) {
+		return ErrNotFound
+	}
+	return err
+}
+
+// changed runs a statement, and reports whether it altered a row.
+func (tx *Tx) changed(query string, args ...any) (bool, error) {
+	result, err := tx.Exec(query, args...)
+	if err != nil {
+		return false, err
+	}
+	rows, err := result.RowsAffected()
+	return rows > 0, err
+}
+
+// exec is Write for one statement.
+func (s *Store) exec(ctx context.Context, tenant, query string, args ...any) error {
+	return s.WriteFor(ctx, tenant, 0, func(tx *Tx) error {
+		_, err := tx.Exec(query, args...)
+		return err
+	})
+}
+
+// first returns the first of a query's records, or ErrNotFound.
+func first[T any](all []T, err error) (none T, _ error) {
+	if len(all) == 0 {
+		return none, cmp.Or(err, ErrNotFound)
+	}
+	return all[0], err
+}

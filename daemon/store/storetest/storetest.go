@@ -1,0 +1,38 @@
+// Package storetest gives tests a store with records in it.
+package storetest
+
+import (
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+
+	"glovebox/daemon/store"
+	"glovebox/internal/must"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// Open opens the store in dir until the test ends.
+func Open(t testing.TB, dir string) *store.Store {
+	t.Helper()
+	s := must.Get(store.Open(t.Context(), dir))(t)
+	t.Cleanup(func() { must.Do(t, s.Close()) })
+	return s
+}
+
+// AddSession stores a session that has no host resources.
+func AddSession(t testing.TB, s *store.Store, tenant, id string, state v1.SessionState) {
+	t.Helper()
+	info := &v1.Session{Id: id, Tenant: tenant, State: state}
+	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error {
+		_, err := tx.Exec("INSERT INTO sessions (id, tenant, owner, state, info, detail) VALUES (?, ?, '', ?, ?, '{}')", id, tenant, state, must.Get(proto.Marshal(info))(t))
+		return err
+	}))
+}
+
+// SetJournalQuota creates or replaces a tenant, which has that quota alone.
+func SetJournalQuota(t testing.TB, s *store.Store, tenant string, bytes uint64) {
+	t.Helper()
+	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error {
+		return tx.PutTenant(&v1.Tenant{Name: tenant, Quota: &v1.Quota{JournalBytes: bytes}})
+	}))
+}

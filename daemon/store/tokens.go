@@ -1,0 +1,50 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"math"
+	"time"
+
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// AddTokens counts model tokens in the hour in which they were spent.
+func (s *Store) AddTokens(ctx context.Context, tenant string, spent *v1.SessionTokenUsage, at time.Time) error {
+	t := spent.Tokens
+	return s.exec(ctx, tenant, `INSERT INTO model_usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+		input = input + excluded.input, output = output + excluded.output,
+		cache_read = cache_read + excluded.cache_read, cache_write = cache_write + excluded.cache_write`,
+		tenant, spent.SessionId, spent.Model, at.Truncate(time.Hour).Unix(),
+		t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens())
+}
+
+// TokensSpent returns every model token that a tenant has used, cached or not.
+func (s *Store) TokensSpent(ctx context.Context, tenant string) (uint64, error) {
+	return queryValue[uint64](ctx, s.Read, "SELECT coalesce(sum(input + output + cache_read + cache_write), 0) FROM model_usage WHERE tenant = ?", tenant)
+}
+
+// TokenQuery selects a page of a tenant's model tokens.
+type TokenQuery struct {
+	Tenant string
+	// An hour counts if it starts in [Since, Until). A zero time is no bound.
+	Since, Until time.Time
+	// The page starts after this session and model.
+	AfterSession, AfterModel string
+	Limit                    int
+}
+
+// TokenUsage returns tokens summed by session and model, in that order.
+func (s *Store) TokenUsage(ctx context.Context, q TokenQuery) ([]*v1.SessionTokenUsage, error) {
+	until := int64(math.MaxInt64)
+	if !q.Until.IsZero() {
+		until = q.Until.Unix()
+	}
+	return queryAll(ctx, s.Read, func(rows *sql.Rows) (*v1.SessionTokenUsage, error) {
+		t := &v1.TokenUsage{}
+		u := &v1.SessionTokenUsage{Tokens: t}
+		return u, rows.Scan(&u.SessionId, &u.Model, &t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens)
+	}, `SELECT session, model, sum(input), sum(output), sum(cache_read), sum(cache_write) FROM model_usage
+		WHERE tenant = ? AND (session, model) > (?, ?) AND hour >= ? AND hour < ? GROUP BY 1, 2 ORDER BY 1, 2 LIMIT ?`,
+		q.Tenant, q.AfterSession, q.AfterModel, q.Since.Unix(), until, q.Limit)
+}
