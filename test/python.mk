@@ -27,7 +27,7 @@ inspect-client: .cache/inspect/installed
 
 .cache/mcp-client/installed .cache/inspect/installed .cache/python-protoc/installed: test/python.mk
 	python3 -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check $(PINS)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(PINS)
 	touch $@
 
 lint-python: .cache/inspect/installed python-messages
@@ -39,7 +39,8 @@ lint-python: .cache/inspect/installed python-messages
 
 python-messages: .cache/python-protoc/installed
 	.cache/python-protoc/bin/python -m grpc_tools.protoc -Iproto --python_out=.cache/python-protoc --pyi_out=.cache/python-protoc \
-		$(foreach name,session process file,proto/glovebox/v1/$(name).proto)
+		$(foreach name,session approval error process file,proto/glovebox/v1/$(name).proto)
+	sed -i 's/^from glovebox\.v1 import /from . import /' $(FRESH_MESSAGES)/*.py $(FRESH_MESSAGES)/*.pyi
 
 generate-python: python-messages
 	cp $(FRESH_MESSAGES)/* $(INSPECT_API)

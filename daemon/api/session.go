@@ -2,13 +2,11 @@ package api
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/session"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
@@ -52,19 +50,9 @@ func (s sessionService) GetSession(ctx context.Context, req *v1.GetSessionReques
 	return &v1.GetSessionResponse{Session: info}, err
 }
 
-// storedSession describes one of the caller's sessions with no engine. A change
-// is stored together with its event, so this is never behind the journal, as
-// the engine's own copy is for a moment.
+// storedSession describes one of the caller's sessions with no engine.
 func (s *Server) storedSession(ctx context.Context, id string) (*v1.Session, error) {
-	var body []byte
-	err := s.Store.Read.QueryRowContext(ctx, `SELECT info FROM sessions WHERE id = ? AND tenant = ?`, id, caller(ctx).Tenant).Scan(&body)
-	if errors.Is(err, sql.ErrNoRows) {
-		return nil, status.Errorf(codes.NotFound, "there is no session %.64q: see `glovebox session list`", id)
-	} else if err != nil {
-		return nil, err
-	}
-	info := &v1.Session{}
-	return info, proto.Unmarshal(body, info)
+	return session.Stored(ctx, s.Store, caller(ctx).Tenant, id)
 }
 
 func (s sessionService) ListSessions(ctx context.Context, req *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
@@ -75,6 +63,10 @@ func (s sessionService) ListSessions(ctx context.Context, req *v1.ListSessionsRe
 		return nil, err
 	}
 	return s.Engine.List(ctx, "", req)
+}
+
+func (s sessionService) WatchSessions(_ *v1.WatchSessionsRequest, out grpc.ServerStreamingServer[v1.WatchSessionsResponse]) error {
+	return s.Engine.Watch(out.Context(), caller(out.Context()).Tenant, out.Send)
 }
 
 func (s sessionService) ExtendSession(ctx context.Context, req *v1.ExtendSessionRequest) (*v1.ExtendSessionResponse, error) {
@@ -92,9 +84,9 @@ func (s sessionService) UpdatePolicy(ctx context.Context, req *v1.UpdatePolicyRe
 		return t.SetPolicy(ctx, engineCaller(ctx), req.Policy, func(old, next *policy.Policy) error {
 			switch {
 			case req.PreviousPolicy != nil && *req.PreviousPolicy != t.Info().GetSpec().GetPolicy():
-				return status.Error(codes.Aborted, "the session's policy has changed since it was read: read it again")
+				return fault.Conflict.New("the session's policy has changed since it was read: read it again")
 			case approve.permits(caller(ctx)) != nil && !policy.Narrows(old, next):
-				return status.Error(codes.PermissionDenied, "the new policy may allow more than the session's does, and the use scope can only narrow it: use a key with the approve scope")
+				return fault.NotAllowed.New("the new policy may allow more than the session's does, and the use scope can only narrow it: use a key with the approve scope")
 			}
 			return nil
 		})
@@ -119,9 +111,9 @@ func (s sessionService) ForkSession(ctx context.Context, req *v1.ForkSessionRequ
 	}
 	// The copies are described in one reply, which must not fail once they exist.
 	if size := proto.Size(parent.Info()) + 1024; int(req.Count) > MaxReply/size {
-		return nil, status.Errorf(codes.ResourceExhausted, "%d copies of this session do not fit in one reply: ask for fewer at a time", req.Count)
+		return nil, fault.OverLimit.New("%d copies of this session do not fit in one reply: ask for fewer at a time", req.Count)
 	}
-	children, err := parent.Fork(ctx, req.Count)
+	children, err := parent.Fork(ctx, req.Count, req.RequestId)
 	reply := &v1.ForkSessionResponse{}
 	for _, child := range children {
 		reply.Sessions = append(reply.Sessions, child.Info())

@@ -3,9 +3,7 @@ package api
 import (
 	"context"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"glovebox/daemon/fault"
 	"glovebox/internal/version"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -30,7 +28,7 @@ func (s serverService) GetServer(ctx context.Context, _ *v1.GetServerRequest) (*
 func (s serverService) Drain(ctx context.Context, req *v1.DrainRequest) (*v1.DrainResponse, error) {
 	if req.Release {
 		if req.Hold {
-			return nil, status.Error(codes.InvalidArgument, "a drain cannot both hold and release")
+			return nil, fault.Invalid.New("a drain cannot both hold and release")
 		}
 		s.Engine.Release()
 		s.audit(ctx, "released the drain")
@@ -39,7 +37,7 @@ func (s serverService) Drain(ctx context.Context, req *v1.DrainRequest) (*v1.Dra
 	paused, err := s.Engine.Drain(ctx, req.Hold)
 	s.audit(ctx, "drained", "paused", paused, "hold", req.Hold)
 	if err != nil {
-		return nil, status.Errorf(codes.Aborted, "%d sessions were paused, and these still run:\n%.4000v", paused, err)
+		return nil, fault.DrainIncomplete.New("%d sessions were paused, and these still run:\n%.4000v", paused, err)
 	}
 	return &v1.DrainResponse{Paused: uint32(paused)}, nil
 }

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -34,12 +34,15 @@ const serialNudge = 5 * time.Second
 // the agent answers Pings.
 const whileAlive time.Duration = 0
 
-var errHung = status.Error(codes.DeadlineExceeded, "the guest agent did not answer in time; the guest is overloaded or hung")
+var errHung = fault.Timeout.New("the guest agent did not answer in time; the guest is overloaded or hung")
 
 // channel is what the generated clients call.
 type channel struct{ client *Client }
 
 func (ch channel) Invoke(ctx context.Context, method string, request, reply any, _ ...grpc.CallOption) error {
+	if err := ch.client.checkRequest(request); err != nil {
+		return err
+	}
 	c, err := ch.begin(ctx)
 	if err != nil {
 		return err
@@ -54,6 +57,9 @@ func (ch channel) Invoke(ctx context.Context, method string, request, reply any,
 	}
 	if err := c.wait(limit, func() error { return c.link.rpc.Invoke(c.ctx, method, request, reply) }); err != nil {
 		return err
+	}
+	if prepared, ok := reply.(*guestv1.PrepareResponse); ok {
+		ch.client.version.Store(prepared.ProtocolVersion)
 	}
 	return checkReply(request, reply)
 }

@@ -2,7 +2,7 @@
 // hostile.
 //
 // Every reply is bounded in size, count and time, and unknown fields are dropped.
-// Errors are gRPC statuses whose code the guest chooses only among those that
+// Errors are faults, or statuses whose code the guest chooses only among those that
 // describe a request. Unavailable means that the link dropped and nothing else,
 // and DeadlineExceeded that the caller's deadline passed or the agent hung.
 // Neither a context's metadata nor call options reach the guest.
@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -31,6 +32,8 @@ type Client struct {
 
 	dial     func(context.Context) (net.Conn, error)
 	patience patience
+	// version is the agent's protocol version, and zero before its first Prepare.
+	version atomic.Uint32
 
 	mu     sync.Mutex
 	link   *link

@@ -8,6 +8,8 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"glovebox/daemon/fault"
 )
 
 const (
@@ -45,7 +47,10 @@ func cleanStatus(err error) error {
 	said := status.Convert(err)
 	clean := status.New(said.Code(), cleanText(said.Message()))
 	if !describesRequest(said.Code()) {
-		clean = status.New(codes.Internal, "the guest agent failed: "+clean.Message())
+		clean = fault.GuestFailed.Status("the guest agent failed: " + clean.Message())
+	} else if said.Code() == codes.InvalidArgument && fault.Of(err) == fault.UnknownUser {
+		// No other reason is the guest's to give.
+		clean = fault.UnknownUser.Status(clean.Message())
 	}
 	if errno := Errno(err); errno != "" {
 		if detailed, err := clean.WithDetails(&errdetails.ErrorInfo{Reason: errno, Domain: errorDomain}); err == nil {
@@ -69,5 +74,5 @@ func cleanText(s string) string {
 }
 
 func violation(what string) error {
-	return status.Error(codes.Internal, "the guest agent broke the protocol: "+what)
+	return fault.GuestFailed.New("the guest agent broke the protocol: %s", what)
 }

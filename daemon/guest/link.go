@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/status"
+
+	"glovebox/daemon/fault"
 )
 
 // The windows are fixed: gRPC would otherwise let the guest grow them.
@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	errClosed   = status.Error(codes.Unavailable, "the link to the guest is closed")
+	errClosed   = fault.GuestUnreachable.New("the link to the guest is closed")
 	errReset    = errors.New("reset by the host")
 	errProtocol = errors.New("the agent ended it or broke the protocol")
 )
@@ -98,7 +98,7 @@ func (l *link) err() error {
 	} else if path, ok := errors.AsType[*fs.PathError](cause); ok {
 		cause = path.Err
 	}
-	return status.Errorf(codes.Unavailable, "the link to the guest dropped: %s", cleanText(cause.Error()))
+	return fault.GuestUnreachable.New("the link to the guest dropped: %s", cleanText(cause.Error()))
 }
 
 // watchedConn marks its link as dropped before gRPC can fail a call over it.

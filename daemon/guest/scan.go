@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -51,5 +52,5 @@ func (c *Client) findImage(ctx context.Context) (string, error) {
 			return descriptor.Path + "/image", nil
 		}
 	}
-	return "", status.Error(codes.FailedPrecondition, "the session's guest agent is too old to read its image: pause the session, and resume it with --cold")
+	return "", fault.AgentTooOld.New("the session's guest agent is too old to read its image: pause the session, and resume it with --cold")
 }

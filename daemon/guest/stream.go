@@ -40,6 +40,10 @@ func (s *stream) Context() context.Context     { return s.ctx }
 func (s *stream) CloseSend() error             { return s.inner.CloseSend() }
 
 func (s *stream) SendMsg(m any) error {
+	if err := s.client.checkRequest(m); err != nil {
+		s.cancel(nil)
+		return err
+	}
 	limit := s.client.patience.reply
 	switch m.(type) {
 	case *guestv1.DialRequest:

@@ -4,14 +4,16 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -40,21 +42,22 @@ type reply struct {
 }
 
 // Ask holds a tool call until a person decides. Silence is a denial.
-func (s *Session) Ask(ctx context.Context, about *v1.Approval) bool { return s.ask(ctx, about) != nil }
+func (s *Session) Ask(ctx context.Context, about *v1.Approval) bool {
+	return s.calls.ask(ctx, about) != nil
+}
 
-// ask returns a context that lasts as long as the grant, or nil for a denial.
-func (s *Session) ask(ctx context.Context, about *v1.Approval) context.Context {
+// ask returns a context that lasts as long as the grant, or nil for a denial. A
+// grant for the session outlives this engine, so its context never ends.
+func (cs *calls) ask(ctx context.Context, about *v1.Approval) context.Context {
 	key := fmt.Sprintf("%s:%d", about.Host, about.Port)
 	if about.Tool != "" {
 		key = fmt.Sprintf("%s %x", about.Tool, sha256.Sum256([]byte(about.Subject)))
 	}
-	s.mu.Lock()
-	q, grant, fresh := s.questionLocked(key, about)
-	s.mu.Unlock()
+	q, grant, fresh := cs.question(key, about)
 	if q == nil {
 		return grant
 	}
-	if fresh && !s.engine.background(func() { s.pose(q) }) {
+	if fresh && !cs.session.engine.background(func() { cs.settle(q) }) {
 		return nil
 	}
 	select {
@@ -65,11 +68,13 @@ func (s *Session) ask(ctx context.Context, about *v1.Approval) context.Context {
 	}
 }
 
-// questionLocked returns the question to wait for, or else the known outcome.
-func (s *Session) questionLocked(key string, about *v1.Approval) (q *question, grant context.Context, fresh bool) {
-	call := s.currentCallLocked()
-	allow, known := s.rec.Answers[key]
-	grant = s.ctx
+// question returns the question to wait for, or else the known outcome.
+func (cs *calls) question(key string, about *v1.Approval) (q *question, grant context.Context, fresh bool) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	r, call := cs.session.record(), cs.currentLocked()
+	allow, known := r.Answers[key]
+	grant = context.Background()
 	if !known && call != nil {
 		allow, known = call.answers[key]
 		grant = call.ctx
@@ -77,80 +82,99 @@ func (s *Session) questionLocked(key string, about *v1.Approval) (q *question, g
 	if known && allow {
 		return nil, grant, false
 	}
-	timeout := s.rec.info.Spec.ApprovalTimeout.AsDuration()
-	for _, q := range s.questions {
+	for _, q := range cs.questions {
 		if q.key == key && q.call == call {
 			return q, nil, false
 		}
 	}
-	if known || timeout == 0 || len(s.questions) >= maxQuestions {
+	timeout := r.info.Spec.ApprovalTimeout.AsDuration()
+	if known || timeout == 0 || len(cs.questions) >= maxQuestions {
 		return nil, nil, false
 	}
 	approval := proto.CloneOf(about)
-	approval.Id, approval.SessionId, approval.CallIds = newID(), s.id, s.callIDsLocked()
+	approval.Id, approval.SessionId, approval.CallIds = machine.NewID(), r.info.Id, cs.idsLocked()
 	approval.ExpireTime = timestamppb.New(time.Now().Add(timeout))
 	q = &question{approval: approval, key: key, call: call, answer: make(chan reply), settled: make(chan struct{})}
-	if s.questions == nil {
-		s.questions = map[string]*question{}
-	}
-	s.questions[approval.Id] = q
+	cs.questions[approval.Id] = q
 	return q, nil, true
 }
 
-// pose journals a question, waits for its answer, and journals that before it
-// takes effect.
-func (s *Session) pose(q *question) {
+// settle journals a question, waits for its answer, and journals that before it takes effect.
+func (cs *calls) settle(q *question) {
+	s := cs.session
 	defer close(q.settled)
-	defer s.modify(func() { delete(s.questions, q.approval.Id) })
-	journal, ids := s.engine.cfg.Journal, q.approval.CallIds
-	err := journal.Append(s.ctx, s.id, &v1.Event{CallIds: ids, Kind: &v1.Event_ApprovalRequested{ApprovalRequested: q.approval}})
-	if err != nil {
+	asked := &v1.Event{CallIds: q.approval.CallIds, Kind: &v1.Event_ApprovalRequested{ApprovalRequested: q.approval}}
+	if s.engine.cfg.Journal.Append(s.ctx, s.id, asked) != nil {
+		cs.remove(q, nil)
 		return
 	}
-	scope := s.ctx
-	if q.call != nil {
-		scope = q.call.ctx
-	}
-	timer := time.NewTimer(time.Until(q.approval.ExpireTime.AsTime()))
-	defer timer.Stop()
-	r := reply{answer: &v1.ApprovalAnswer{ApprovalId: q.approval.Id}, stored: make(chan error, 1)}
-	select {
-	case r = <-q.answer:
-	case <-timer.C:
-		r.answer.By = "no one answered in time"
-	case <-scope.Done():
-		r.answer.By = "the call ended first"
-	case <-s.engine.ctx.Done():
+	s.engine.watchers.approvalRequested(s.tenant, q.approval)
+	r, answered := cs.awaitReply(q)
+	if !answered {
 		// The next daemon asks again, so the asker must not see a denial first.
 		<-s.ctx.Done()
+		cs.remove(q, nil)
 		return
 	}
-	event := &v1.Event{CallIds: ids, Kind: &v1.Event_ApprovalAnswered{ApprovalAnswered: r.answer}}
-	if r.answer.Scope == v1.ApprovalScope_APPROVAL_SCOPE_SESSION && len(s.record().Answers) < maxAnswers && s.ctx.Err() == nil {
-		scope = s.ctx
-		err = s.update(func(rec *record) {
-			if rec.Answers == nil {
-				rec.Answers = map[string]bool{}
-			}
-			rec.Answers[q.key] = r.answer.Allow
-		}, event)
-	} else {
-		err = journal.Append(s.ctx, s.id, event)
-	}
+	grant, err := cs.storeAnswer(q, r.answer)
 	allow := err == nil && r.answer.Allow
-	s.modify(func() {
-		if delete(s.questions, q.approval.Id); q.call != nil {
-			q.call.answers[q.key] = allow
-		}
-	})
-	if allow {
-		q.grant = scope
+	if cs.remove(q, &allow); allow {
+		q.grant = grant
 	}
+	outcome := proto.CloneOf(r.answer)
+	outcome.Allow = allow
+	s.engine.watchers.approvalAnswered(s.tenant, outcome)
 	r.stored <- err
 }
 
-// Approvals lists the questions that wait, oldest first. An empty tenant or
-// session is any.
+// awaitReply makes up a denial if no one answers. It returns false if the engine closes first.
+func (cs *calls) awaitReply(q *question) (r reply, answered bool) {
+	asker := cs.session.ctx
+	if q.call != nil {
+		asker = q.call.ctx
+	}
+	r = reply{answer: &v1.ApprovalAnswer{ApprovalId: q.approval.Id}, stored: make(chan error, 1)}
+	select {
+	case r = <-q.answer:
+	case <-time.After(time.Until(q.approval.ExpireTime.AsTime())):
+		r.answer.By = "no one answered in time"
+	case <-asker.Done():
+		r.answer.By = "the call ended first"
+	case <-cs.session.engine.ctx.Done():
+		return r, false
+	}
+	return r, true
+}
+
+// storeAnswer journals an answer, and returns how long it holds.
+func (cs *calls) storeAnswer(q *question, answer *v1.ApprovalAnswer) (scope context.Context, err error) {
+	s := cs.session
+	event := &v1.Event{CallIds: q.approval.CallIds, Kind: &v1.Event_ApprovalAnswered{ApprovalAnswered: answer}}
+	if answer.Scope == v1.ApprovalScope_APPROVAL_SCOPE_SESSION && len(s.record().Answers) < maxAnswers && s.ctx.Err() == nil {
+		return context.Background(), s.update(func(r *record) error {
+			if r.Answers == nil {
+				r.Answers = map[string]bool{}
+			}
+			r.Answers[q.key] = answer.Allow
+			return nil
+		}, event)
+	}
+	if scope = context.Background(); q.call != nil {
+		scope = q.call.ctx
+	}
+	return scope, s.engine.cfg.Journal.Append(s.ctx, s.id, event)
+}
+
+// remove takes a question off the list, and has its call remember the answer if there is one.
+func (cs *calls) remove(q *question, allow *bool) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if delete(cs.questions, q.approval.Id); allow != nil && q.call != nil {
+		q.call.answers[q.key] = *allow
+	}
+}
+
+// Approvals lists the questions that wait, oldest first. An empty tenant or session is any.
 func (e *Engine) Approvals(tenant, session string) (waiting []*v1.Approval) {
 	for _, q := range e.questions(tenant) {
 		if session == "" || q.approval.SessionId == session {
@@ -164,11 +188,9 @@ func (e *Engine) Approvals(tenant, session string) (waiting []*v1.Approval) {
 func (e *Engine) questions(tenant string) (all []*question) {
 	for _, s := range e.Live() {
 		if tenant == "" || s.tenant == tenant {
-			s.mu.Lock()
-			for _, q := range s.questions {
-				all = append(all, q)
-			}
-			s.mu.Unlock()
+			s.calls.mu.Lock()
+			all = slices.AppendSeq(all, maps.Values(s.calls.questions))
+			s.calls.mu.Unlock()
 		}
 	}
 	return all
@@ -183,9 +205,9 @@ func (e *Engine) Answer(_ context.Context, tenant string, answer *v1.ApprovalAns
 		r := reply{answer: answer, stored: make(chan error, 1)}
 		select {
 		case q.answer <- r:
-			return explain(<-r.stored)
+			return step.Explain(<-r.stored)
 		case <-q.settled:
 		}
 	}
-	return status.Errorf(codes.NotFound, "no approval %q is waiting: it was answered or timed out; see `glovebox approval list`", clip(answer.ApprovalId, 64))
+	return fault.NotFound.New("no approval %.64q is waiting: it was answered or timed out; see `glovebox approval list`", answer.ApprovalId)
 }

@@ -3,7 +3,9 @@ package session
 import (
 	"context"
 	"slices"
+	"sync"
 
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -12,53 +14,65 @@ const (
 	maxCallIDs = 16
 )
 
+// calls holds a session's running calls, and the questions that they wait for.
+type calls struct {
+	session *Session
+
+	mu        sync.Mutex // guards the fields below, and each Call's denials and answers
+	running   []*Call
+	questions map[string]*question
+}
+
 // Call is a running tool call or an attached process. Network events name the
 // calls that were running, and an approval can last as long as one.
 type Call struct {
-	session *Session
+	calls   *calls
 	id      string
 	tool    bool
 	ctx     context.Context
 	cancel  context.CancelFunc
-	// denials and answers are guarded by session.mu.
 	denials []*v1.NetworkEvent
 	answers map[string]bool
 }
 
 // BeginCall marks the start of a tool call.
-func (s *Session) BeginCall(id string) *Call { return s.beginCall(clip(id, maxNameSize), true) }
+func (s *Session) BeginCall(id string) *Call { return s.calls.begin(text.Clip(id, maxNameSize), true) }
 
-func (s *Session) beginCall(id string, tool bool) *Call {
-	c := &Call{session: s, id: id, tool: tool, answers: map[string]bool{}}
-	c.ctx, c.cancel = context.WithCancel(s.ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls = append(s.calls, c)
+func (cs *calls) begin(id string, tool bool) *Call {
+	c := &Call{calls: cs, id: id, tool: tool, answers: map[string]bool{}}
+	c.ctx, c.cancel = context.WithCancel(cs.session.ctx)
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.running = append(cs.running, c)
 	return c
 }
 
 // End withdraws the call's grants, and returns the first distinct network
 // events that were refused or failed while it ran. It can be repeated.
 func (c *Call) End() []*v1.NetworkEvent {
-	s := c.session
-	c.cancel()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.calls = slices.DeleteFunc(s.calls, func(other *Call) bool { return other == c })
+	cs := c.calls
+	if c.ctx.Err() == nil {
+		c.cancel()
+		// The gateway's last events still name this call. One that fails to sync has no connections.
+		_ = cs.session.network.sync()
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	cs.running = slices.DeleteFunc(cs.running, func(other *Call) bool { return other == c })
 	return c.denials
 }
 
-func (s *Session) callIDs() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.callIDsLocked()
+func (cs *calls) ids() []string {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.idsLocked()
 }
 
-// callIDsLocked names the newest running calls. While a tool call runs, the
+// idsLocked names the newest running calls. While a tool call runs, the
 // processes attached after it are its own, and are left out.
-func (s *Session) callIDsLocked() (ids []string) {
+func (cs *calls) idsLocked() (ids []string) {
 	underTool := false
-	for _, c := range s.calls {
+	for _, c := range cs.running {
 		if (c.tool || !underTool) && !slices.Contains(ids, c.id) {
 			ids = append(ids, c.id)
 		}
@@ -67,10 +81,10 @@ func (s *Session) callIDsLocked() (ids []string) {
 	return ids[max(0, len(ids)-maxCallIDs):]
 }
 
-// currentCallLocked returns the call that an answer is given for: the newest
-// tool call, or else the newest process.
-func (s *Session) currentCallLocked() (current *Call) {
-	for _, c := range s.calls {
+// currentLocked returns the call that an answer is given for: the newest tool
+// call, or else the newest process.
+func (cs *calls) currentLocked() (current *Call) {
+	for _, c := range cs.running {
 		if c.tool || current == nil || !current.tool {
 			current = c
 		}
@@ -78,19 +92,14 @@ func (s *Session) currentCallLocked() (current *Call) {
 	return current
 }
 
-// recordNetwork journals event with record, and tells the running calls if it
-// was refused or failed.
-func (s *Session) recordNetwork(event *v1.NetworkEvent, record func(*v1.NetworkEvent, []string)) {
-	record(event, s.callIDs())
-	if event.Allowed && event.Code == "" {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
+// noteRefusal tells the running calls of a network event that was refused or failed.
+func (cs *calls) noteRefusal(event *v1.NetworkEvent) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
 	same := func(seen *v1.NetworkEvent) bool {
 		return seen.Host == event.Host && seen.Port == event.Port && seen.Explanation == event.Explanation
 	}
-	for _, c := range s.calls {
+	for _, c := range cs.running {
 		if len(c.denials) < maxDenials && !slices.ContainsFunc(c.denials, same) {
 			c.denials = append(c.denials, event)
 		}

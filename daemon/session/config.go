@@ -9,10 +9,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/sys/unix"
 
+	"glovebox/daemon/egress"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/store"
 	"glovebox/images"
-	"glovebox/network/gateway"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -22,7 +22,7 @@ type Config struct {
 	Store   *store.Store
 	Journal *journal.Journal
 	Images  *images.Store
-	Gateway *gateway.Gateway
+	Gateway *egress.Service
 	// CAPEM is the certificate of the gateway's authority.
 	CAPEM   []byte
 	Tenants Tenants
@@ -30,7 +30,6 @@ type Config struct {
 	Logger  hclog.Logger
 
 	StateDir     string
-	AssetsDir    string
 	CgroupParent string
 	// VMM is "auto", "firecracker" or "qemu".
 	VMM string
@@ -49,6 +48,9 @@ type Config struct {
 	PoolSize int
 	// Retention is how long an ended session's record and journal stay.
 	Retention time.Duration
+	// MaxAge ends a session this long after its creation, and PausedRetention one
+	// that has been paused for this long. Zero is no limit.
+	MaxAge, PausedRetention time.Duration
 	// TemplateRetention is how long an unused template stays.
 	TemplateRetention time.Duration
 	// BootTimeout is how long a guest may take to answer.
@@ -65,7 +67,7 @@ type Limits struct {
 	MemoryBytes uint64
 	// VCPUs defaults to 16 for each host CPU.
 	VCPUs uint32
-	// DiskBytes defaults to the size of the state folder's file system.
+	// DiskBytes defaults to the size of the state directory's file system.
 	DiskBytes uint64
 	// MinFreeBytes must be free on that file system to start a VM, and for
 	// guests to go on writing.
@@ -117,8 +119,8 @@ func (c *Config) fill() error {
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()
 	}
-	if c.Step == nil {
-		c.Step = func(string) error { return nil }
+	if !c.Daemon {
+		c.PoolSize = 0
 	}
 	return nil
 }

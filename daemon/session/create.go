@@ -5,17 +5,18 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"maps"
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 	"glovebox/daemon/store"
-	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -23,9 +24,9 @@ import (
 func (e *Engine) Create(ctx context.Context, caller Caller, req *v1.CreateSessionRequest) (*Session, error) {
 	s, err := e.findOrBegin(ctx, caller, req)
 	if err != nil || req.NoWait {
-		return s, err
+		return s, step.Explain(err)
 	}
-	err = s.await(ctx, func() bool { return s.rec.info.State != starting })
+	err = s.await(ctx, func() bool { return s.rec.State != starting })
 	if err == nil {
 		return s, nil
 	}
@@ -46,99 +47,106 @@ func (e *Engine) findOrBegin(ctx context.Context, caller Caller, req *v1.CreateS
 		return e.begin(ctx, caller, req, "")
 	}
 	if len(key) > maxNameSize {
-		return nil, invalid("an idempotency key takes at most %d bytes", maxNameSize)
+		return nil, fault.Invalid.New("an idempotency key takes at most %d bytes", maxNameSize)
 	}
-	unlock, err := e.creating.lock(ctx, caller.Tenant+"/"+key)
+	unlock, err := e.requests.lock(ctx, "create "+caller.Tenant+"/"+key)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
 	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(req.Spec)
 	if err != nil {
-		return nil, explain(err)
+		return nil, err
 	}
 	sum := sha256.Sum256(encoded)
 	request := hex.EncodeToString(sum[:])
-	found, err := e.records(ctx, "tenant = ? AND idempotency_key = ?", caller.Tenant, key)
-	switch {
-	case err != nil:
-		return nil, explain(err)
-	case len(found) == 0:
-	case found[0].info.State == ended && found[0].info.Generation == 0:
-		// That session never ran, so the repeat is a new try.
-		if _, err := e.cfg.Store.Exec(ctx, "UPDATE sessions SET idempotency_key = NULL WHERE id = ?", found[0].info.Id); err != nil {
-			return nil, explain(err)
-		}
-	case found[0].Request != request:
-		return nil, status.Errorf(codes.AlreadyExists, "idempotency key %q made session %s from another spec: use a new key", key, found[0].info.Id)
-	default:
-		return e.Get(ctx, caller.Tenant, found[0].info.Id)
+	row, err := e.cfg.Store.SessionByKey(ctx, caller.Tenant, key)
+	if errors.Is(err, store.ErrNotFound) {
+		return e.begin(ctx, caller, req, request)
+	} else if err != nil {
+		return nil, err
 	}
-	return e.begin(ctx, caller, req, request)
+	switch earlier, err := decodeRecord(row); {
+	case err != nil:
+		return nil, err
+	case earlier.State == ended && earlier.info.Generation == 0:
+		// That session never ran, so the repeat is a new try.
+		if err := e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ClearOrigin(row.Info.Id) }); err != nil {
+			return nil, err
+		}
+		return e.begin(ctx, caller, req, request)
+	case earlier.Request != request:
+		return nil, fault.RequestReused.New("idempotency key %q made session %s from another spec: use a new key", key, row.Info.Id)
+	}
+	return e.Get(ctx, caller.Tenant, row.Info.Id)
 }
 
 // begin stores a new session and starts its VM in the background.
 func (e *Engine) begin(ctx context.Context, caller Caller, req *v1.CreateSessionRequest, request string) (*Session, error) {
-	tenant, err := e.tenant(ctx, caller.Tenant)
-	if err != nil {
-		return nil, err
+	r, err := e.plan(ctx, caller, req.Spec)
+	if err == nil {
+		err = e.cfg.Journal.CheckRoom(ctx, caller.Tenant)
 	}
-	r, parsed, err := e.plan(caller, tenant, req.Spec)
 	if err != nil {
 		return nil, err
 	}
 	r.Request = request
-	warm := e.pool.take(r.Shape)
+	warm := e.machines.Claim(r.Shape)
 	if warm != nil {
-		r.info.Id = warm.Folder
+		r.info.Id = warm.Dir()
 	}
-	s := e.newSession(r)
-	s.policy = parsed
-	s.turn <- struct{}{}
-	if err = e.admit(tenant, s); err == nil {
-		err = s.insert(ctx, req.IdempotencyKey)
+	s := e.newSession(r).lock()
+	release, err := e.admit(ctx, s.Session)
+	if err == nil {
+		err = s.insert(ctx, store.Origin{IdempotencyKey: req.IdempotencyKey})
+		release()
 	}
 	if err != nil {
-		<-s.turn
-		e.pool.giveBack(r.Shape, warm)
+		s.unlock()
+		if warm != nil {
+			e.machines.Unclaim(r.Shape, warm)
+		}
 		return nil, err
 	}
 	go func() {
-		defer func() { <-s.turn }()
-		if err := s.startNew(warm); err != nil {
+		defer s.unlock()
+		if err := s.startFirstVM(warm); err != nil {
 			s.fail(err)
 		}
-		e.pool.want(r.Shape)
+		e.machines.KeepWarm(r.Shape, false)
 	}()
-	return s, nil
+	return s.Session, nil
 }
 
 // plan checks a request and returns the record of the session that it asks for.
-func (e *Engine) plan(caller Caller, tenant *v1.Tenant, asked *v1.SessionSpec) (record, *policy.Policy, error) {
-	defer e.timeStep("check the request")()
+func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec) (record, error) {
+	defer e.steps.Time("check the request")()
+	tenant, err := e.tenant(ctx, caller.Tenant)
+	if err != nil {
+		return record{}, err
+	}
 	spec, err := e.complete(asked, tenant)
 	if err != nil {
-		return record{}, nil, err
+		return record{}, err
 	}
 	trusted := caller.Operator
 	if spec.Policy == "" {
 		spec.Policy, trusted = tenant.DefaultPolicy, true
 	}
-	parsed, err := parsePolicy(spec.Policy, trusted)
-	if err != nil {
-		return record{}, nil, err
+	if _, err := parsePolicy(spec.Policy, trusted); err != nil {
+		return record{}, err
 	}
-	sh, image, err := e.shapeFor(tenant.Name, spec)
+	shape, image, err := e.machines.Plan(tenant.Name, spec)
 	if err != nil {
-		return record{}, nil, err
+		return record{}, err
 	}
 	vmm, _, err := e.VMM()
 	if err != nil {
-		return record{}, nil, err
+		return record{}, err
 	}
 	cwd, err := planProject(spec, image.WorkDir)
 	if err != nil {
-		return record{}, nil, err
+		return record{}, err
 	}
 	env := map[string]string{}
 	for _, pair := range image.Env {
@@ -147,58 +155,71 @@ func (e *Engine) plan(caller Caller, tenant *v1.Tenant, asked *v1.SessionSpec) (
 		}
 	}
 	maps.Copy(env, spec.Env)
-	now := time.Now()
-	return record{
-		info: &v1.Session{
-			Id: newID(), Tenant: tenant.Name, Spec: spec, State: starting, ImageDigest: image.Digest, Vmm: vmm.Name, WorkDir: image.WorkDir,
-			CreateTime: timestamppb.New(now), ExpireTime: timestamppb.New(now.Add(spec.Lifetime.AsDuration())),
-		},
-		detail: detail{Shape: sh, User: cmp.Or(spec.User, image.User), Env: env, Cwd: cwd, Throwaway: !e.cfg.Daemon, Trusted: trusted},
-	}, parsed, nil
+	r := record{
+		info:   &v1.Session{Tenant: tenant.Name, Spec: spec, ImageDigest: image.Digest, Vmm: vmm.Name, WorkDir: image.WorkDir},
+		detail: detail{Shape: shape, User: cmp.Or(spec.User, image.User), Env: env, Cwd: cwd, Throwaway: !e.cfg.Daemon, Trusted: trusted},
+	}
+	e.initialize(&r)
+	return r, nil
+}
+
+// initialize makes r the record of a session that begins now, with an id of its own.
+func (e *Engine) initialize(r *record) {
+	now, info := time.Now(), r.info
+	r.Version, r.State, r.Request, r.pauseDetail, r.pausedMemoryBytes = detailVersion, starting, "", pauseDetail{}, 0
+	info.Id, info.State, info.Reason, info.Stalled = machine.NewID(), apiStarting, "", false
+	info.CreateTime, info.ExpireTime = timestamppb.New(now), timestamppb.New(now.Add(info.Spec.Lifetime.AsDuration()))
+	info.Deadline, _ = e.deadline(*r)
 }
 
 // insert stores an admitted session for the first time, or forgets it.
-func (s *Session) insert(ctx context.Context, idempotencyKey string, inherited ...*v1.Event) error {
+func (s locked) insert(ctx context.Context, origin store.Origin) error {
 	e, r := s.engine, s.record()
-	events := append([]*v1.Event{r.stateEvent(), policyEvent(r.info.Spec.Policy)}, inherited...)
-	err := explain(e.steps(step{"record the session", func() error {
-		save := func(tx *store.Tx) error { return r.save(tx, e.owner.name, idempotencyKey) }
-		return e.cfg.Journal.Commit(ctx, s.id, save, events...)
-	}}))
+	err := e.steps.Do("record the session", func() error {
+		row, err := r.encode()
+		if err != nil {
+			return err
+		}
+		insert := func(tx *store.Tx) error { return tx.InsertSession(row, e.owner.name, origin) }
+		return e.cfg.Journal.Commit(ctx, s.id, insert, stateEvent(r.stateChange()), policyEvent(r.info.Spec.Policy))
+	})
 	if err != nil {
-		s.end(err)
-		e.forget(s)
+		s.cancel(step.Explain(err))
+		e.forget(s.Session)
+		return err
 	}
-	return err
+	s.publish(r)
+	e.watchers.sessionChanged(r.info)
+	return nil
 }
 
-// startNew gives a new session its first VM: warm if there is one and it
-// answers, and otherwise a clone of the template.
-func (s *Session) startNew(warm *machine) error {
+// startFirstVM takes the warm VM if there is one and it answers, and otherwise clones the template.
+func (s locked) startFirstVM(warm vm) error {
 	e := s.engine
+	activate := func(v vm) error { return s.activate(v, evStart, "", 0) }
 	if warm != nil {
-		err := e.steps(step{"wake the pooled VM", func() error { return warm.vm.Resume(s.ctx) }})
+		err := e.steps.Do("wake the pooled VM", func() error { return warm.Run(s.ctx, machine.ForStart) })
 		if err == nil {
-			err = s.activate(warm, "", 0)
+			err = activate(warm)
 		} else {
-			e.discard(warm)
+			warm.Discard()
 		}
 		if err == nil || s.ctx.Err() != nil {
 			return err
 		}
 		e.cfg.Logger.Warn("a pooled VM was unusable", "session", s.id, "error", err)
 	}
-	return e.fromTemplate(s.ctx, s.record().Shape, s.id, func(m *machine) error { return s.activate(m, "", 0) })
+	return e.machines.Clone(s.ctx, s.record().Shape, s.id, activate)
 }
 
-// fail ends a session that could not start. The caller holds the turn.
-func (s *Session) fail(cause error) {
-	reason := "it could not start: " + s.describe(cause)
+// fail ends a session that could not start.
+func (s locked) fail(cause error) {
+	reason := "it could not start: " + s.engine.describe(s.id, cause)
 	if s.ctx.Err() != nil {
 		reason = "it was killed while starting"
 	}
-	s.end(explain(cause))
-	if err := s.destroy(reason); err != nil {
+	s.cancel(step.Explain(cause))
+	if err := s.end(reason); err != nil {
 		s.engine.cfg.Logger.Error("a session was not removed", "session", s.id, "error", err)
 	}
 }

@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 )
 
-var errHeld = status.Error(codes.FailedPrecondition, "the host is drained and held, so no session can start or wake: wait for its restart, or run `glovebox drain --release`")
+var errHeld = fault.HostHeld.New("the host is drained and held, so no session can start or wake: wait for its restart, or run `glovebox drain --release`")
 
 // Drain pauses every running session, and counts those that it paused. One
 // failure does not stop the rest. With hold, no VM starts until Release.
@@ -22,13 +23,13 @@ func (e *Engine) Drain(ctx context.Context, hold bool) (int, error) {
 		e.mu.Unlock()
 	}
 	var count atomic.Int64
-	err := e.each(func(s *Session) error {
-		// The state is read with the turn held, since a start or a wake may be under way.
-		err := s.change(ctx, func() error {
-			if err := s.syncVM(); err != nil || s.machine() == nil {
+	err := step.Each(e.Live(), func(s *Session) error {
+		// The VM is looked for under the lock, since a start or a wake may be under way.
+		err := s.exclusively(ctx, func(s locked) error {
+			if err := s.reconcile(); err != nil || s.vm == nil {
 				return err
 			}
-			if err := s.suspend(reasonDrained); err != nil {
+			if err := s.pause(evDrain, reasonDrained); err != nil {
 				// The host may go down anyway, and then only the disk is left.
 				s.syncGuest()
 				return err
@@ -41,7 +42,7 @@ func (e *Engine) Drain(ctx context.Context, hold bool) (int, error) {
 		}
 		return nil
 	})
-	e.pool.empty()
+	e.machines.Unpool(func(machine.Shape) bool { return true })
 	return int(count.Load()), err
 }
 
@@ -52,7 +53,7 @@ func (e *Engine) Release() {
 	for _, s := range e.Live() {
 		s.modify(func() {})
 	}
-	e.pool.warmDefault()
+	e.warmDefault()
 }
 
 // Held reports whether a drain keeps VMs from starting.

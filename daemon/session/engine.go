@@ -1,94 +1,112 @@
-// Package session is the engine: it owns sessions, their VMs, and every host
-// resource behind them. Errors meant for users are gRPC statuses.
+// Package session is the engine: it owns sessions, their states, the leases on
+// their guests, and their approvals. Package machine runs their VMs, and package
+// quota says what fits.
 package session
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"glovebox/daemon/machine"
+	"glovebox/daemon/quota"
+	"glovebox/daemon/step"
+	"glovebox/internal/wait"
 	"glovebox/jailer"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const (
-	sweepInterval = time.Minute
-	// parallelism bounds work done on many sessions at once.
-	parallelism = 8
-)
+const sweepInterval = time.Minute
 
-// Engine runs sessions. Several engines may share a state folder.
+// Engine runs sessions. Several engines may share a state directory.
 type Engine struct {
-	cfg   Config
-	host  jailer.Host
-	owner *owner
-	// vmm chooses the VMM for new sessions, once.
-	vmm   func() (choice, error)
-	pool  *pool
-	space *space
+	cfg      Config
+	owner    *owner
+	steps    step.Runner
+	machines machines
+	ledger   *quota.Ledger
+	space    *quota.Space
+	// shortage is space.Shortage, unless a test fills the disk.
+	shortage func() (quota.Shortage, time.Duration)
+	ceilings ceilings
+	watchers watchers
+	// requests orders the creates and forks that share a request's id.
+	requests keyedLock
 	// drained is set from a drain until a release, and held likewise by a drain with a hold.
 	drained, held atomic.Bool
-	// creating orders creations that share an idempotency key.
-	creating keyedLock
-	// diffing orders each session's comparisons.
-	diffing keyedLock
 
 	// ctx ends when Close begins. work counts what Close waits for.
 	ctx  context.Context
 	stop context.CancelFunc
 	work sync.WaitGroup
 
-	mu       sync.Mutex // guards the fields below, and each Session.reserved
+	mu       sync.Mutex // guards the fields below
 	closed   bool
 	sessions map[string]*Session
-	vmms     map[string]jailer.VMM
-	ceilings map[string]ceiling
-	// undone lists the VMs whose removal failed.
-	undone []vmRecord
 }
 
 // Open starts an engine, after reclaiming what dead engines left behind.
 func Open(ctx context.Context, cfg Config) (*Engine, error) {
-	for _, name := range []string{"owners", "sessions", "jails"} {
-		if err := os.MkdirAll(filepath.Join(cfg.StateDir, name), 0o700); err != nil {
-			return nil, explain(err)
-		}
+	e, err := newEngine(cfg)
+	if err != nil {
+		return nil, step.Explain(err)
 	}
+	host, err := machine.Open(e.machineConfig())
+	if e.machines = (realMachines{host}); err == nil {
+		err = e.start(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(step.Explain(err), e.Close())
+	}
+	return e, nil
+}
+
+// newEngine returns an engine that lacks its machines, and has not started.
+func newEngine(cfg Config) (*Engine, error) {
 	if err := cfg.fill(); err != nil {
 		return nil, fmt.Errorf("measure the host: %w", err)
 	}
+	owner, err := newOwner(cfg.StateDir, cfg.Daemon)
+	if err != nil {
+		return nil, err
+	}
+	l := cfg.Limits
 	e := &Engine{
-		cfg:      cfg,
-		host:     jailer.Host{JailDir: filepath.Join(cfg.StateDir, "jails"), CgroupParent: cfg.CgroupParent, Logger: cfg.Logger},
-		sessions: map[string]*Session{},
-		vmms:     map[string]jailer.VMM{},
-		ceilings: map[string]ceiling{},
+		cfg: cfg, owner: owner, steps: step.Runner{Before: cfg.Step, Logger: cfg.Logger}, sessions: map[string]*Session{},
+		ledger: quota.NewLedger(quota.Usage{VCPUs: l.VCPUs, MemoryBytes: l.MemoryBytes, DiskBytes: l.DiskBytes}),
+		space:  quota.NewSpace(cfg.StateDir, l.MinFreeBytes),
 	}
+	e.shortage = e.space.Shortage
 	e.ctx, e.stop = context.WithCancel(context.Background())
-	e.vmm = sync.OnceValues(e.chooseVMM)
-	e.pool = &pool{engine: e}
-	e.space = newSpace(cfg.StateDir, cfg.Limits.MinFreeBytes)
-	var err error
-	if e.owner, err = newOwner(filepath.Join(cfg.StateDir, "owners"), cfg.Daemon); err != nil {
-		return nil, explain(err)
+	return e, nil
+}
+
+func (e *Engine) machineConfig() machine.Config {
+	c := e.cfg
+	return machine.Config{
+		Store: c.Store, Images: c.Images, Gateway: c.Gateway, Space: e.space, Steps: e.steps, Logger: c.Logger, Owner: e.owner.name,
+		StateDir: c.StateDir, CgroupParent: c.CgroupParent, VMM: c.VMM, AgentPath: c.AgentPath, Kernel: c.Kernel, CAPEM: c.CAPEM,
+		Throwaway: !c.Daemon, DiskBytesPerSecond: c.Limits.DiskBytesPerSecond, DiskOpsPerSecond: c.Limits.DiskOpsPerSecond,
+		BootTimeout: c.BootTimeout, PoolSize: c.PoolSize, Held: e.Held, TemplateRetention: c.TemplateRetention,
+		TemplateLimit: func(ctx context.Context, name string) (uint64, error) {
+			tenant, err := e.tenant(ctx, name)
+			return quota.TemplateLimit(tenant), err
+		},
 	}
+}
+
+func (e *Engine) start(ctx context.Context) error {
 	e.background(e.watchSpace)
 	if err := e.recover(ctx); err != nil {
-		return nil, errors.Join(explain(err), e.Close())
+		return err
 	}
 	e.background(e.housekeep)
-	return e, nil
+	return nil
 }
 
 // background runs fn unless the engine is closing, and Close waits for it.
@@ -102,22 +120,29 @@ func (e *Engine) background(fn func()) bool {
 }
 
 func (e *Engine) housekeep() {
-	e.pool.warmDefault()
-	tick := time.NewTicker(sweepInterval)
-	defer tick.Stop()
-	for {
-		if err := errors.Join(e.expireRecords(e.ctx), e.collectTemplates()); err != nil && e.ctx.Err() == nil {
-			e.cfg.Logger.Warn("housekeeping failed", "error", err)
+	warn := func(what string, err error) {
+		if err != nil && e.ctx.Err() == nil {
+			e.cfg.Logger.Warn(what, "error", err)
 		}
-		select {
-		case <-e.ctx.Done():
+	}
+	for e.warmDefault(); ; {
+		warn("housekeeping failed", errors.Join(e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
+		if wait.Sleep(e.ctx, sweepInterval) != nil {
 			return
-		case <-tick.C:
 		}
-		e.pool.trim()
-		if err := errors.Join(e.recover(e.ctx), e.retryUndo(e.ctx)); err != nil && e.ctx.Err() == nil {
-			e.cfg.Logger.Warn("reclaiming failed", "error", err)
-		}
+		warn("reclaiming failed", errors.Join(e.recover(e.ctx), e.finishEnding(e.ctx)))
+	}
+}
+
+// warmDefault has the pool keep the shape of a request that names nothing.
+func (e *Engine) warmDefault() {
+	if e.cfg.PoolSize <= 0 {
+		return
+	}
+	if r, err := e.plan(e.ctx, Caller{Tenant: DefaultTenant}, nil); err == nil {
+		e.machines.KeepWarm(r.Shape, true)
+	} else if _, _, noVMM := e.VMM(); noVMM == nil && e.ctx.Err() == nil {
+		e.cfg.Logger.Warn("the pool was not filled", "error", err)
 	}
 }
 
@@ -128,7 +153,7 @@ func (e *Engine) Close() error {
 	e.closed = true
 	e.mu.Unlock()
 	e.stop()
-	err := e.each(func(s *Session) error {
+	err := step.Each(e.Live(), func(s *Session) error {
 		if e.cfg.Daemon {
 			s.leave()
 			return nil
@@ -136,9 +161,9 @@ func (e *Engine) Close() error {
 		return s.Kill(context.Background(), "the command that started it ended")
 	})
 	e.work.Wait()
-	e.pool.empty()
+	e.machines.Close()
 	e.cfg.Journal.Flush()
-	return errors.Join(err, e.owner.release())
+	return errors.Join(err, e.owner.lock.Remove())
 }
 
 // Live returns this engine's sessions that have not ended.
@@ -148,42 +173,57 @@ func (e *Engine) Live() []*Session {
 	return slices.Collect(maps.Values(e.sessions))
 }
 
-func (e *Engine) each(fn func(*Session) error) error { return forAll(e.Live(), fn) }
-
-// forAll calls fn on every item, a few at a time, and joins the errors.
-func forAll[T any](items []T, fn func(T) error) error {
-	errs := make([]error, len(items))
-	var group errgroup.Group
-	group.SetLimit(parallelism)
-	for i, item := range items {
-		group.Go(func() error {
-			errs[i] = fn(item)
-			return nil
-		})
-	}
-	return errors.Join(group.Wait(), errors.Join(errs...))
+func (e *Engine) live(id string) *Session {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.sessions[id]
 }
+
+func (e *Engine) remember(s *Session) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.sessions[s.id] = s
+}
+
+func (e *Engine) forget(s *Session) {
+	s.account.Hold(quota.Usage{})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.sessions, s.id)
+}
+
+// VMM describes the VMM of new sessions. When "auto" fell back to QEMU, fallback says why.
+func (e *Engine) VMM() (info jailer.Info, fallback string, err error) { return e.machines.VMM() }
+
+// Unpool removes the warm VMs of an image, which would keep it from being deleted.
+func (e *Engine) Unpool(imageDigest string) {
+	e.machines.Unpool(func(shape machine.Shape) bool { return shape.ImageDigest == imageDigest })
+}
+
+// ForgetTenant removes what the engine keeps for a tenant that has no sessions.
+// It writes to the store, so it cannot be part of a transaction.
+func (e *Engine) ForgetTenant(name string) {
+	e.machines.Unpool(func(shape machine.Shape) bool { return shape.Tenant == name })
+	e.ceilings.forget(name)
+}
+
+// Usage sums a tenant's sessions, or all of them for the empty name.
+func (e *Engine) Usage(tenant string) quota.Usage { return e.ledger.Usage(tenant) }
 
 // Stats is the engine's state at one moment.
 type Stats struct {
 	Sessions map[v1.SessionState]int
 	Pooled   int
 	// Reserved is what sessions hold, out of Limits.
-	Reserved Usage
+	Reserved quota.Usage
 	Limits   Limits
 }
 
 // Stats counts sessions and what they hold.
 func (e *Engine) Stats() Stats {
-	stats := Stats{Sessions: map[v1.SessionState]int{}, Pooled: e.pool.size(), Reserved: e.Usage(""), Limits: e.cfg.Limits}
+	stats := Stats{Sessions: map[v1.SessionState]int{}, Pooled: e.machines.Pooled(), Reserved: e.Usage(""), Limits: e.cfg.Limits}
 	for _, s := range e.Live() {
-		stats.Sessions[s.Info().State]++
+		stats.Sessions[s.record().info.State]++
 	}
 	return stats
 }
-
-func (e *Engine) folder(id string) string { return filepath.Join(e.cfg.StateDir, "sessions", id) }
-func (e *Engine) disk(id string) string   { return filepath.Join(e.folder(id), "disk") }
-
-// newID returns 100 random bits that are valid as a host name and a file name.
-func newID() string { return strings.ToLower(rand.Text()[:20]) }

@@ -3,8 +3,11 @@ package session
 import (
 	"context"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/step"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -16,18 +19,30 @@ func (s *Session) ChangeFiles(ctx context.Context, change *v1.FileChangeStarted,
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	change.Path, change.NewPath = clip(change.Path, maxJournaledPath), clip(change.NewPath, maxJournaledPath)
-	change.User = clip(change.User, maxNameSize)
-	started := &v1.Event{CallIds: s.callIDs(), Kind: &v1.Event_FileChangeStarted{FileChangeStarted: change}}
-	if err := s.engine.cfg.Journal.Append(ctx, s.id, started); err != nil {
-		return explain(err)
+	journal := s.engine.cfg.Journal
+	change.Path, change.NewPath = text.Clip(change.Path, maxJournaledPath), text.Clip(change.NewPath, maxJournaledPath)
+	change.User = text.Clip(change.User, maxNameSize)
+	started := &v1.Event{CallIds: s.calls.ids(), Kind: &v1.Event_FileChangeStarted{FileChangeStarted: change}}
+	err := journal.CheckRoom(ctx, s.tenant)
+	if err == nil {
+		err = journal.Append(ctx, s.id, started)
+	}
+	if err != nil {
+		return step.Explain(err)
 	}
 	bytes, err := do()
 	outcome := &v1.FileChangeEnded{StartedOffset: started.Offset, Bytes: bytes}
 	if err != nil {
 		// The message is left out: it may quote the guest or name the host's files.
-		outcome.Error = status.Code(explain(err)).String()
+		outcome.Error = codeOf(step.Explain(err)).String()
 	}
-	s.engine.cfg.Journal.Post(s.id, nil, &v1.Event{CallIds: s.callIDs(), Kind: &v1.Event_FileChangeEnded{FileChangeEnded: outcome}})
+	journal.Post(s.id, nil, &v1.Event{CallIds: s.calls.ids(), Kind: &v1.Event_FileChangeEnded{FileChangeEnded: outcome}})
 	return err
+}
+
+func codeOf(explained error) codes.Code {
+	if s, ok := status.FromError(explained); ok {
+		return s.Code()
+	}
+	return status.FromContextError(explained).Code()
 }

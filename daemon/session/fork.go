@@ -4,156 +4,179 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path/filepath"
+	"slices"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
-
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 	"glovebox/daemon/store"
-	v1 "glovebox/proto/glovebox/v1"
 )
 
 const maxForks = 64
 
 // Fork makes count independent copies of the session's memory, disk and
-// conversation, or none. A paused source stays paused.
-func (s *Session) Fork(ctx context.Context, count uint32) (children []*Session, err error) {
+// conversation, or none. A paused source stays paused. A repeat with the same
+// request id, if one is given, returns the same copies.
+func (s *Session) Fork(ctx context.Context, count uint32, requestID string) (forks []*Session, err error) {
 	if count > maxForks {
-		return nil, invalid("%d forks is too many: the limit is %d at a time", count, maxForks)
+		return nil, fault.Invalid.New("%d forks is too many: the limit is %d at a time", count, maxForks)
+	} else if len(requestID) > maxNameSize {
+		return nil, fault.Invalid.New("a request id takes at most %d bytes", maxNameSize)
 	}
-	err = s.change(ctx, func() error {
-		if err := s.syncVM(); err != nil {
-			return err
-		}
-		// After a failed resume, the stored memory may no longer match the disk.
-		if r := s.record(); r.Snapshot == "" || r.Resuming != "" {
-			if err := s.wake(preferMemory, 0); err != nil {
-				return err
-			}
-		}
-		count = max(count, 1)
-		release, err := s.reserveForFork(count)
+	count = max(count, 1)
+	var request string
+	if requestID != "" {
+		request = s.id + "/" + requestID
+		unlock, err := s.engine.requests.lock(ctx, "fork "+request)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		defer release()
-		if children, err = s.createForks(int(count)); err == nil {
-			err = s.copyTo(children)
+		defer unlock()
+		if forks, err := s.engine.earlierForks(ctx, request, count); err != nil || forks != nil {
+			return forks, step.Explain(err)
 		}
-		for _, child := range children {
-			if err != nil && child.ctx.Err() == nil {
-				child.fail(err)
-			}
-			<-child.turn
-		}
+	}
+	err = s.exclusively(ctx, func(s locked) (err error) {
+		forks, err = s.fork(int(count), request)
 		return err
 	})
+	return forks, err
+}
+
+// earlierForks returns what a request has made, or nil if it has yet to succeed.
+// The copies that a crash or a failure left of it are ended.
+func (e *Engine) earlierForks(ctx context.Context, request string, count uint32) (forks []*Session, err error) {
+	ids, made, err := e.cfg.Store.Forks(ctx, request)
+	if err != nil {
+		return nil, err
+	} else if made != 0 && made != count {
+		return nil, fault.RequestReused.New("that request id made %d forks of this session, not %d: use a new id", made, count)
+	}
+	for _, id := range ids {
+		fork, err := e.Get(ctx, "", id)
+		if err != nil {
+			return nil, err
+		}
+		forks = append(forks, fork)
+	}
+	if made != 0 {
+		return forks, nil
+	}
+	return nil, step.Each(forks, func(fork *Session) error {
+		if err := fork.Kill(ctx, "the fork that made it did not finish"); err != nil {
+			return err
+		}
+		return e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ClearOrigin(fork.id) })
+	})
+}
+
+func (s locked) fork(count int, request string) (forks []*Session, err error) {
+	if err := s.reconcile(); err != nil {
+		return nil, err
+	}
+	if s.record().Snapshot == "" {
+		if err := s.wake(preferMemory, 0); err != nil {
+			return nil, err
+		}
+	}
+	release, err := s.reserveForForks(count)
 	if err != nil {
 		return nil, err
 	}
-	return children, nil
+	defer release()
+	children, err := s.createForks(count, request)
+	if err == nil {
+		err = s.startForks(children)
+	}
+	if err == nil && request != "" {
+		err = s.engine.steps.Do("record the forks", func() error {
+			return s.engine.cfg.Store.Write(s.ctx, func(tx *store.Tx) error { return tx.FinishForks(request, count) })
+		})
+	}
+	for _, child := range children {
+		if err == nil {
+			forks = append(forks, child.Session)
+		} else if child.ctx.Err() == nil {
+			child.fail(err)
+		}
+		child.unlock()
+	}
+	return forks, err
 }
 
-func (s *Session) reserveForFork(count uint32) (release func(), err error) {
+func (s locked) reserveForForks(count int) (release func(), err error) {
 	e := s.engine
 	if e.Held() {
 		return nil, errHeld
 	}
-	need := uint64(count) * e.space.forCopy(e.disk(s.id))
-	if m := s.machine(); m != nil {
-		need += e.space.forSnapshot(m, e.folder(s.id))
+	need := uint64(count) * e.space.ForCopy(s.dir().Disk())
+	if s.vm != nil {
+		need += s.vm.SnapshotSpace(s.dir().Path())
 	}
-	return e.space.reserve(s.ctx, need)
+	return e.space.Reserve(s.ctx, need)
 }
 
-// createForks admits and stores the children, whose turns are held on return.
-func (s *Session) createForks(count int) (children []*Session, err error) {
+// createForks admits and stores the children, in the order of their ids, with the conversation.
+func (s locked) createForks(count int, request string) (children []locked, err error) {
 	e := s.engine
-	// Read first: a run that starts later is in neither the log nor the VM.
-	steps, err := e.cfg.Journal.Steps(s.ctx, s.id)
+	// Planned first: a run that starts later is in neither the log nor the VM.
+	conversation, err := e.cfg.Journal.PlanFork(s.ctx, s.tenant, s.id, count)
 	if err != nil {
 		return nil, err
 	}
-	if midRun(steps) {
-		return nil, status.Errorf(codes.FailedPrecondition, "session %s's agent is in the middle of a run: wait for its answer, or interrupt it", s.id)
+	sessions := make([]*Session, count)
+	for i := range sessions {
+		r := s.record().clone()
+		e.initialize(&r)
+		r.info.ParentId = s.id
+		sessions[i] = e.newSession(r)
 	}
-	tenant, err := e.tenant(s.ctx, s.tenant)
+	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.id, b.id) })
+	for _, child := range sessions {
+		children = append(children, child.lock())
+	}
+	release, err := e.admit(s.ctx, sessions...)
 	if err != nil {
 		return nil, err
 	}
-	s.mu.Lock()
-	parent, current := s.rec, s.policy
-	s.mu.Unlock()
-	for range count {
-		r := parent.clone()
-		r.info.Id, r.info.ParentId, r.info.State, r.info.Reason = newID(), s.id, starting, ""
-		r.info.CreateTime = timestamppb.Now()
-		r.info.ExpireTime = timestamppb.New(r.info.CreateTime.AsTime().Add(r.info.Spec.Lifetime.AsDuration()))
-		r.Request, r.Snapshot, r.LifeLeft, r.info.Stalled = "", "", 0, false
-		child := e.newSession(r)
-		child.policy = current
-		child.turn <- struct{}{}
-		children = append(children, child)
-	}
-	if err := e.admit(tenant, children...); err != nil {
-		return nil, err
-	}
-	return children, forAll(children, func(child *Session) error {
-		copies := make([]*v1.Event, len(steps))
-		for i, event := range steps {
-			copies[i] = proto.CloneOf(event)
+	defer release()
+	return children, step.Each(children, func(child locked) error {
+		if err := child.insert(s.ctx, store.Origin{ForkRequest: request}); err != nil {
+			return err
 		}
-		return child.insert(s.ctx, "", copies...)
+		return e.cfg.Journal.CopySteps(s.ctx, conversation, child.id)
 	})
 }
 
-// midRun reports whether the conversation's last run has yet to end.
-func midRun(steps []*v1.Event) (open bool) {
-	for _, event := range steps {
-		switch step := event.GetAgent(); {
-		case step.GetUserMessage() != nil:
-			open = true
-		case step.GetRunEnded() != nil:
-			open = false
-		}
-	}
-	return open
-}
-
-func (s *Session) copyTo(children []*Session) (err error) {
-	e, r, m := s.engine, s.record(), s.machine()
-	name := r.Snapshot
-	if m != nil {
-		if name, err = s.freeze(m, false); err != nil {
+// startForks copies the disk and restores the memory for each child.
+func (s locked) startForks(children []locked) (err error) {
+	e, r, v := s.engine, s.record(), s.vm
+	snapshot := r.Snapshot
+	if v != nil {
+		if snapshot, err = s.freeze(v, false); err != nil {
 			return err
 		}
-		defer s.removeUsedSnapshot(name)
+		defer func() { s.warnOfSnapshot(s.dir().RemoveUsedSnapshot(snapshot)) }()
 	}
 	// The source stands still for one copy of its disk, and the rest are made
 	// from that one before any child runs.
 	first := children[0]
-	copyDisk := func(child *Session, from string) error {
-		return e.steps(step{"copy the disk", func() error {
-			return cmp.Or(e.makeFolder(launch{shape: r.Shape, folder: child.id, diskFrom: e.disk(from)}), e.shareBaseline(from, child.id))
-		}})
+	copyDisk := func(from, to locked) error {
+		return e.steps.Do("copy the disk", func() error {
+			return cmp.Or(e.machines.CopyDir(r.Shape, from.id, to.id), from.baseline.ShareWith(to.baseline))
+		})
 	}
-	err = copyDisk(first, s.id)
-	if m != nil {
-		err = errors.Join(err, s.thaw(m))
+	if err = copyDisk(s, first); v != nil {
+		err = errors.Join(err, s.thaw(v))
 	}
 	if err == nil {
-		err = forAll(children[1:], func(child *Session) error { return copyDisk(child, first.id) })
+		err = step.Each(children[1:], func(child locked) error { return copyDisk(first, child) })
 	}
 	if err == nil {
 		// Copied after the freeze, these hold all that the guest's memory can.
 		err = e.cfg.Store.Write(s.ctx, func(tx *store.Tx) (err error) {
 			for _, child := range children {
-				err = errors.Join(err, execAll(tx, []string{
-					"INSERT INTO names SELECT ?, position, name FROM names WHERE session = ?",
-					"INSERT INTO processes SELECT ?, id, generation, exited FROM processes WHERE session = ?",
-				}, child.id, s.id))
+				err = errors.Join(err, tx.CopyNames(s.id, child.id), tx.CopyProcesses(s.id, child.id))
 			}
 			return err
 		})
@@ -161,11 +184,11 @@ func (s *Session) copyTo(children []*Session) (err error) {
 	if err != nil {
 		return err
 	}
-	return forAll(children, func(child *Session) error {
-		m, err := e.startMachine(child.ctx, launch{shape: r.Shape, folder: child.id, snapshot: filepath.Join(e.folder(s.id), name)})
+	return step.Each(children, func(child locked) error {
+		v, err := e.machines.Start(child.ctx, machine.Launch{Shape: r.Shape, Dir: child.id, Snapshot: machine.SnapshotID{Dir: s.id, Name: snapshot}})
 		if err != nil {
 			return err
 		}
-		return child.activate(m, "forked from "+s.id, 0)
+		return child.activate(v, evStart, "forked from "+s.id, 0)
 	})
 }

@@ -22,7 +22,7 @@ func (k *keyedLock) lock(ctx context.Context, key string) (unlock func(), err er
 		select {
 		case <-released:
 		case <-ctx.Done():
-			return nil, explain(ctx.Err())
+			return nil, ctx.Err()
 		}
 	}
 	defer k.mu.Unlock()

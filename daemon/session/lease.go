@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/guest"
+	"glovebox/daemon/step"
+	"glovebox/internal/wait"
 )
 
 // wakeRetry spaces a run's tries to wake its session on a held or full host.
@@ -22,7 +26,9 @@ type Lease struct {
 	Generation uint32
 	// Release ends the use. It can be repeated.
 	Release func()
-	machine *machine
+
+	session *Session
+	vm      *sessionVM
 }
 
 type continuingKey struct{}
@@ -34,9 +40,11 @@ func Continuing(ctx context.Context) context.Context {
 	return context.WithValue(ctx, continuingKey{}, true)
 }
 
+func isContinuing(ctx context.Context) bool { return ctx.Value(continuingKey{}) != nil }
+
 // Wake is what Continuing work does first, so that an earlier pause does not hold it.
 func (s *Session) Wake(ctx context.Context) error {
-	if s.record().info.State == starting || s.ctx.Err() != nil {
+	if s.record().State == starting || s.ctx.Err() != nil {
 		return nil
 	}
 	lease, err := s.Guest(ctx)
@@ -49,57 +57,65 @@ func (s *Session) Wake(ctx context.Context) error {
 // Guest leases the session's VM. It waits for one that is starting, resumes a
 // paused session, and boots a stopped one.
 func (s *Session) Guest(ctx context.Context) (*Lease, error) {
-	return s.acquire(ctx, ctx.Value(continuingKey{}) != nil, nil)
+	return s.acquire(ctx, isContinuing(ctx), 0)
 }
 
-// again is Guest for a caller whose link dropped under an earlier lease. It is
-// Continuing work, and fails once that guest's processes are lost.
-func (s *Session) again(ctx context.Context, old *Lease) (*Lease, error) {
-	if s.isHung(ctx, old.machine) {
-		return nil, status.Errorf(codes.DeadlineExceeded, "session %s's guest has not answered for %s: kill the session, or pause it and resume it cold", s.id, s.engine.cfg.BootTimeout)
+// renew replaces a lease whose link dropped. That is Continuing work, and fails
+// once the guest's processes are lost.
+func (l *Lease) renew(ctx context.Context) (*Lease, error) {
+	s := l.session
+	running, stop := l.whileRunning(ctx)
+	defer stop()
+	bounded, cancel := context.WithTimeout(running, s.engine.cfg.BootTimeout)
+	defer cancel()
+	if l.WaitReady(bounded) != nil && running.Err() == nil && !l.vm.isDead() {
+		return nil, fault.Timeout.New("session %s's guest has not answered for %s: kill the session, or pause it and resume it cold", s.id, s.engine.cfg.BootTimeout)
 	}
-	return s.acquire(ctx, true, old)
+	return s.acquire(ctx, true, l.Generation)
 }
 
-// acquire is the one way to the guest. With old, it gives only that generation.
-func (s *Session) acquire(ctx context.Context, continuing bool, old *Lease) (*Lease, error) {
-	lost := func(r record) bool { return old != nil && r.info.Generation != old.Generation }
-	held := func(r record) bool { return continuing && s.engine.holdsWork(r) }
+// acquire is the one way to the guest. It waits, takes an inherited VM over, and
+// wakes the session, as its state requires. With a generation, it gives no other.
+func (s *Session) acquire(ctx context.Context, continuing bool, generation uint32) (*Lease, error) {
+	decide := func(r record) (access, error) {
+		if generation != 0 && r.info.Generation != generation {
+			return accessNone, fault.VMLost.New("the process was lost with its VM, and its outcome is unknown (%s)", r.Loss)
+		}
+		return r.State.accessFor(continuing, s.engine.drained.Load())
+	}
 	for {
 		var lease *Lease
 		var refusal error
 		err := s.await(ctx, func() bool {
-			switch stalled := s.vm != nil && s.vm.stalled; {
-			case lost(s.rec):
-				refusal = status.Errorf(codes.Aborted, "the process was lost with its VM, and its outcome is unknown (%s)", s.lastLoss)
-			case stalled && !continuing:
-				refusal = errStalled
-			case stalled || s.frozen || s.rec.info.State == starting || held(s.rec):
-				return false
-			default:
-				lease = s.leaseLocked()
+			var next access
+			if next, refusal = decide(s.rec); next == accessLease && s.vm != nil && !s.vm.isDead() {
+				lease = &Lease{Client: s.vm.Client(), Generation: s.rec.info.Generation, Release: s.occupyLocked(1), session: s, vm: s.vm}
 			}
-			return true
+			return next != accessWait
 		})
 		if err = cmp.Or(err, refusal); err != nil {
 			return nil, err
 		}
 		if lease != nil {
-			if usable, err := s.refresh(ctx, lease); err != nil {
+			if usable, err := lease.refresh(ctx); err != nil {
 				return nil, err
 			} else if usable {
 				return lease, nil
 			}
 			continue
 		}
-		err = s.change(ctx, func() error {
-			if err := s.syncVM(); err != nil || lost(s.record()) || held(s.record()) {
+		err = s.exclusively(ctx, func(s locked) error {
+			if err := s.reconcile(); err != nil {
 				return err
+			}
+			// The state may have changed during the wait for the lock.
+			if next, _ := decide(s.record()); next != accessWake {
+				return nil
 			}
 			return s.wake(preferMemory, 0)
 		})
-		if continuing && s.ctx.Err() == nil && (errors.Is(err, errHeld) || isDiskFull(err) || status.Code(err) == codes.Unavailable) {
-			err = explain(sleep(ctx, wakeRetry))
+		if continuing && s.ctx.Err() == nil && (errors.Is(err, fault.HostHeld) || step.IsDiskFull(err) || status.Code(err) == codes.Unavailable) {
+			err = wait.Sleep(ctx, wakeRetry)
 		}
 		if err != nil {
 			return nil, err
@@ -107,71 +123,66 @@ func (s *Session) acquire(ctx context.Context, continuing bool, old *Lease) (*Le
 	}
 }
 
-// holdsWork reports whether Continuing work must leave a session paused. A
-// drain's pause holds it only until a release or the next daemon.
-func (e *Engine) holdsWork(r record) bool {
-	if r.info.Reason == reasonDrained {
-		return r.info.State == paused && e.drained.Load()
-	}
-	return r.info.State == paused && r.info.Reason != reasonIdle
-}
+var errStalled = fault.DiskFull.New("the host's disk is full, so the session's VM stands still with nothing lost: free some space, or end a session")
 
-// leaseLocked returns nil unless there is a live VM.
-func (s *Session) leaseLocked() *Lease {
-	if s.vm == nil || s.vm.ctx.Err() != nil {
-		return nil
+// accessFor resolves a state's access to accessLease, accessWait or accessWake,
+// or refuses. An ended session's callers wait for its context, which has the error.
+func (st state) accessFor(continuing, hostDrained bool) (access, error) {
+	switch a := traits[st].access; {
+	case a == accessLease || a == accessWait:
+		return a, nil
+	case a == accessStalled && !continuing:
+		return accessNone, errStalled
+	case a == accessStalled || a == accessNone || continuing && (a == accessWakeIfNew || a == accessWakeAfterDrain && hostDrained):
+		return accessWait, nil
 	}
-	return &Lease{Client: s.vm.client, Generation: s.rec.info.Generation, Release: s.occupyLocked(&s.leases), machine: s.vm}
+	return accessWake, nil
 }
 
 // refresh prepares a guest whose clock stood still, before its next command. If
 // the VM stops or goes meanwhile, the lease is released and not usable.
-func (s *Session) refresh(ctx context.Context, lease *Lease) (usable bool, err error) {
-	m := lease.machine
-	if !m.stale.Load() {
+func (l *Lease) refresh(ctx context.Context) (usable bool, err error) {
+	s := l.session
+	if !l.vm.NeedsPrepare() {
 		return true, nil
 	}
-	bounded, done := s.whileRunning(ctx, m)
-	defer done()
-	if err = s.prepare(bounded, m); err == nil {
-		m.stale.Store(false)
+	running, stop := l.whileRunning(ctx)
+	defer stop()
+	if err = s.prepare(running, l.vm); err == nil {
+		l.recordFeatures()
 		return true, nil
 	}
-	lease.Release()
-	switch {
-	case ctx.Err() != nil:
-		return false, explain(ctx.Err())
-	case bounded.Err() != nil || m.ctx.Err() != nil:
-		return false, nil
+	l.Release()
+	if running.Err() != nil || l.vm.isDead() {
+		return false, ctx.Err()
 	}
-	return false, status.Error(codes.Unavailable, s.describe(err))
+	return false, fault.GuestUnreachable.New("%s", s.engine.describe(s.id, err))
 }
 
-// whileRunning returns a context that also ends once m is not the session's VM,
-// or stands still.
-func (s *Session) whileRunning(ctx context.Context, m *machine) (context.Context, context.CancelFunc) {
+// recordFeatures corrects the record of a session whose agent was not asked when it started.
+func (l *Lease) recordFeatures() {
+	s, features := l.session, l.Features()
+	if slices.Equal(features, s.record().info.AgentFeatures) {
+		return
+	}
+	err := s.update(func(r *record) error {
+		if r.info.Generation == l.Generation {
+			r.info.AgentFeatures = features
+		}
+		return context.Cause(s.ctx)
+	})
+	if err != nil && s.ctx.Err() == nil {
+		s.engine.cfg.Logger.Warn("what a guest agent can do was not recorded", "session", s.id, "error", err)
+	}
+}
+
+// whileRunning returns a context that also ends once the VM stands still, or is not the session's.
+func (l *Lease) whileRunning(ctx context.Context) (context.Context, context.CancelFunc) {
+	s := l.session
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
-		_ = s.await(ctx, func() bool { return s.vm != m || s.frozen || m.stalled })
+		_ = s.await(ctx, func() bool { return s.vm != l.vm || s.rec.State != running })
 	}()
 	return ctx, cancel
-}
-
-// isHung waits until m's link is back, or m turns out to be stopped, dead or replaced.
-func (s *Session) isHung(ctx context.Context, m *machine) bool {
-	ctx, cancel := s.whileRunning(ctx, m)
-	defer cancel()
-	bounded, done := s.engine.bound(ctx, m)
-	defer done()
-	return m.client.WaitReady(bounded) != nil && m.ctx.Err() == nil && ctx.Err() == nil
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

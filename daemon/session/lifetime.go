@@ -7,111 +7,141 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 )
 
-// retryDelay spaces the tries of a timed pause that fails.
+// retryDelay spaces the tries of a timeout that fails.
 const retryDelay = time.Minute
 
 // Extend makes the session live this long from now, or from its resume.
 func (s *Session) Extend(ctx context.Context, lifetime time.Duration) error {
-	if err := s.checkLifetime(ctx, lifetime); err != nil {
+	if err := s.engine.checkLifetime(ctx, s.tenant, lifetime); err != nil {
 		return err
 	}
-	return s.change(ctx, func() error { return s.extend(lifetime) })
+	return s.exclusively(ctx, func(s locked) error { return s.extend(lifetime) })
 }
 
-func (s *Session) extend(lifetime time.Duration) error {
-	return s.update(func(r *record) {
-		if r.info.State == paused {
-			r.LifeLeft = lifetime
-		} else {
-			r.info.ExpireTime = timestamppb.New(time.Now().Add(lifetime))
-		}
+func (s locked) extend(lifetime time.Duration) error {
+	if lifetime == 0 {
+		return nil
+	}
+	return s.update(func(r *record) error {
+		r.setLifetime(lifetime)
+		return nil
 	})
 }
 
-func (s *Session) checkLifetime(ctx context.Context, lifetime time.Duration) error {
-	tenant, err := s.engine.tenant(ctx, s.tenant)
-	if err != nil {
-		return err
-	}
-	return checkLifetime(lifetime, tenant)
+// activity is what keeps a session from idling. Session.mu guards it.
+type activity struct {
+	// leases counts short calls, and active those and all longer work.
+	leases, active int
+	last           time.Time
+	// timer is set for the next timeout.
+	timer *time.Timer
 }
 
-// Busy marks a run of the session's agent, which keeps it from idling.
-func (s *Session) Busy() (release func()) { return s.occupy(new(int)) }
+func (a activity) idleSince() time.Time {
+	if a.active > 0 {
+		return time.Now()
+	}
+	return a.last
+}
 
-// occupy counts something that keeps the session from idling, also in counter.
-// Releasing twice counts once.
-func (s *Session) occupy(counter *int) (release func()) {
+// Busy marks work that keeps the session from idling, such as a run of its agent.
+func (s *Session) Busy() (release func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.occupyLocked(counter)
+	return s.occupyLocked(0)
 }
 
-func (s *Session) occupyLocked(counter *int) (release func()) {
-	s.active++
-	*counter++
-	released := false
+// occupyLocked counts one piece of work with its leases. Releasing twice counts once.
+func (s *Session) occupyLocked(leases int) (release func()) {
+	a, released := &s.activity, false
+	a.active, a.leases = a.active+1, a.leases+leases
 	return func() {
 		s.modify(func() {
 			if !released {
-				released, s.lastActive = true, time.Now()
-				s.active--
-				*counter--
+				released, a.last, a.active, a.leases = true, time.Now(), a.active-1, a.leases-leases
 			}
 		})
 	}
 }
 
-// dueLocked returns when the session next has to end or pause, and why. The
-// time is zero when nothing is due.
-func (s *Session) dueLocked() (at time.Time, reason string, pause bool) {
-	info := s.rec.info
-	if s.ctx.Err() != nil || info.State != running && info.State != stopped {
-		return time.Time{}, "", false
-	}
-	at, reason, pause = info.ExpireTime.AsTime(), reasonExpired, info.Spec.PauseWhenExpired
-	if idle := info.Spec.IdleTimeout.AsDuration(); idle > 0 {
-		since := s.lastActive
-		if s.active > 0 {
-			since = time.Now()
-		}
-		if since.Add(idle).Before(at) {
-			return since.Add(idle), reasonIdle, info.Spec.PauseWhenIdle
-		}
-	}
-	return at, reason, pause
+// timeout is an event that is due at a time. The zero value is none.
+type timeout struct {
+	at     time.Time
+	event  event
+	reason string
 }
 
-func (s *Session) armLocked() { s.armAfterLocked(0) }
+func (t timeout) isDue() bool { return t.event != "" && !time.Now().Before(t.at) }
 
-func (s *Session) armAfterLocked(atLeast time.Duration) {
-	if s.timer != nil {
-		s.timer.Stop()
+// deadline returns when the operator's limits end the session, and why. It is nil if they never do.
+func (e *Engine) deadline(r record) (at *timestamppb.Timestamp, reason string) {
+	if r.State == ended {
+		return nil, ""
 	}
-	if at, _, _ := s.dueLocked(); !at.IsZero() {
-		s.timer = time.AfterFunc(max(time.Until(at), atLeast), func() { s.engine.background(s.onTimer) })
+	if e.cfg.MaxAge > 0 {
+		at, reason = timestamppb.New(r.info.CreateTime.AsTime().Add(e.cfg.MaxAge)), reasonTooOld
+	}
+	if end := r.PauseTime.Add(e.cfg.PausedRetention); e.cfg.PausedRetention > 0 && !r.PauseTime.IsZero() && (at == nil || end.Before(at.AsTime())) {
+		at, reason = timestamppb.New(end), reasonAbandoned
+	}
+	return at, reason
+}
+
+// nextTimeout returns the earliest. A deadline that has passed comes first, so
+// that a pause which keeps failing cannot put it off.
+func (e *Engine) nextTimeout(r record, idleSince time.Time) (next timeout) {
+	if at, reason := e.deadline(r); at != nil {
+		next = timeout{at.AsTime(), evEnd, reason}
+	}
+	if next.isDue() || r.info.State != apiRunning && r.info.State != apiStopped {
+		return next
+	}
+	consider := func(at time.Time, pauses bool, pause event, reason string) {
+		if next.event == "" || at.Before(next.at) {
+			if next = (timeout{at, evEnd, reason}); pauses {
+				next.event = pause
+			}
+		}
+	}
+	spec := r.info.Spec
+	consider(r.info.ExpireTime.AsTime(), spec.PauseWhenExpired, evPause, reasonExpired)
+	if limit := spec.IdleTimeout.AsDuration(); limit > 0 {
+		consider(idleSince.Add(limit), spec.PauseWhenIdle, evIdle, reasonIdle)
+	}
+	return next
+}
+
+func (s *Session) armTimerLocked(atLeast time.Duration) {
+	if s.activity.timer != nil {
+		s.activity.timer.Stop()
+	}
+	if next := s.engine.nextTimeout(s.rec, s.activity.idleSince()); next.event != "" && s.ctx.Err() == nil {
+		s.activity.timer = time.AfterFunc(max(time.Until(next.at), atLeast), func() { s.engine.background(s.onTimer) })
 	}
 }
 
 func (s *Session) onTimer() {
-	err := s.change(s.engine.ctx, func() error {
-		s.mu.Lock()
-		at, reason, pause := s.dueLocked()
-		s.mu.Unlock()
-		switch {
-		case at.IsZero() || time.Now().Before(at):
-			return nil
-		case pause:
-			return s.suspend(reason)
-		}
-		return s.destroy(reason)
-	})
+	e, delay := s.engine, time.Duration(0)
+	if err := s.exclusively(e.ctx, locked.applyTimeout); err != nil && s.ctx.Err() == nil && e.ctx.Err() == nil {
+		e.cfg.Logger.Error("a session's timeout was not applied", "session", s.id, "error", err)
+		delay = retryDelay
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
-		s.armLocked()
-	} else if s.ctx.Err() == nil && s.engine.ctx.Err() == nil {
-		s.engine.cfg.Logger.Error("a session's timeout was not applied", "session", s.id, "error", err)
-		s.armAfterLocked(retryDelay)
+	if e.ctx.Err() == nil {
+		s.armTimerLocked(delay)
 	}
+}
+
+func (s locked) applyTimeout() error {
+	s.mu.Lock()
+	next := s.engine.nextTimeout(s.rec, s.activity.idleSince())
+	s.mu.Unlock()
+	switch {
+	case !next.isDue():
+		return nil
+	case next.event == evEnd:
+		return s.end(next.reason)
+	}
+	return s.pause(next.event, next.reason)
 }

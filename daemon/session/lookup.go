@@ -3,13 +3,14 @@ package session
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"strconv"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/step"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -22,69 +23,56 @@ const (
 // Get finds a tenant's session, or anyone's for the empty tenant. An ended
 // session, and one that another engine runs, can be read but not used.
 func (e *Engine) Get(ctx context.Context, tenant, id string) (*Session, error) {
-	e.mu.Lock()
-	s := e.sessions[id]
-	e.mu.Unlock()
-	if s == nil {
-		found, err := e.records(ctx, "id = ?", id)
-		if err != nil {
-			return nil, explain(err)
-		}
-		if len(found) == 1 {
-			s = e.newSession(found[0])
-			s.end(found[0].unusable())
-		}
+	if s := e.live(id); s != nil && (tenant == "" || s.tenant == tenant) {
+		return s, nil
 	}
-	if s == nil || tenant != "" && s.tenant != tenant {
-		return nil, status.Errorf(codes.NotFound, "there is no session %q: see `glovebox session list`", clip(id, 64))
+	r, err := storedRecord(ctx, e.cfg.Store, tenant, id)
+	if err != nil {
+		return nil, err
 	}
+	s := e.newSession(r)
+	s.cancel(r.unusable())
 	return s, nil
 }
 
-func (r record) unusable() error {
-	if r.info.State == ended {
-		return endedError(r.info.Id, r.info.Reason)
-	}
-	return status.Errorf(codes.FailedPrecondition, "session %s belongs to another Glovebox process", r.info.Id)
+// Stored describes a tenant's session with no engine. A change is stored together
+// with its event, so this is never behind the journal, as Session.Info is for a moment.
+func Stored(ctx context.Context, s *store.Store, tenant, id string) (*v1.Session, error) {
+	r, err := storedRecord(ctx, s, tenant, id)
+	return r.info, err
 }
 
-func endedError(id, reason string) error {
-	return status.Errorf(codes.FailedPrecondition, "session %s has ended: %s", id, reason)
+func storedRecord(ctx context.Context, s *store.Store, tenant, id string) (record, error) {
+	row, err := s.Session(ctx, id)
+	if errors.Is(err, store.ErrNotFound) || err == nil && tenant != "" && row.Info.Tenant != tenant {
+		return record{}, fault.SessionNotFound.New("there is no session %.64q: see `glovebox session list`", id)
+	} else if err != nil {
+		return record{}, step.Explain(err)
+	}
+	return decodeRecord(row)
 }
 
 // List returns a page of a tenant's sessions, or everyone's for the empty tenant.
 func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
 	after, err := strconv.ParseInt(cmp.Or(req.PageToken, "0"), 10, 64)
 	if err != nil {
-		return nil, invalid("the page token is not one that a list returned")
-	}
-	states := req.States
-	if len(states) == 0 {
-		states = []v1.SessionState{starting, running, paused, stopped}
-	}
-	wanted, err := json.Marshal(states)
-	if err != nil {
-		return nil, explain(err)
-	}
-	where, args := "sequence > ? AND state IN (SELECT value FROM json_each(?))", []any{after, string(wanted)}
-	if tenant != "" {
-		where, args = where+" AND tenant = ?", append(args, tenant)
+		return nil, fault.Invalid.New("the page token is not one that a list returned")
 	}
 	page, bytes := &v1.ListSessionsResponse{}, 0
 	limit := int(min(cmp.Or(req.PageSize, defaultPageSize), maxPageSize))
-	err = e.scanRecords(ctx, func(r record) bool {
+	err = e.cfg.Store.ListSessions(ctx, store.SessionFilter{Tenant: tenant, States: req.States, After: after}, func(row store.Session) bool {
 		for key, want := range req.Labels {
-			if have, ok := r.info.Spec.GetLabels()[key]; !ok || have != want {
+			if have, ok := row.Info.Spec.GetLabels()[key]; !ok || have != want {
 				return true
 			}
 		}
-		bytes += proto.Size(r.info)
+		bytes += proto.Size(row.Info)
 		if len(page.Sessions) == limit || bytes > maxPageBytes && len(page.Sessions) > 0 {
 			page.NextPageToken = strconv.FormatInt(after, 10)
 			return false
 		}
-		page.Sessions, after = append(page.Sessions, r.info), r.sequence
+		page.Sessions, after = append(page.Sessions, row.Info), row.Sequence
 		return true
-	}, where, args...)
-	return page, explain(err)
+	})
+	return page, step.Explain(err)
 }

@@ -3,92 +3,75 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 
-	"glovebox/network/gateway"
+	"glovebox/daemon/egress"
+	"glovebox/daemon/journal"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// serve opens the gateway's listeners in the VM's namespace.
-func (s *Session) serve(m *machine) error {
-	e := s.engine
-	return e.steps(step{"open the gateway", func() error {
-		names, err := s.names()
-		if err != nil {
-			return err
-		}
-		listeners, err := m.namespace.Listen()
-		if err != nil {
-			return err
-		}
-		s.mu.Lock()
-		current := s.policy
-		s.mu.Unlock()
-		m.gateway = e.cfg.Gateway.Serve(listeners, gatewaySide{s}, current, names)
-		return nil
-	}})
+// network is a session as the gateways of its VMs see it: their egress.Owner.
+type network struct {
+	session *Session
+	log     *journal.NetworkLog
+	// sent counts the bytes that have gone upstream, over all the session's VMs.
+	sent   atomic.Int64
+	policy parsedPolicy
 }
 
-// names returns the stored name table, indexed by synthetic address.
-func (s *Session) names() ([]string, error) {
-	rows, err := s.engine.cfg.Store.Read.QueryContext(s.ctx, "SELECT position, name FROM names WHERE session = ? ORDER BY position", s.id)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var names []string
-	for rows.Next() {
-		var position int
-		var name string
-		if err := rows.Scan(&position, &name); err != nil {
-			return nil, err
-		}
-		names = append(append(names, make([]string, position-len(names))...), name)
-	}
-	return names, rows.Err()
+func (n *network) connect(v vm) error {
+	return v.OpenGateway(egress.Session{ID: n.session.id, Tenant: n.session.tenant, Owner: n, Log: n.log, Sent: &n.sent})
 }
 
-// gatewaySide is a session as the gateway sees it.
-type gatewaySide struct{ s *Session }
-
-func (g gatewaySide) Ceiling() (*policy.Policy, error) { return g.s.engine.ceiling(g.s.tenant) }
-
-func (g gatewaySide) Sent() *atomic.Int64 { return &g.s.sent }
-
-func (g gatewaySide) Secret(ctx context.Context, c policy.Credential) (string, error) {
-	if c.Secret == "" && !g.s.record().Trusted {
-		return "", errors.New("only the operator's policies may name a host variable or file")
-	}
-	return g.s.engine.cfg.Secrets.Resolve(ctx, g.s.tenant, c)
-}
-
-func (g gatewaySide) Ask(ctx context.Context, host string, port uint16, rule string) (context.Context, bool) {
-	grant := g.s.ask(ctx, &v1.Approval{Host: host, Port: uint32(port), Rule: rule})
-	return grant, grant != nil
-}
-
-func (g gatewaySide) SaveName(name string, index int) error {
-	_, err := g.s.engine.cfg.Store.Exec(g.s.ctx, "INSERT INTO names (session, position, name) VALUES (?, ?, ?)", g.s.id, index, name)
-	if err != nil {
-		return fmt.Errorf("store a name: %w", err)
+// sync returns once the gateway has closed what the rules or an ended grant no
+// longer allow. The gateway calls back, so no lock after transitionLock may be held.
+func (n *network) sync() error {
+	if v, _ := n.session.attachedVM(); v != nil {
+		return v.SyncGateway()
 	}
 	return nil
 }
 
-func (g gatewaySide) Record(e gateway.Event) { g.s.recordNetwork(networkEvent(e), g.s.network.Record) }
-
-func (g gatewaySide) Open(e gateway.Event) func(gateway.Event) {
-	end := g.s.network.Open(networkEvent(e), g.s.callIDs())
-	return func(e gateway.Event) { g.s.recordNetwork(networkEvent(e), end) }
-}
-
-func networkEvent(e gateway.Event) *v1.NetworkEvent {
-	return &v1.NetworkEvent{
-		Kind: v1.NetworkKind(e.Kind), Allowed: e.Allowed, Host: e.Host, Port: uint32(e.Port),
-		Method: e.Method, Path: e.Path, Status: uint32(e.Status),
-		BytesSent: e.BytesSent, BytesReceived: e.BytesReceived,
-		Rule: e.Rule, Code: e.Code, Explanation: e.Explanation,
+// sessionPolicy gives nil, which denies everything, for a stored policy that no longer parses.
+func (n *network) sessionPolicy() (parsed *policy.Policy, text string) {
+	s := n.session
+	text = s.record().info.Spec.Policy
+	parsed, err := n.policy.parse("policy", text)
+	if err != nil {
+		s.engine.cfg.Logger.Error("a session's policy was not read, so it allows nothing", "session", s.id, "error", err)
 	}
+	return parsed, text
 }
+
+func (n *network) Rules() (rules egress.Rules, err error) {
+	e := n.session.engine
+	// A closing engine still answers its gateways until it has let go of them.
+	tenant, err := e.tenant(context.Background(), n.session.tenant)
+	if err != nil {
+		return egress.Rules{}, err
+	}
+	if rules.Set.Ceiling, err = e.ceilings.of(tenant); err != nil {
+		return egress.Rules{}, err
+	}
+	rules.CeilingText = tenant.PolicyCeiling
+	rules.Set.Session, rules.PolicyText = n.sessionPolicy()
+	return rules, nil
+}
+
+func (n *network) Secret(ctx context.Context, c policy.Credential) (string, error) {
+	s := n.session
+	if c.Secret == "" && !s.record().Trusted {
+		return "", errors.New("only the operator's policies may name a host variable or file")
+	}
+	return s.engine.cfg.Secrets.Resolve(ctx, s.tenant, c)
+}
+
+func (n *network) Ask(ctx context.Context, host string, port uint16, rule string) (context.Context, bool) {
+	grant := n.session.calls.ask(ctx, &v1.Approval{Host: host, Port: uint32(port), Rule: rule})
+	return grant, grant != nil
+}
+
+func (n *network) CallIDs() []string { return n.session.calls.ids() }
+
+func (n *network) Refused(event *v1.NetworkEvent) { n.session.calls.noteRefusal(event) }

@@ -2,28 +2,22 @@ package session
 
 import (
 	"context"
+	"sync"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
+	"glovebox/daemon/fault"
+	"glovebox/daemon/step"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// ceiling is a tenant's parsed ceiling, with the text that it came from.
-type ceiling struct {
-	text   string
-	parsed *policy.Policy
-}
-
 func parsePolicy(text string, trusted bool) (*policy.Policy, error) {
 	parsed, err := policy.Parse("policy", []byte(text))
 	if err != nil {
-		return nil, invalid("%v", err)
+		return nil, fault.Invalid.New("%v", err)
 	}
 	if !trusted {
 		if err := parsed.CheckTenant(); err != nil {
-			return nil, status.Error(codes.PermissionDenied, err.Error())
+			return nil, fault.NotAllowed.New("%v", err)
 		}
 	}
 	return parsed, nil
@@ -35,13 +29,8 @@ func policyEvent(text string) *v1.Event {
 
 // Policy returns the session's policy under its tenant's current ceiling.
 func (s *Session) Policy() (policy.Set, error) {
-	ceiling, err := s.engine.ceiling(s.tenant)
-	if err != nil {
-		return policy.Set{}, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return policy.Set{Session: s.policy, Ceiling: ceiling}, nil
+	rules, err := s.network.Rules()
+	return rules.Set, err
 }
 
 // SetPolicy replaces the policy, and returns once the connections that the new
@@ -49,62 +38,73 @@ func (s *Session) Policy() (policy.Set, error) {
 // the policy that is really replaced.
 func (s *Session) SetPolicy(ctx context.Context, caller Caller, text string, allowed func(old, new *policy.Policy) error) error {
 	parsed, err := parsePolicy(text, caller.Operator)
+	if err == nil {
+		err = step.Explain(s.engine.cfg.Journal.CheckRoom(ctx, s.tenant))
+	}
 	if err != nil {
 		return err
 	}
-	return s.change(ctx, func() error {
+	return s.exclusively(ctx, func(s locked) error {
 		if allowed != nil {
-			if err := allowed(s.policy, parsed); err != nil {
+			old, _ := s.network.sessionPolicy()
+			if err := allowed(old, parsed); err != nil {
 				return err
 			}
 		}
-		err := s.update(func(r *record) { r.info.Spec.Policy, r.Trusted = text, caller.Operator }, policyEvent(text))
+		err := s.update(func(r *record) error {
+			r.info.Spec.Policy, r.Trusted = text, caller.Operator
+			return nil
+		}, policyEvent(text))
 		if err != nil {
 			return err
 		}
-		s.modify(func() { s.policy = parsed })
-		return s.rejudge()
+		return s.network.sync()
 	})
-}
-
-func (s *Session) rejudge() error {
-	if m := s.machine(); m != nil {
-		m.gateway.SetPolicy(s.policy)
-	}
-	return nil
 }
 
 // Rejudge closes a tenant's connections that its changed ceiling refuses.
 func (e *Engine) Rejudge(ctx context.Context, tenant string) error {
-	return e.each(func(s *Session) error {
+	return step.Each(e.Live(), func(s *Session) error {
 		if s.tenant != tenant {
 			return nil
 		}
-		if err := s.change(ctx, s.rejudge); s.ctx.Err() == nil {
+		if err := s.exclusively(ctx, func(s locked) error { return s.network.sync() }); s.ctx.Err() == nil {
 			return err
 		}
 		return nil
 	})
 }
 
-// ceiling returns nil when the tenant has none.
-func (e *Engine) ceiling(name string) (*policy.Policy, error) {
-	tenant, err := e.tenant(e.ctx, name)
-	if err != nil || tenant.PolicyCeiling == "" {
-		return nil, err
-	}
-	e.mu.Lock()
-	known := e.ceilings[name]
-	e.mu.Unlock()
-	if known.text == tenant.PolicyCeiling {
-		return known.parsed, nil
-	}
-	parsed, err := policy.Parse("ceiling", []byte(tenant.PolicyCeiling))
-	if err != nil {
-		return nil, err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.ceilings[name] = ceiling{tenant.PolicyCeiling, parsed}
-	return parsed, nil
+// parsedPolicy remembers the last text that it parsed.
+type parsedPolicy struct {
+	mu     sync.Mutex // guards the fields below
+	text   string
+	parsed *policy.Policy
 }
+
+func (p *parsedPolicy) parse(name, text string) (*policy.Policy, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.parsed == nil || p.text != text {
+		parsed, err := policy.Parse(name, []byte(text))
+		if err != nil {
+			return nil, err
+		}
+		p.text, p.parsed = text, parsed
+	}
+	return p.parsed, nil
+}
+
+// ceilings holds a *parsedPolicy for each tenant's name.
+type ceilings struct{ byTenant sync.Map }
+
+// of returns nil when the tenant has no ceiling.
+func (c *ceilings) of(tenant *v1.Tenant) (*policy.Policy, error) {
+	if tenant.PolicyCeiling == "" {
+		return nil, nil
+	}
+	cache, _ := c.byTenant.LoadOrStore(tenant.Name, &parsedPolicy{})
+	return cache.(*parsedPolicy).parse("ceiling", tenant.PolicyCeiling)
+}
+
+func (c *ceilings) forget(tenant string) { c.byTenant.Delete(tenant) }

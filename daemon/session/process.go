@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"io"
 	"regexp"
@@ -11,25 +10,23 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"glovebox/daemon/journal"
-	"glovebox/daemon/store"
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const (
-	maxJournaledArgv = 4096
-	// maxRedials bounds the drops in a row that bring nothing new.
-	maxRedials = 20
-)
+// maxRedials bounds the drops in a row that bring nothing new.
+const maxRedials = 20
 
 var processID = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}$`)
 
 // Start starts a process. The same id twice runs it once, in whichever VM.
 func (s *Session) Start(ctx context.Context, req *v1.StartProcessRequest) (resp *v1.StartProcessResponse, err error) {
-	next := &v1.StartProcessRequest{ProcessId: cmp.Or(req.ProcessId, newID()), Spec: req.Spec}
+	next := &v1.StartProcessRequest{ProcessId: cmp.Or(req.ProcessId, machine.NewID()), Spec: req.Spec}
 	err = s.withProcess(ctx, next.ProcessId, cmp.Or(req.Spec, &v1.ProcessSpec{}), func(lease *Lease) (_ bool, err error) {
 		resp, err = lease.Processes.StartProcess(ctx, next)
-		s.watchExits(lease.machine, next.ProcessId)
+		lease.vm.exits.Watch(next.ProcessId)
 		return false, err
 	})
 	return resp, err
@@ -41,11 +38,11 @@ func (s *Session) Start(ctx context.Context, req *v1.StartProcessRequest) (resp 
 func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send func(*v1.AttachProcessResponse) error) error {
 	next := &v1.AttachProcessRequest{ProcessId: req.ProcessId, Offset: req.Offset, Spec: req.Spec}
 	if req.Spec != nil {
-		next.ProcessId = cmp.Or(req.ProcessId, newID())
+		next.ProcessId = cmp.Or(req.ProcessId, machine.NewID())
 	}
-	call := s.beginCall(next.ProcessId, false)
+	call := s.calls.begin(next.ProcessId, false)
 	defer call.End()
-	defer s.occupy(new(int))()
+	defer s.Busy()()
 	described := false
 	var sendErr error
 	err := s.withProcess(ctx, next.ProcessId, req.Spec, func(lease *Lease) (progressed bool, err error) {
@@ -56,7 +53,7 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 		exited := false
 		defer func() {
 			if !exited && (described || next.Spec != nil) {
-				s.watchExits(lease.machine, next.ProcessId)
+				lease.vm.exits.Watch(next.ProcessId)
 			}
 		}()
 		stream, err := lease.Processes.AttachProcess(ctx, next)
@@ -75,7 +72,7 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 				next.Offset, progressed = event.Output.GetOffset()+uint64(len(event.Output.GetData())), true
 			case *v1.AttachProcessResponse_Exit:
 				exited = true
-				s.journalExit(lease.machine, next.ProcessId, event.Exit)
+				lease.vm.exits.Record(next.ProcessId, event.Exit)
 				call.End()
 			}
 			if sendErr = send(resp); sendErr != nil || resp.GetExit() != nil {
@@ -83,7 +80,7 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 			}
 		}
 		if errors.Is(err, io.EOF) {
-			err = status.Error(codes.Internal, "the guest ended a process's stream without an exit")
+			err = fault.GuestFailed.New("the guest ended a process's stream without an exit")
 		}
 		return progressed, err
 	})
@@ -94,11 +91,11 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 // it ends with anything but a dropped link.
 func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSpec, use func(*Lease) (progressed bool, err error)) error {
 	if !processID.MatchString(id) {
-		return invalid("process id %q: use up to 128 letters, digits and \"_.:-\", starting with a letter or a digit", clip(id, 64))
+		return fault.Invalid.New("process id %.64q: use up to 128 letters, digits and \"_.:-\", starting with a letter or a digit", id)
 	}
 	if spec != nil {
 		if len(spec.Argv) == 0 {
-			return invalid("the process has no command: argv is empty")
+			return fault.Invalid.New("the process has no command: argv is empty")
 		}
 		if err := checkEnv(spec.Env); err != nil {
 			return err
@@ -108,68 +105,41 @@ func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSp
 	if err != nil {
 		return err
 	}
-	if err := s.claimProcess(ctx, id, spec, lease.Generation); err != nil {
+	if err := lease.claimProcess(ctx, id, spec); err != nil {
 		lease.Release()
-		return explain(err)
+		return step.Explain(err)
 	}
 	for drops := 0; ; drops++ {
 		progressed, err := use(lease)
 		lease.Release()
-		dropped := status.Code(err) == codes.Unavailable || err != nil && lease.machine.ctx.Err() != nil
-		if progressed || lease.machine.stale.Load() || lease.machine.ctx.Err() != nil {
+		dropped := status.Code(err) == codes.Unavailable || err != nil && lease.vm.isDead()
+		if progressed || lease.vm.NeedsPrepare() || lease.vm.isDead() {
 			drops = 0
 		}
 		if !dropped || ctx.Err() != nil {
 			return err
 		}
 		if drops == maxRedials {
-			return status.Errorf(codes.Internal, "session %s's guest keeps dropping its link", s.id)
+			return fault.GuestFailed.New("session %s's guest keeps dropping its link", s.id)
 		}
-		if lease, err = s.again(ctx, lease); err != nil {
+		if lease, err = lease.renew(ctx); err != nil {
 			return err
 		}
 	}
 }
 
 // claimProcess journals a first start, and refuses an id from an earlier VM.
-func (s *Session) claimProcess(ctx context.Context, id string, spec *v1.ProcessSpec, generation uint32) error {
-	defer s.engine.timeStep("journal the command")()
-	var startedIn uint32
-	row := s.engine.cfg.Store.Read.QueryRowContext(ctx, "SELECT generation FROM processes WHERE session = ? AND id = ?", s.id, id)
-	switch err := row.Scan(&startedIn); {
-	case err == nil && startedIn != generation:
-		return status.Errorf(codes.Aborted, "process %s was lost with an earlier VM, and its outcome is unknown", id)
-	case !errors.Is(err, sql.ErrNoRows):
+func (l *Lease) claimProcess(ctx context.Context, id string, spec *v1.ProcessSpec) error {
+	s := l.session
+	defer s.engine.steps.Time("journal the command")()
+	if known, err := s.processes.Known(ctx, id, l.Generation); err != nil || known || spec == nil {
 		return err
-	case spec == nil:
-		return nil
 	}
-	started, room := &v1.ProcessStarted{ProcessId: id, User: clip(spec.User, maxNameSize)}, maxJournaledArgv
-	for _, arg := range spec.Argv {
-		if room <= 0 {
-			break
-		}
-		started.Argv = append(started.Argv, clip(arg, room))
-		room -= len(arg) + 1
-	}
-	claim := once("INSERT OR IGNORE INTO processes (session, id, generation) VALUES (?, ?, ?)", s.id, id, generation)
-	err := s.engine.cfg.Journal.Commit(ctx, s.id, claim, &v1.Event{CallIds: s.callIDs(), Kind: &v1.Event_ProcessStarted{ProcessStarted: started}})
-	if errors.Is(err, journal.ErrSkip) {
-		return nil
-	}
-	return err
-}
-
-// once is a change whose events are journaled only if it alters a row.
-func once(statement string, args ...any) func(*store.Tx) error {
-	return func(tx *store.Tx) error {
-		result, err := tx.Exec(statement, args...)
-		if err != nil {
+	// Continuing work was checked when it began.
+	if !isContinuing(ctx) {
+		if err := s.engine.cfg.Journal.CheckRoom(ctx, s.tenant); err != nil {
 			return err
 		}
-		if rows, err := result.RowsAffected(); err != nil || rows > 0 {
-			return err
-		}
-		return journal.ErrSkip
 	}
+	return s.processes.Start(ctx, id, spec, l.Generation)
 }

@@ -10,6 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/guest"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -39,50 +41,49 @@ func planProject(spec *v1.SessionSpec, workDir string) (cwd string, err error) {
 		return workDir, nil
 	}
 	if spec.ProjectDir = path.Clean(spec.ProjectDir); !canHoldProject(spec.ProjectDir) {
-		return "", invalid("%q cannot be the project directory: give an absolute path such as /app, other than /, and outside /proc, /sys, /dev and /run", clip(spec.ProjectDir, 200))
+		return "", fault.Invalid.New("%.200q cannot be the project directory: give an absolute path such as /app, other than /, and outside /proc, /sys, /dev and /run", spec.ProjectDir)
 	}
 	return spec.ProjectDir, nil
 }
 
-// settleProject checks or chooses a new session's project directory, once its
-// guest is prepared.
-func (s *Session) settleProject(ctx context.Context, m *machine) error {
-	r := s.record()
-	asked := r.info.Spec.ProjectDir
-	if r.info.State != starting || r.info.ParentId != "" || asked == workspaceDir {
-		return nil
+// chooseProject checks or chooses a new session's project directory, once its
+// guest is prepared, and returns the change to its record.
+func chooseProject(ctx context.Context, r record, client *guest.Client) (edit func(*record), err error) {
+	asked, unchanged := r.info.Spec.ProjectDir, func(*record) {}
+	if r.State != starting || r.info.ParentId != "" || asked == workspaceDir {
+		return unchanged, nil
 	}
 	stat := &v1.StatFileRequest{Path: cmp.Or(asked, r.Cwd), FollowLinks: true}
 	if asked != "" {
 		// A process may be started as any user.
 		stat.User = "0"
 	}
-	reply, err := m.client.Files.StatFile(ctx, stat)
+	reply, err := client.Files.StatFile(ctx, stat)
 	if !slices.Contains([]codes.Code{codes.OK, codes.NotFound, codes.PermissionDenied, codes.FailedPrecondition, codes.InvalidArgument}, status.Code(err)) {
-		return err
+		return nil, err
 	}
 	usable := reply.GetWritable() && reply.GetInfo().GetType() == v1.FileType_FILE_TYPE_DIRECTORY
 	switch {
 	case asked == "":
-		return s.update(func(r *record) {
+		return func(r *record) {
 			if r.info.Spec.ProjectDir = workspaceDir; usable {
 				r.info.Spec.ProjectDir, r.ProjectIsWorkDir = r.Cwd, true
 			}
-		})
+		}, nil
 	case usable:
-		return nil
+		return unchanged, nil
 	case r.info.Spec.WritableRoot:
-		return invalid("the project directory %s is not a directory", asked)
+		return nil, fault.Invalid.New("the project directory %s is not a directory", asked)
 	}
-	return invalid("the project directory %s is no directory that can be written: add --writable-root, or name one under %s", asked, workspaceDir)
+	return nil, fault.Invalid.New("the project directory %s is no directory that can be written: add --writable-root, or name one under %s", asked, workspaceDir)
 }
 
 // ProjectDir returns the directory that holds the work. It waits for a new
 // session's guest only if the choice depends on that.
 func (s *Session) ProjectDir(ctx context.Context) (string, error) {
-	err := s.await(ctx, func() bool { return s.rec.info.Spec.ProjectDir != "" || s.rec.info.State != starting })
-	return cmp.Or(s.record().info.Spec.ProjectDir, workspaceDir), err
+	err := s.await(ctx, func() bool { return s.rec.info.Spec.ProjectDir != "" || s.rec.State != starting })
+	return s.record().projectDir(), err
 }
 
-// predatesBaselines is true for a running session of a release that kept none.
-func (r record) predatesBaselines() bool { return r.info.Spec.ProjectDir == "" }
+// projectDir is /workspace for a session of a release that had no others.
+func (r record) projectDir() string { return cmp.Or(r.info.Spec.ProjectDir, workspaceDir) }

@@ -1,40 +1,38 @@
 package session
 
 import (
-	"context"
-	"database/sql"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"glovebox/daemon/journal"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/quota"
 	"glovebox/daemon/store"
+	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const (
-	starting = v1.SessionState_SESSION_STATE_STARTING
-	running  = v1.SessionState_SESSION_STATE_RUNNING
-	paused   = v1.SessionState_SESSION_STATE_PAUSED
-	stopped  = v1.SessionState_SESSION_STATE_STOPPED
-	ended    = v1.SessionState_SESSION_STATE_ENDED
-)
+const detailVersion = 2
 
-// record is a session's row. A stored record is never changed in place.
+// record is all that is stored of a session. A published one is never changed in place.
 type record struct {
-	sequence int64
-	info     *v1.Session
+	// info takes its State and Stalled from detail.State.
+	info *v1.Session
 	detail
+	pausedMemoryBytes, baselineBytes uint64
 }
 
 // detail is the part of a record that only the engine reads. Its JSON belongs
-// to the store's format.
+// to the store's format, and holds no path of the host.
 type detail struct {
-	Shape shape `json:"shape"`
+	Version int           `json:"version"`
+	State   state         `json:"state"`
+	Shape   machine.Shape `json:"shape"`
 	// User, Env and Cwd are the image's defaults under the session's own.
 	User string            `json:"user,omitempty"`
 	Env  map[string]string `json:"env,omitempty"`
@@ -49,15 +47,31 @@ type detail struct {
 	Request string `json:"request,omitempty"`
 	// Answers holds the approvals that last for the session.
 	Answers map[string]bool `json:"answers,omitempty"`
-	// Snapshot names a paused session's memory, in its folder.
+	// Loss says why the generation last grew.
+	Loss string `json:"loss,omitempty"`
+
+	pauseDetail
+}
+
+// pauseDetail is zero unless the API calls the session paused.
+type pauseDetail struct {
+	PauseTime time.Time `json:"pause_time,omitzero"`
+	// Snapshot names the stored memory. A session that was stopped has none.
 	Snapshot string `json:"snapshot,omitempty"`
-	// LifeLeft is the lifetime that a paused session resumes with.
+	// LifeLeft is the lifetime that the session resumes with.
 	LifeLeft time.Duration `json:"life_left_ns,omitempty"`
-	// Resuming is the disk's stamp from before a VM was let loose on it. The
-	// snapshot matches the disk only while the stamp does.
-	Resuming string `json:"resuming,omitempty"`
-	// ResumingVM is that VM. It had loaded the whole snapshot by then.
+
+	resumeDetail
+}
+
+// resumeDetail is zero unless the session is resuming.
+type resumeDetail struct {
+	// ResumingFrom is the state to go back to.
+	ResumingFrom state `json:"resuming_from,omitempty"`
+	// ResumingVM has loaded the whole snapshot.
 	ResumingVM string `json:"resuming_vm,omitempty"`
+	// DiskStamp is from before that VM ran. The snapshot matches the disk only while the stamp does.
+	DiskStamp string `json:"resuming,omitempty"`
 }
 
 func (r record) clone() record {
@@ -66,102 +80,115 @@ func (r record) clone() record {
 	return r
 }
 
-func (r record) stateEvent() *v1.Event {
-	change := &v1.StateChanged{State: r.info.State, Reason: r.info.Reason, Generation: r.info.Generation, Stalled: r.info.Stalled}
-	return &v1.Event{Kind: &v1.Event_StateChanged{StateChanged: change}}
-}
-
-// save stores r. The owner and the key count for a new row only.
-func (r record) save(tx *store.Tx, owner, idempotencyKey string) error {
-	info, err := proto.Marshal(r.info)
-	if err != nil {
-		return err
+// apply makes a transition, with all that follows from the two states alone. An
+// empty reason keeps the one before.
+func (r *record) apply(ev event, reason string, now time.Time) error {
+	from, info := r.State, r.info
+	to, allowed := transitions[from][ev]
+	if !allowed {
+		return fmt.Errorf("session %s is %s, and so cannot %s", info.Id, from, ev)
 	}
-	detail, err := json.Marshal(r.detail)
-	if err != nil {
-		return err
-	}
-	endTime := sql.NullInt64{Int64: r.info.EndTime.AsTime().UnixMilli(), Valid: r.info.EndTime != nil}
-	_, err = tx.Exec(`INSERT INTO sessions (id, tenant, owner, state, end_time, idempotency_key, info, detail)
-		VALUES (?, ?, ?, ?, ?, nullif(?, ''), ?, ?)
-		ON CONFLICT (id) DO UPDATE SET state = excluded.state, end_time = excluded.end_time, info = excluded.info, detail = excluded.detail`,
-		r.info.Id, r.info.Tenant, owner, r.info.State, endTime, idempotencyKey, info, string(detail))
-	return err
-}
-
-// scanRecords calls fn for each matching record until it returns false.
-func (e *Engine) scanRecords(ctx context.Context, fn func(record) bool, where string, args ...any) error {
-	rows, err := e.cfg.Store.Read.QueryContext(ctx, "SELECT sequence, info, detail FROM sessions WHERE "+where+" ORDER BY sequence", args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		r := record{info: &v1.Session{}}
-		var info, detail []byte
-		if err := rows.Scan(&r.sequence, &info, &detail); err != nil {
-			return err
-		}
-		if err := errors.Join(proto.Unmarshal(info, r.info), json.Unmarshal(detail, &r.detail)); err != nil {
-			return fmt.Errorf("read session record %d: %w", r.sequence, err)
-		}
-		if !fn(r) {
-			break
+	wasPaused := info.State == apiPaused
+	r.State, info.State = to, traits[to].api
+	// An unattached VM stands as its last engine left it.
+	if to != unattached && info.Stalled != to.isStalled() {
+		if info.Stalled = to.isStalled(); info.Stalled {
+			reason = reasonStalled
+		} else {
+			reason = cmp.Or(reason, reasonUnstalled)
 		}
 	}
-	return rows.Err()
-}
-
-func (e *Engine) records(ctx context.Context, where string, args ...any) (found []record, err error) {
-	err = e.scanRecords(ctx, func(r record) bool {
-		found = append(found, r)
-		return true
-	}, where, args...)
-	return found, err
-}
-
-// column returns a query's one text column.
-func (e *Engine) column(ctx context.Context, query string, args ...any) ([]string, error) {
-	rows, err := e.cfg.Store.Read.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var values []string
-	for rows.Next() {
-		var value string
-		if err := rows.Scan(&value); err != nil {
-			return nil, err
+	info.Reason = cmp.Or(reason, info.Reason)
+	switch isPaused := info.State == apiPaused; {
+	case isPaused && !wasPaused:
+		if r.LifeLeft = info.ExpireTime.AsTime().Sub(now); r.LifeLeft <= 0 {
+			r.LifeLeft = info.Spec.Lifetime.AsDuration()
 		}
-		values = append(values, value)
-	}
-	return values, rows.Err()
-}
-
-// execAll runs statements that take the same arguments.
-func execAll(tx *store.Tx, statements []string, args ...any) error {
-	for _, statement := range statements {
-		if _, err := tx.Exec(statement, args...); err != nil {
-			return err
+		r.PauseTime, info.ExpireTime = now, nil
+	case wasPaused && !isPaused:
+		if to != ended {
+			info.ExpireTime = timestamppb.New(now.Add(r.LifeLeft))
 		}
+		r.pauseDetail, r.pausedMemoryBytes = pauseDetail{}, 0
+	}
+	switch ev {
+	case evStart:
+		// Building a template is not taken from the session's life.
+		info.ExpireTime, info.Generation = timestamppb.New(now.Add(info.Spec.Lifetime.AsDuration())), max(info.Generation, 1)
+	case evLoad:
+		r.ResumingFrom = from
+	case evPause, evIdle, evDrain:
+		r.resumeDetail = resumeDetail{}
+	case evLose:
+		r.Loss = reason
+		info.Generation++
+	case evEnd:
+		info.EndTime, r.Env = timestamppb.New(now), nil
 	}
 	return nil
 }
 
-// expireRecords removes the sessions, with their journals, that ended longer
-// ago than the retention.
-func (e *Engine) expireRecords(ctx context.Context) error {
-	// A short command does not know the retention that a daemon was given.
-	ids, err := e.column(ctx, "SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')",
-		time.Now().Add(-e.cfg.Retention).UnixMilli(), e.cfg.Daemon)
-	for _, id := range ids {
-		if err != nil {
-			break
-		}
-		err = e.cfg.Store.Write(ctx, func(tx *store.Tx) error {
-			_, err := tx.Exec("DELETE FROM sessions WHERE id = ?", id)
-			return errors.Join(err, journal.Delete(tx, id))
-		})
+// setLifetime makes the session live this long from now, or from its resume. Zero changes nothing.
+func (r *record) setLifetime(lifetime time.Duration) {
+	switch {
+	case lifetime == 0:
+	case r.info.State == apiPaused:
+		r.LifeLeft = lifetime
+	default:
+		r.info.ExpireTime = timestamppb.New(time.Now().Add(lifetime))
 	}
-	return err
+}
+
+// usage is what the session's tenant is charged.
+func (r record) usage() quota.Usage {
+	if r.State == ended {
+		return quota.Usage{}
+	}
+	u := quota.Usage{Sessions: 1, DiskBytes: r.Shape.DiskBytes, PausedMemoryBytes: r.pausedMemoryBytes, BaselineBytes: r.baselineBytes}
+	if traits[r.State].chargesVM {
+		u.VCPUs, u.MemoryBytes = r.Shape.VCPUs, r.Shape.MemoryBytes
+	}
+	return u
+}
+
+// stateChange is the state as the journal gives it.
+func (r record) stateChange() *v1.StateChanged {
+	return &v1.StateChanged{State: r.info.State, Reason: r.info.Reason, Generation: r.info.Generation, Stalled: r.info.Stalled}
+}
+
+func (r record) encode() (store.Session, error) {
+	r.Version, r.State = detailVersion, cmp.Or(traits[r.State].storedAs, r.State)
+	detail, err := json.Marshal(r.detail)
+	return store.Session{Info: r.info, Detail: detail, PausedMemoryBytes: r.pausedMemoryBytes, BaselineBytes: r.baselineBytes}, err
+}
+
+func decodeRecord(row store.Session) (record, error) {
+	r := record{info: row.Info, pausedMemoryBytes: row.PausedMemoryBytes, baselineBytes: row.BaselineBytes}
+	if err := json.Unmarshal(row.Detail, &r.detail); err != nil {
+		return r, fmt.Errorf("read session %s's record: %w", row.Info.Id, err)
+	}
+	if r.Version < detailVersion {
+		r.upgrade()
+	}
+	if _, known := transitions[r.State]; !known {
+		return r, fmt.Errorf("read session %s's record: its state %q is not known", row.Info.Id, r.State)
+	}
+	return r, nil
+}
+
+// upgrade works out the state of a version 1 record, which had only the API's.
+func (r *record) upgrade() {
+	r.info.Spec.Policy = policy.Upgrade(r.info.Spec.Policy)
+	r.State = map[v1.SessionState]state{apiStarting: starting, apiRunning: running, apiPaused: paused, apiStopped: stopped, apiEnded: ended}[r.info.State]
+	if r.info.Stalled {
+		r.State = stalled
+	}
+	if r.State != paused {
+		r.pauseDetail = pauseDetail{}
+		return
+	}
+	r.State = cmp.Or(map[string]state{"it was idle": idle, "the host was drained": drained}[r.info.Reason], paused)
+	if r.DiskStamp != "" {
+		r.State, r.ResumingFrom = resuming, r.State
+	}
 }

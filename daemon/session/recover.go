@@ -4,16 +4,15 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
-	"glovebox/daemon/hostfault"
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/quota"
+	"glovebox/daemon/step"
 	"glovebox/daemon/store"
-	"glovebox/jailer"
-	"glovebox/network/policy"
+	"glovebox/internal/wait"
 )
 
 const causeGone = "the VM was gone when the daemon started"
@@ -21,12 +20,11 @@ const causeGone = "the VM was gone when the daemon started"
 // recover takes the records of each engine whose lock is free. Only a daemon
 // takes a daemon's.
 func (e *Engine) recover(ctx context.Context) error {
-	names, err := e.column(ctx, "SELECT owner FROM sessions WHERE owner != '' UNION SELECT owner FROM vms")
+	names, err := e.cfg.Store.Owners(ctx)
 	if err != nil {
 		return err
 	}
-	dir := filepath.Join(e.cfg.StateDir, "owners")
-	locks, err := os.ReadDir(dir)
+	locks, err := os.ReadDir(ownersDir(e.cfg.StateDir))
 	if err != nil {
 		return err
 	}
@@ -38,14 +36,12 @@ func (e *Engine) recover(ctx context.Context) error {
 		if name == e.owner.name || isDaemon(name) && !e.cfg.Daemon {
 			continue
 		}
-		dead, err := lockOwner(dir, name)
+		dead, err := lockOwner(e.cfg.StateDir, name)
+		if err == nil && dead != nil {
+			err = errors.Join(e.inherit(ctx, name), dead.lock.Remove())
+		}
 		if err != nil {
 			return err
-		}
-		if dead != nil {
-			if err := errors.Join(e.inherit(ctx, name), dead.release()); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
@@ -54,48 +50,41 @@ func (e *Engine) recover(ctx context.Context) error {
 // inherit makes a dead engine's records this one's. Every session comes out
 // whole or gone, and one that cannot be settled does not hold up the others.
 func (e *Engine) inherit(ctx context.Context, from string) error {
-	vms, err := e.vmRecords(ctx, "owner = ?", from)
+	vms, err := e.machines.Inherit(ctx, from)
 	if err != nil {
 		return err
 	}
-	records, err := e.records(ctx, "owner = ? AND owner != ''", from)
-	if err != nil || len(vms)+len(records) == 0 {
+	rows, err := e.cfg.Store.SessionsOf(ctx, from)
+	if err != nil || len(vms)+len(rows) == 0 {
 		return err
 	}
-	var sessions []*Session
-	kept := map[string]vmRecord{}
-	for _, r := range records {
-		sessions = append(sessions, e.newSession(r))
+	sessions, byID := make([]*Session, len(rows)), map[string]*Session{}
+	for i, row := range rows {
+		r, err := decodeRecord(row)
+		if err != nil {
+			return err
+		}
+		sessions[i] = e.newSession(r)
+		byID[r.info.Id] = sessions[i]
 	}
 	// A session keeps its newest VM. An older one is a removal that failed.
-	var strays []vmRecord
-	for _, vm := range slices.Backward(vms) {
-		_, newer := kept[vm.Folder]
-		if !newer && slices.ContainsFunc(records, func(r record) bool { return r.keeps(vm) }) {
-			kept[vm.Folder] = vm
+	var strays []vm
+	for _, v := range slices.Backward(vms) {
+		if s := byID[v.Dir()]; s != nil && s.vm == nil && s.rec.keeps(v) {
+			s.vm = &sessionVM{vm: v}
 		} else {
-			strays = append(strays, vm)
+			strays = append(strays, v)
 		}
 	}
 	// VMs go first: they are what makes room on a full disk.
-	failed := forAll(strays, func(r vmRecord) error { return e.undoMachine(&machine{vmRecord: r}) })
-	err = e.cfg.Store.Write(ctx, func(tx *store.Tx) error {
-		return execAll(tx, []string{"UPDATE sessions SET owner = ? WHERE owner = ?", "UPDATE vms SET owner = ? WHERE owner = ?"}, e.owner.name, from)
-	})
-	if err != nil {
+	failed := step.Each(strays, vm.Destroy)
+	if err := e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ChangeOwner(from, e.owner.name) }); err != nil {
 		return err
 	}
-	failed = errors.Join(failed, forAll(sessions, func(s *Session) error {
-		vm, hasVM := kept[s.id]
-		s.turn <- struct{}{}
-		defer func() { <-s.turn }()
-		e.mu.Lock()
-		e.sessions[s.id] = s
-		e.mu.Unlock()
-		if hasVM {
-			return s.adopt(ctx, &vm)
-		}
-		return s.adopt(ctx, nil)
+	failed = errors.Join(failed, step.Each(sessions, func(s *Session) error {
+		l := s.lock()
+		defer l.unlock()
+		return l.adopt(ctx)
 	}))
 	if failed != nil {
 		e.cfg.Logger.Error("recovery is incomplete, and will be tried again", "error", failed)
@@ -103,117 +92,141 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 	return nil
 }
 
-// keeps reports whether vm is the session's own and whole. The VM of a resume
+// keeps reports whether a VM on the session's disk is whole. That of a resume
 // that did not get as far as its record may hold only a part of the memory.
-func (r record) keeps(vm vmRecord) bool {
-	return r.info.Id == vm.Folder && !r.Throwaway && (r.info.State == running || r.info.State == paused && r.ResumingVM == vm.Spec.ID)
+func (r record) keeps(v vm) bool {
+	return !r.Throwaway && (r.info.State == apiRunning || r.State == resuming && r.ResumingVM == v.ID())
 }
 
-// adopt settles one inherited session. vm is its VM's record, if it may keep one.
-func (s *Session) adopt(ctx context.Context, vm *vmRecord) error {
+// adopt makes one inherited session this engine's.
+func (s locked) adopt(ctx context.Context) error {
 	e, r := s.engine, s.record()
-	giveUp := func(reason string) error {
-		if vm != nil {
-			e.discard(&machine{vmRecord: *vm})
-		}
-		return s.destroy(reason)
+	if _, hadVM := transitions[r.State][evInherit]; !hadVM {
+		s.publish(r)
+	} else if err := s.observe(s.vm, evInherit); err != nil {
+		return err
 	}
-	_, diskErr := os.Stat(e.disk(s.id))
-	switch {
-	case r.info.State == ended:
-		return giveUp(r.info.Reason)
-	case r.Throwaway:
-		return giveUp("the command that started it was killed")
-	case r.info.State == starting:
-		return giveUp("the daemon stopped while it was starting")
-	case errors.Is(diskErr, os.ErrNotExist):
-		return giveUp("its disk is gone")
-	case r.info.State != paused && !r.info.Spec.PauseWhenExpired && time.Now().After(r.info.ExpireTime.AsTime()):
-		return giveUp(reasonExpired)
+	e.remember(s.Session)
+	if reason, over := s.overWhileAway(); over {
+		return s.end(reason)
 	}
-	e.reserve(s, false)
-	// A policy that no longer parses stays nil, which denies everything.
-	parsed, err := policy.Parse("policy", []byte(r.info.Spec.Policy))
-	if err = errors.Join(err, s.network.Recount(ctx)); err != nil {
+	e.watchers.sessionChanged(r.info)
+	if err := errors.Join(s.network.log.Recount(ctx), s.remeasure()); err != nil {
 		e.cfg.Logger.Error("a session was not read whole", "session", s.id, "error", err)
 	}
-	s.modify(func() {
-		s.policy = parsed
-		s.armLocked()
-	})
-	if vm == nil {
-		return s.settleLostVM(causeGone)
-	}
-	e.reserve(s, true)
-	s.unattached = vm
-	if err = s.reattach(ctx); s.unattached != nil {
+	err := s.reconcile()
+	s.removeStraySnapshots()
+	if s.record().State.isUnattached() {
 		e.background(s.keepReattaching)
 	}
 	return err
 }
 
-// reattach takes over the unattached VM. It gives the VM up only once that is
+// overWhileAway says why an inherited session cannot go on, if it cannot.
+func (s locked) overWhileAway() (reason string, over bool) {
+	r := s.record()
+	_, diskErr := os.Stat(s.dir().Disk())
+	switch {
+	case r.State == ended:
+		return r.info.Reason, true
+	case r.Throwaway:
+		return "the command that started it was killed", true
+	case r.State == starting:
+		return "the daemon stopped while it was starting", true
+	case errors.Is(diskErr, os.ErrNotExist):
+		return "its disk is gone", true
+	}
+	// A calendar's limits run on while no engine does. The time without a call starts anew.
+	next := s.engine.nextTimeout(r, time.Now())
+	return next.reason, next.event == evEnd && next.isDue()
+}
+
+// remeasure stores what an earlier release did not, and the deadline under today's limits.
+func (s locked) remeasure() error {
+	old := s.record()
+	paused := s.snapshotBytes(old.Snapshot)
+	baseline, err := s.baseline.Size()
+	deadline, _ := s.engine.deadline(old)
+	current := old.Version == detailVersion && old.pausedMemoryBytes == paused && old.baselineBytes == baseline
+	if err != nil || current && deadline.AsTime().Equal(old.info.Deadline.AsTime()) {
+		return err
+	}
+	return s.update(func(r *record) error {
+		r.pausedMemoryBytes, r.baselineBytes = paused, baseline
+		if r.info.State == apiPaused && r.PauseTime.IsZero() {
+			r.PauseTime = time.Now()
+		}
+		return nil
+	})
+}
+
+// reattach takes over the inherited VM. It gives the VM up only once that is
 // known to be dead: any other failure may be the host's, and pass.
-func (s *Session) reattach(ctx context.Context) error {
-	e := s.engine
-	m, err := e.attachMachine(ctx, *s.unattached)
-	if err == nil {
-		// The guest is asked nothing here: a hung one must not delay the rest.
-		m.stale.Store(true)
-		if err = s.serve(m); err == nil {
-			err = s.markRunning(m, "resumed", 0)
-		}
-		if err == nil {
-			s.unattached = nil
-			s.removeStraySnapshots()
-			return nil
-		}
-		s.modify(func() { s.vm, s.frozen = nil, false })
-		m.drop()
-	}
-	if exit, ok := errors.AsType[jailer.ExitError](err); ok {
-		return s.abandonVM("the VM died: " + exit.Cause)
-	}
-	if jailer.IsGone(e.host, s.unattached.Spec) {
+func (s locked) reattach() error {
+	if s.vm == nil {
 		return s.abandonVM(causeGone)
 	}
-	return hostfault.New(codes.Unavailable, err, "session %s's VM still runs, but the daemon has not been able to take it over: "+
+	inherited, stop := s.vm.vm, machine.StopReason(0)
+	if level, _ := s.engine.shortage(); level == quota.NoSpace {
+		stop = machine.ForSpace
+	}
+	err := inherited.Attach(s.ctx, stop)
+	if gone, ok := errors.AsType[machine.GoneError](err); ok && gone.Cause != "" {
+		return s.abandonVM("the VM died: " + gone.Cause)
+	} else if ok {
+		return s.abandonVM(causeGone)
+	}
+	if err == nil {
+		if err = s.markAttached(inherited, stop); err == nil {
+			return nil
+		}
+		inherited.Detach()
+	}
+	return fault.GuestUnreachable.Wrap(err, "session %s's VM still runs, but the daemon has not been able to take it over: "+
 		"call again, or give up its processes with `glovebox session resume --cold`", s.id)
+}
+
+// markAttached asks the guest nothing: a hung one must not delay the other sessions.
+func (s locked) markAttached(attached vm, stop machine.StopReason) error {
+	if err := s.network.connect(attached); err != nil {
+		return err
+	}
+	v, events := s.install(attached), []event{evAttach}
+	if s.record().State == unattachedResuming {
+		if err := s.transition(evResume, reasonResumed, nil); err != nil {
+			return err
+		}
+		s.removeStraySnapshots()
+		events = nil
+	}
+	if stop != 0 {
+		events = append(events, evStall)
+	}
+	s.watchVM(v)
+	return s.observe(v, events...)
 }
 
 // keepReattaching tries again, since without its gateway the guest has no network.
 func (s *Session) keepReattaching() {
 	e := s.engine
-	for wait, attached := time.Second, false; !attached && sleep(e.ctx, wait) == nil && s.ctx.Err() == nil; wait = min(2*wait, sweepInterval) {
-		err := s.change(e.ctx, func() error {
-			defer func() { attached = s.unattached == nil }()
-			return s.syncVM()
-		})
-		if err != nil && e.ctx.Err() == nil && s.ctx.Err() == nil {
+	for delay := time.Second; s.record().State.isUnattached() && wait.Sleep(e.ctx, delay) == nil && s.ctx.Err() == nil; delay = min(2*delay, sweepInterval) {
+		if err := s.exclusively(e.ctx, locked.reconcile); err != nil && e.ctx.Err() == nil && s.ctx.Err() == nil {
 			e.cfg.Logger.Error("a VM was not taken over, and will be tried again", "session", s.id, "error", err)
 		}
 	}
 }
 
-// abandonVM removes the unattached VM.
-func (s *Session) abandonVM(cause string) error {
-	// The disk must never have two VMs, so a failure keeps this one on record.
-	if err := s.engine.undoVM(*s.unattached); err != nil {
-		return err
+// abandonVM removes the inherited VM, if there is one, and records that the session has none.
+func (s locked) abandonVM(cause string) error {
+	if s.vm != nil {
+		// The disk must never have two VMs, so a failure keeps this one.
+		if err := s.vm.Destroy(); err != nil {
+			return err
+		}
+		s.setVM(nil)
 	}
-	s.unattached = nil
-	return s.settleLostVM(cause)
-}
-
-// settleLostVM records that an inherited session has no VM.
-func (s *Session) settleLostVM(cause string) error {
-	defer s.removeStraySnapshots()
-	s.engine.reserve(s, false)
-	switch r := s.record(); {
-	case r.info.State == running:
-		return s.markStopped(cause)
-	case r.Resuming != "":
-		return s.settleFailedResume(cause)
+	if s.record().State == unattachedResuming {
+		return s.abandonResume(cause)
 	}
-	return nil
+	return s.loseProcesses(cause)
 }

@@ -3,15 +3,13 @@ package session
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/step"
 	"glovebox/jailer"
 )
 
@@ -31,120 +29,124 @@ const (
 // memory and boots the disk.
 func (s *Session) Resume(ctx context.Context, cold bool, lifetime *durationpb.Duration) error {
 	if lifetime != nil {
-		if err := s.checkLifetime(ctx, lifetime.AsDuration()); err != nil {
+		if err := s.engine.checkLifetime(ctx, s.tenant, lifetime.AsDuration()); err != nil {
 			return err
 		}
 	}
-	return s.change(ctx, func() error {
+	return s.exclusively(ctx, func(s locked) error {
 		if !cold {
 			return s.wake(requireMemory, lifetime.AsDuration())
 		}
-		if s.unattached != nil {
+		if v, st := s.attachedVM(); st.isUnattached() {
 			if err := s.abandonVM("its VM could not be taken over, and was given up"); err != nil {
 				return err
 			}
-		}
-		if m := s.machine(); m != nil && m.ctx.Err() == nil {
-			return status.Errorf(codes.FailedPrecondition, "session %s is running: pause it first", s.id)
+		} else if v != nil && !v.isDead() {
+			return fault.WrongState.New("session %s is running: pause it first", s.id)
 		}
 		return s.wake(dropMemory, lifetime.AsDuration())
 	})
 }
 
-// wake makes sure that the session has a VM. The caller holds the turn.
-func (s *Session) wake(mode wakeMode, lifetime time.Duration) (err error) {
-	if err := s.syncVM(); err != nil {
+// wake makes sure that the session has a VM. A lifetime above zero starts anew.
+func (s locked) wake(mode wakeMode, lifetime time.Duration) error {
+	if err := s.reconcile(); err != nil {
 		return err
 	}
-	if s.machine() != nil {
-		if lifetime > 0 {
-			return s.extend(lifetime)
-		}
-		return nil
+	if s.vm != nil {
+		return s.extend(lifetime)
 	}
-	e := s.engine
-	tenant, err := e.tenant(s.ctx, s.tenant)
-	if err == nil {
-		err = e.admit(tenant, s)
-	}
+	release, err := s.engine.admit(s.ctx, s.Session)
 	if err != nil {
 		return err
 	}
-	defer func() {
-		if err != nil {
-			e.reserve(s, false)
-		}
-	}()
-	if s.record().Resuming != "" {
-		if err := s.settleFailedResume("an earlier resume failed"); err != nil {
-			return err
-		}
+	defer release()
+	if s.record().Snapshot == "" {
+		return s.boot(lifetime)
 	}
 	reason := "its stored memory was dropped"
-	if s.record().Snapshot != "" && mode != dropMemory {
+	if mode != dropMemory {
 		err := s.restore(lifetime)
-		if !errors.Is(err, jailer.ErrForeignSnapshot) && (!errors.Is(err, jailer.ErrBadSnapshot) || mode == requireMemory) {
+		if !errors.Is(err, jailer.ErrForeignSnapshot) && (!errors.Is(err, fault.Damaged) || mode == requireMemory) {
 			return err
 		}
-		e.cfg.Logger.Warn("a session's stored memory cannot be loaded, so its disk is booted", "session", s.id, "error", err)
-		reason = whyUnloadable(err) + ", so its processes are lost"
+		s.engine.cfg.Logger.Warn("a session's stored memory cannot be loaded, so its disk is booted", "session", s.id, "error", err)
+		reason = machine.WhyUnloadable(err) + ", so its processes are lost"
 	}
-	if s.record().Snapshot != "" {
-		if err := s.markStopped(reason); err != nil {
-			return err
-		}
+	if err := s.loseProcesses(reason); err != nil {
+		return err
 	}
-	e.reserve(s, true)
 	return s.boot(lifetime)
 }
 
 // restore loads the memory into a VM that stands still, and records that before
 // the VM runs. So after a crash, the VM is either whole or has changed nothing.
-func (s *Session) restore(lifetime time.Duration) error {
+func (s locked) restore(lifetime time.Duration) error {
 	e, r := s.engine, s.record()
-	m, err := e.startMachine(s.ctx, launch{shape: r.Shape, folder: s.id, snapshot: filepath.Join(e.folder(s.id), r.Snapshot), paused: true})
+	v, err := e.machines.Start(s.ctx, machine.Launch{Shape: r.Shape, Dir: s.id, Snapshot: machine.SnapshotID{Dir: s.id, Name: r.Snapshot}, Stopped: true})
 	if err != nil {
 		return err
 	}
-	stamp, err := diskStamp(e.disk(s.id))
+	stamp, err := s.dir().DiskStamp()
 	if err == nil {
-		err = s.update(func(r *record) { r.Resuming, r.ResumingVM = stamp, m.Spec.ID })
+		err = s.transition(evLoad, "", func(r *record) { r.DiskStamp, r.ResumingVM = stamp, v.ID() })
 	}
 	if err != nil {
-		e.discard(m)
+		v.Discard()
 		return err
 	}
-	if err = e.steps(step{"let the VM run", func() error { return m.vm.Resume(s.ctx) }}); err != nil {
-		e.discard(m)
+	if err = e.steps.Do("let the VM run", func() error { return v.Run(s.ctx, machine.ForStart) }); err != nil {
+		v.Discard()
 	} else {
-		err = s.activate(m, "resumed", lifetime)
+		err = s.activate(v, evResume, reasonResumed, lifetime)
 	}
 	if err != nil {
-		return errors.Join(explain(err), s.settleFailedResume("resuming failed: "+s.describe(err)))
+		return errors.Join(step.Explain(err), s.abandonResume("resuming failed: "+e.describe(s.id, err)))
 	}
-	s.removeUsedSnapshot(r.Snapshot)
+	s.warnOfSnapshot(s.dir().RemoveUsedSnapshot(r.Snapshot))
 	return nil
 }
 
-// settleFailedResume keeps the stored memory only if the VM wrote nothing:
-// older memory on a newer disk would corrupt the guest's file system.
-func (s *Session) settleFailedResume(reason string) error {
-	if stamp, err := diskStamp(s.engine.disk(s.id)); err != nil || stamp != s.record().Resuming {
-		return s.markStopped(reason)
+// abandonResume keeps the stored memory only if the VM wrote nothing: older
+// memory on a newer disk would corrupt the guest's file system.
+func (s locked) abandonResume(reason string) error {
+	if err := s.engine.machines.Vacate(s.id); err != nil {
+		return err
 	}
-	return s.update(func(r *record) { r.Resuming, r.ResumingVM = "", "" })
+	r := s.record()
+	if stamp, err := s.dir().DiskStamp(); err != nil || stamp != r.DiskStamp {
+		return s.loseProcesses(reason)
+	}
+	return s.transition(pauseEvents[r.ResumingFrom], "", nil)
 }
 
-// diskStamp changes with every write. It holds the host's boot id, because a
-// crash of the host can keep a write and lose its time.
-func diskStamp(path string) (string, error) {
-	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+// boot gives a session with no stored memory a new VM on its disk. Nothing ties
+// it to the old binaries, so it takes today's.
+func (s locked) boot(lifetime time.Duration) error {
+	machines, old := s.engine.machines, s.record()
+	shape, err := machines.Renew(old.Shape)
 	if err != nil {
-		return "", err
+		return err
 	}
-	info, err := os.Stat(path)
+	vmm, _, err := machines.VMM()
 	if err != nil {
-		return "", err
+		return err
 	}
-	return fmt.Sprintf("%d %.36s", info.ModTime().UnixNano(), boot), nil
+	if old.info.Vmm == jailer.Firecracker && vmm.Name != jailer.Firecracker {
+		return fault.HostNotSetUp.New("the session ran on Firecracker and this daemon uses QEMU, which isolates less: start the daemon with --vmm firecracker")
+	}
+	if shape.VMM != old.Shape.VMM {
+		err := s.update(func(r *record) error {
+			r.Shape, r.info.Vmm = shape, vmm.Name
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	v, err := machines.Start(s.ctx, machine.Launch{Shape: shape, Dir: s.id})
+	if err != nil {
+		return err
+	}
+	return s.activate(v, evBoot, "booted from its disk", lifetime)
 }

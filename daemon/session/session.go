@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -9,61 +10,60 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"glovebox/daemon/journal"
+	"glovebox/daemon/baseline"
+	"glovebox/daemon/machine"
+	"glovebox/daemon/process"
+	"glovebox/daemon/quota"
+	"glovebox/daemon/step"
 	"glovebox/daemon/store"
-	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // Session is a policy, a disk and a journal, with at most one VM.
+//
+// Its locks are taken in this order: transitionLock, saveMu, calls.mu, mu.
 type Session struct {
 	engine     *Engine
 	id, tenant string
-	// size is read for the numbers that never change: vCPUs, memory and disk.
-	size     shape
-	reserved Usage
-	network  *journal.NetworkLog
-	// sent counts the bytes that the gateway has sent upstream, over all the session's VMs.
-	sent atomic.Int64
-	// baselineInFlight counts the bytes of imports that are being copied to the baseline.
-	baselineInFlight atomic.Int64
+	account    *quota.Account
+	baseline   *baseline.Baseline
+	processes  *process.Ledger
+	calls      *calls
+	network    *network
 
 	// ctx ends when this engine stops serving the session. Its cause is the
 	// error that calls get from then on.
-	ctx context.Context
-	end context.CancelCauseFunc
-	// turn is held for each change of state, and taken before saving and mu.
-	turn chan struct{}
-	// unattached, which the turn guards, is an inherited VM that is yet to be taken over.
-	unattached *vmRecord
-	// saving orders changes to the record, and is taken before mu.
-	saving sync.Mutex
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// transitionLock is held across each operation that starts, stores or ends a VM.
+	transitionLock chan struct{}
 
-	mu     sync.Mutex // guards the fields below
-	rec    record
-	policy *policy.Policy
-	vm     *machine
-	// frozen keeps new calls off vm while a snapshot is taken.
-	frozen bool
-	// changed is closed and replaced when rec, vm, frozen or leases change.
+	// saveMu orders changes to the record, and is held while one is stored.
+	saveMu sync.Mutex
+	// journaled is the last state in the journal. It changes under saveMu.
+	journaled atomic.Pointer[v1.StateChanged]
+
+	mu  sync.Mutex // guards the fields below
+	rec record
+	// vm changes only under transitionLock too. It is set in every attached state.
+	vm       *sessionVM
+	activity activity
+	// changed is closed and replaced when any of those changes.
 	changed chan struct{}
-	// leases counts short calls, and active everything that keeps the session from idling.
-	leases, active int
-	lastActive     time.Time
-	// lastLoss says why the generation last grew.
-	lastLoss  string
-	timer     *time.Timer
-	calls     []*Call
-	questions map[string]*question
 }
 
 func (e *Engine) newSession(r record) *Session {
+	id, tenant := r.info.Id, r.info.Tenant
 	s := &Session{
-		engine: e, id: r.info.Id, tenant: r.info.Tenant, size: r.Shape, rec: r,
-		network: e.cfg.Journal.Network(r.info.Id),
-		turn:    make(chan struct{}, 1), changed: make(chan struct{}), lastActive: time.Now(),
+		engine: e, id: id, tenant: tenant, rec: r, account: e.ledger.Open(tenant),
+		transitionLock: make(chan struct{}, 1), changed: make(chan struct{}), activity: activity{last: time.Now()},
 	}
-	s.ctx, s.end = context.WithCancelCause(context.Background())
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.journaled.Store(r.stateChange())
+	s.baseline = baseline.New(s.dir().Path(), r.Shape.DiskBytes, e.space)
+	s.calls = &calls{session: s, questions: map[string]*question{}}
+	s.network = &network{session: s, log: e.cfg.Journal.Network(id)}
+	s.processes = &process.Ledger{Store: e.cfg.Store, Journal: e.cfg.Journal, Logger: e.cfg.Logger, Session: id, CallIDs: s.calls.ids}
 	return s
 }
 
@@ -76,16 +76,22 @@ func (s *Session) Info() *v1.Session { return proto.CloneOf(s.record().info) }
 // Context ends when the session does, or when the engine closes.
 func (s *Session) Context() context.Context { return s.ctx }
 
+func (s *Session) dir() machine.Dir { return machine.DirOf(s.engine.cfg.StateDir, s.id) }
+
 func (s *Session) record() record {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.rec
 }
 
-func (s *Session) machine() *machine {
+// attachedVM returns nil unless the state is an attached one.
+func (s *Session) attachedVM() (*sessionVM, state) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.vm
+	if !traits[s.rec.State].attached {
+		return nil, s.rec.State
+	}
+	return s.vm, s.rec.State
 }
 
 // modify changes fields under mu, and wakes whoever waits on them.
@@ -113,60 +119,122 @@ func (s *Session) await(ctx context.Context, ready func() bool) error {
 		case <-changed:
 		case <-s.ctx.Done():
 		case <-ctx.Done():
-			return explain(ctx.Err())
+			return ctx.Err()
 		}
 	}
 }
 
-// update stores a changed record with its events, and then makes it current.
-// A change of state is journaled too.
-func (s *Session) update(change func(*record), events ...*v1.Event) error {
-	s.saving.Lock()
-	defer s.saving.Unlock()
-	old := s.record()
-	r := old.clone()
-	change(&r)
-	r.info.Stalled = r.info.Stalled && r.info.State == running
-	changed := r.info.State != old.info.State || r.info.Stalled != old.info.Stalled || r.info.Reason != old.info.Reason
-	if changed {
-		events = append(events, r.stateEvent())
-	}
-	if err := s.engine.cfg.Step("save the session"); err != nil {
+// update stores a changed record with its events, and then makes it current. If
+// edit or the store fails, nothing changes.
+func (s *Session) update(edit func(*record) error, events ...*v1.Event) error {
+	e := s.engine
+	s.saveMu.Lock()
+	defer s.saveMu.Unlock()
+	r := s.record().clone()
+	if err := edit(&r); err != nil {
 		return err
 	}
-	defer s.engine.timeStep("save the session")()
-	save := func(tx *store.Tx) error { return r.save(tx, s.engine.owner.name, "") }
-	if err := s.engine.cfg.Journal.Commit(context.Background(), s.id, save, events...); err != nil {
-		return err
-	}
+	r.info.Deadline, _ = e.deadline(r)
+	change := r.stateChange()
+	changed := !proto.Equal(change, s.journaled.Load())
 	if changed {
-		state := strings.ToLower(strings.TrimPrefix(r.info.State.String(), "SESSION_STATE_"))
-		s.engine.cfg.Logger.Info("session changed state", "session", s.id, "tenant", s.tenant, "state", state, "reason", r.info.Reason)
+		events = append(events, stateEvent(change))
 	}
-	s.modify(func() {
-		s.rec = r
-		s.armLocked()
+	err := e.steps.Do("save the session", func() error {
+		row, err := r.encode()
+		if err != nil {
+			return err
+		}
+		return e.cfg.Journal.Commit(context.Background(), s.id, func(tx *store.Tx) error { return tx.UpdateSession(row) }, events...)
 	})
+	if err != nil {
+		return err
+	}
+	s.journaled.Store(change)
+	s.publish(r)
+	if changed {
+		e.watchers.sessionChanged(r.info)
+		state := strings.ToLower(strings.TrimPrefix(r.info.State.String(), "SESSION_STATE_"))
+		e.cfg.Logger.Info("session changed state", "session", s.id, "tenant", s.tenant, "state", state, "reason", r.info.Reason)
+	}
 	return nil
 }
 
-// change runs fn as the only change of state. The caller's context bounds the
-// wait for the turn alone, so that a dropped client leaves nothing half done.
-func (s *Session) change(ctx context.Context, fn func() error) error {
+func stateEvent(change *v1.StateChanged) *v1.Event {
+	return &v1.Event{Kind: &v1.Event_StateChanged{StateChanged: change}}
+}
+
+func (s *Session) publish(r record) {
+	s.account.Hold(r.usage())
+	s.modify(func() {
+		s.rec = r
+		s.armTimerLocked(0)
+	})
+}
+
+var errReplacedVM = errors.New("the VM is no longer the session's")
+
+// observe makes transitions that report what has happened to v, and so cannot
+// wait for a store that may be full. The next update stores them.
+func (s *Session) observe(v *sessionVM, events ...event) error {
+	s.saveMu.Lock()
+	defer s.saveMu.Unlock()
+	s.mu.Lock()
+	r, current := s.rec.clone(), s.vm
+	s.mu.Unlock()
+	if current != v {
+		return errReplacedVM
+	}
+	for _, ev := range events {
+		if err := r.apply(ev, "", time.Now()); err != nil {
+			return err
+		}
+	}
+	s.publish(r)
+	return nil
+}
+
+// locked is a session whose transitionLock is held. Only it can start, store or end a VM.
+type locked struct{ *Session }
+
+// lock waits for the transition lock, even once the session has ended.
+func (s *Session) lock() locked {
+	s.transitionLock <- struct{}{}
+	return locked{s}
+}
+
+func (s locked) unlock() { <-s.transitionLock }
+
+// exclusively runs fn under the transition lock. The caller's context bounds the
+// wait for the lock alone, so that a dropped client leaves nothing half done.
+func (s *Session) exclusively(ctx context.Context, fn func(locked) error) error {
 	select {
-	case s.turn <- struct{}{}:
+	case s.transitionLock <- struct{}{}:
 	case <-s.ctx.Done():
 		return context.Cause(s.ctx)
 	case <-ctx.Done():
-		return explain(ctx.Err())
+		return ctx.Err()
 	}
-	defer func() { <-s.turn }()
+	defer locked{s}.unlock()
 	if s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	err := fn()
+	err := fn(locked{s})
 	if err != nil && s.ctx.Err() != nil {
 		return context.Cause(s.ctx)
 	}
-	return explain(err)
+	return step.Explain(err)
 }
+
+// transition stores a change of state, and then makes it. edit, if not nil, adds to the new record.
+func (s locked) transition(ev event, reason string, edit func(*record)) error {
+	return s.update(func(r *record) error {
+		err := r.apply(ev, reason, time.Now())
+		if err == nil && edit != nil {
+			edit(r)
+		}
+		return err
+	})
+}
+
+func (s locked) setVM(v *sessionVM) { s.modify(func() { s.vm = v }) }

@@ -30,7 +30,7 @@ func operate(h *host, op, id string) (err error) {
 	case "resume":
 		err = h.get(id).Resume(ctx, false, nil)
 	case "fork":
-		_, err = h.get(id).Fork(ctx, 1)
+		_, err = h.get(id).Fork(ctx, 1, "")
 	}
 	return err
 }
@@ -71,7 +71,7 @@ func crashingChild() {
 var faults = map[string]func(h *host, op, id string, n int) string{
 	"SIGKILL": func(h *host, op, id string, n int) string {
 		child := exec.Command(must(os.Executable()), h.StateDir, op, id)
-		child.Env, child.Stderr = append(os.Environ(), crashVariable+"="+strconv.Itoa(n), "GLOVEBOX_TEST_ASSETS_DIR="+h.AssetsDir), os.Stderr
+		child.Env, child.Stderr = append(os.Environ(), crashVariable+"="+strconv.Itoa(n), "GLOVEBOX_TEST_ASSETS_DIR="+h.Images.Dir()), os.Stderr
 		step, err := child.Output()
 		if killed := child.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL; killed != (len(step) > 0) || !killed && err != nil {
 			h.t.Fatalf("%s, step %d: %v", op, n, err)
@@ -140,7 +140,7 @@ func TestCrashAtEveryStepOfDestroy(t *testing.T) {
 	}, func(id string) {
 		h.killAllBut("")
 		events := must(h.Journal.Read(t.Context(), id, 0, 100))
-		if steps := must(h.Journal.Steps(t.Context(), id)); len(steps) != 1 || events[len(events)-1].GetStateChanged().GetState() != v1.SessionState_SESSION_STATE_ENDED {
+		if steps := h.steps(id); len(steps) != 1 || events[len(events)-1].GetStateChanged().GetState() != v1.SessionState_SESSION_STATE_ENDED {
 			t.Errorf("the journal is %v", events)
 		}
 	})
@@ -217,7 +217,7 @@ func TestOnlyADaemonTakesADaemonsSessions(t *testing.T) {
 // ownAssets gives a host an assets folder without templates. Call it before
 // t.Parallel, while no other test changes the shared one.
 func ownAssets(t *testing.T) func(*session.Config) {
-	shared, dir := config("").AssetsDir, t.TempDir()
+	shared, dir := config("").Images.Dir(), t.TempDir()
 	for _, entry := range must(os.ReadDir(shared)) {
 		if name := entry.Name(); name != "templates" {
 			from := shared + "/" + name
@@ -226,5 +226,5 @@ func ownAssets(t *testing.T) func(*session.Config) {
 			}
 		}
 	}
-	return func(c *session.Config) { c.AssetsDir, c.Images = dir, must(images.Open(dir)) }
+	return func(c *session.Config) { c.Images = must(images.Open(dir)) }
 }

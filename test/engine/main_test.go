@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,12 +19,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"glovebox/daemon/egress"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/network/ca"
-	"glovebox/network/gateway"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -53,7 +54,7 @@ func runPrivately() int {
 	if bin == "" {
 		bin = must(os.MkdirTemp("", "bin"))
 		defer os.RemoveAll(bin)
-		build := exec.Command("go", "build", "-ldflags=-s -w", "-o", bin, "glovebox/cmd/glovebox-agent")
+		build := exec.Command("go", "build", "-ldflags=-s -w", "-o", bin+"/", "glovebox/cmd/glovebox-...")
 		build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
 		check(build.Run())
 	}
@@ -95,7 +96,7 @@ type host struct {
 func config(stateDir string) session.Config {
 	assets := must(filepath.Abs(cmp.Or(os.Getenv("GLOVEBOX_TEST_ASSETS_DIR"), "../../.cache/assets")))
 	return session.Config{
-		StateDir: stateDir, AssetsDir: assets, Images: must(images.Open(assets)), Daemon: true, Tenants: tenants{},
+		StateDir: stateDir, Images: must(images.Open(assets)), Daemon: true, Tenants: tenants{},
 		VMM:         cmp.Or(os.Getenv("GLOVEBOX_TEST_VMM"), "qemu"),
 		AgentPath:   filepath.Join(os.Getenv("GLOVEBOX_TEST_BIN_DIR"), "glovebox-agent"),
 		Defaults:    &v1.SessionSpec{MemoryBytes: 160 << 20, DiskBytes: 64 << 20},
@@ -107,7 +108,8 @@ func (h *host) start() {
 	h.Store = must(store.Open(context.Background(), h.StateDir))
 	h.Journal = journal.New(h.Store, quiet)
 	authority := must(ca.Open(filepath.Join(h.StateDir, "ca")))
-	h.Gateway, h.CAPEM = gateway.New(gateway.Config{CA: authority}), authority.PEM()
+	program := filepath.Join(os.Getenv("GLOVEBOX_TEST_BIN_DIR"), "glovebox-gateway")
+	h.Gateway, h.CAPEM = must(egress.New(egress.Config{Program: program, CA: authority, Store: h.Store, Logger: quiet})), authority.PEM()
 	h.Engine = must(session.Open(context.Background(), h.Config))
 }
 
@@ -148,6 +150,12 @@ func (h *host) create(spec *v1.SessionSpec) *session.Session {
 }
 
 func (h *host) get(id string) *session.Session { return must(h.Get(context.Background(), "", id)) }
+
+// steps returns the agent's events in a short journal.
+func (h *host) steps(id string) []*v1.Event {
+	events := must(h.Journal.Read(context.Background(), id, 0, 100))
+	return slices.DeleteFunc(events, func(e *v1.Event) bool { return e.GetAgent() == nil })
+}
 
 func (h *host) column(query string) (values []string) {
 	rows := must(h.Store.Read.Query(query))

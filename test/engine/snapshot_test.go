@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -41,7 +42,7 @@ func TestClonesForksAndPooledVMsAreApart(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	sessions := []*session.Session{h.create(nil), h.create(nil)}
-	sessions = append(sessions, must(sessions[0].Fork(t.Context(), 2))...)
+	sessions = append(sessions, must(sessions[0].Fork(t.Context(), 2, ""))...)
 	h.stop()
 	h.PoolSize = 2
 	h.start()
@@ -133,9 +134,9 @@ func TestProcessesCarryOnAcrossPauseResumeAndFork(t *testing.T) {
 		t.Fatalf("after a pause the session is %v, and holds %+v", s.Info().State, h.Usage(""))
 	}
 	h.wantOnly()
-	fromPaused := must(s.Fork(t.Context(), 1))[0]
+	fromPaused := must(s.Fork(t.Context(), 1, ""))[0]
 	check(s.Resume(t.Context(), false, nil))
-	fromRunning := must(s.Fork(t.Context(), 1))[0]
+	fromRunning := must(s.Fork(t.Context(), 1, ""))[0]
 	for _, copy := range []*session.Session{s, fromPaused, fromRunning} {
 		sh(t, copy, "touch /run/stop")
 		typeIn(copy, "exit $((kept*2))\n")
@@ -160,14 +161,14 @@ func TestForkCopiesTheConversationAndCountsAgainstQuota(t *testing.T) {
 		check(h.Journal.Append(t.Context(), s.ID(), &v1.Event{Kind: &v1.Event_Agent{Agent: step}}))
 	}
 	say(&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: "hello"}}})
-	_, err := s.Fork(t.Context(), 1)
+	_, err := s.Fork(t.Context(), 1, "")
 	wantCode(t, err, codes.FailedPrecondition, "middle of a run")
 	say(&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: &v1.RunEnded{Answer: "hi"}}})
-	_, err = s.Fork(t.Context(), 2)
+	_, err = s.Fork(t.Context(), 2, "")
 	wantCode(t, err, codes.ResourceExhausted, "quota for sessions")
 	h.wantOnly()
-	child := must(s.Fork(t.Context(), 1))[0]
-	if steps := must(h.Journal.Steps(t.Context(), child.ID())); len(steps) != 2 || steps[1].GetAgent().GetRunEnded().GetAnswer() != "hi" {
+	child := must(s.Fork(t.Context(), 1, ""))[0]
+	if steps := h.steps(child.ID()); len(steps) != 2 || steps[1].GetAgent().GetRunEnded().GetAnswer() != "hi" {
 		t.Errorf("the fork's conversation is %v", steps)
 	}
 }
@@ -201,7 +202,7 @@ func TestFullDiskAndFullMemoryLoseNoSession(t *testing.T) {
 	wantCode(t, s.Pause(t.Context()), codes.ResourceExhausted, "disk is full")
 	wantCode(t, s.Pause(t.Context()), codes.ResourceExhausted, "MiB free")
 	check(os.Remove(filler))
-	_, err := s.Fork(t.Context(), 1)
+	_, err := s.Fork(t.Context(), 1, "")
 	wantCode(t, err, codes.ResourceExhausted, "disk is full")
 	check(os.Remove(filler))
 	h.wantOnly()
@@ -212,7 +213,7 @@ func TestFullDiskAndFullMemoryLoseNoSession(t *testing.T) {
 	s = h.get(s.ID())
 	// Every page of the guest is touched: what tmpfs will not take, the cache does.
 	sh(t, s, "dd if=/dev/vda of=/dev/shm/full bs=1M 2>/dev/null; cat /dev/vda >/dev/null")
-	child := must(s.Fork(t.Context(), 1))[0]
+	child := must(s.Fork(t.Context(), 1, ""))[0]
 	check(s.Pause(t.Context()))
 	for _, s := range []*session.Session{s, child} {
 		if got := sh(t, s, "cat /run/m"); got != "kept" || s.Info().Generation != 1 {
@@ -261,7 +262,9 @@ func TestTemplatesAreRebuiltAndSessionsSurviveAnUpgrade(t *testing.T) {
 	assets := ownAssets(t)
 	t.Parallel()
 	h := newHost(t, assets)
-	templates := func() []string { return must(filepath.Glob(filepath.Join(h.AssetsDir, "templates", "*", "seal"))) }
+	templates := func() []string {
+		return must(filepath.Glob(filepath.Join(h.Images.Dir(), "templates", "*", "*", "seal")))
+	}
 	live, asleep := h.create(nil), h.create(nil)
 	for _, s := range []*session.Session{live, asleep} {
 		sh(t, s, "hostname > /run/m")
@@ -292,6 +295,14 @@ func TestTemplatesAreRebuiltAndSessionsSurviveAnUpgrade(t *testing.T) {
 		t.Fatalf("the templates were %q, and are %q", old, now)
 	}
 
+	// A build makes room in its tenant's quota, but never by removing itself.
+	h.stop()
+	h.Tenants, h.TemplateRetention = tenants{"default": {TemplateBytes: 1}}, 0
+	h.start()
+	built := filepath.Dir(templates()[0])
+	spare := filepath.Join(filepath.Dir(built), "spare")
+	check(exec.Command("cp", "-a", built, spare).Run())
+	check(os.WriteFile(spare+".lock", nil, 0o600))
 	for _, part := range []string{"memory", "disk"} {
 		before := fmt.Sprint(must(os.Stat(templates()[0])).ModTime())
 		damage(t, filepath.Join(filepath.Dir(templates()[0]), part))
@@ -301,5 +312,8 @@ func TestTemplatesAreRebuiltAndSessionsSurviveAnUpgrade(t *testing.T) {
 		if fmt.Sprint(must(os.Stat(templates()[0])).ModTime()) == before {
 			t.Errorf("a template with a damaged %s was not rebuilt", part)
 		}
+	}
+	if now := templates(); len(now) != 1 || filepath.Dir(now[0]) != built {
+		t.Errorf("over its quota, the tenant has the templates %q", now)
 	}
 }

@@ -86,6 +86,63 @@ func (SessionState) EnumDescriptor() ([]byte, []int) {
 	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{0}
 }
 
+// A request that sets a field which the agent would ignore is FAILED_PRECONDITION,
+// with the reason AGENT_TOO_OLD.
+type AgentFeature int32
+
+const (
+	AgentFeature_AGENT_FEATURE_UNSPECIFIED AgentFeature = 0
+	// ExportArchiveRequest.exact.
+	AgentFeature_AGENT_FEATURE_EXACT_EXPORT AgentFeature = 1
+	// StatFileResponse.writable is set.
+	AgentFeature_AGENT_FEATURE_STAT_WRITABLE AgentFeature = 2
+	// DiffSession reads only the files that may have changed.
+	AgentFeature_AGENT_FEATURE_QUICK_DIFF AgentFeature = 3
+)
+
+// Enum value maps for AgentFeature.
+var (
+	AgentFeature_name = map[int32]string{
+		0: "AGENT_FEATURE_UNSPECIFIED",
+		1: "AGENT_FEATURE_EXACT_EXPORT",
+		2: "AGENT_FEATURE_STAT_WRITABLE",
+		3: "AGENT_FEATURE_QUICK_DIFF",
+	}
+	AgentFeature_value = map[string]int32{
+		"AGENT_FEATURE_UNSPECIFIED":   0,
+		"AGENT_FEATURE_EXACT_EXPORT":  1,
+		"AGENT_FEATURE_STAT_WRITABLE": 2,
+		"AGENT_FEATURE_QUICK_DIFF":    3,
+	}
+)
+
+func (x AgentFeature) Enum() *AgentFeature {
+	p := new(AgentFeature)
+	*p = x
+	return p
+}
+
+func (x AgentFeature) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (AgentFeature) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_session_proto_enumTypes[1].Descriptor()
+}
+
+func (AgentFeature) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_session_proto_enumTypes[1]
+}
+
+func (x AgentFeature) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use AgentFeature.Descriptor instead.
+func (AgentFeature) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{1}
+}
+
 type DiffDetail int32
 
 const (
@@ -122,11 +179,11 @@ func (x DiffDetail) String() string {
 }
 
 func (DiffDetail) Descriptor() protoreflect.EnumDescriptor {
-	return file_glovebox_v1_session_proto_enumTypes[1].Descriptor()
+	return file_glovebox_v1_session_proto_enumTypes[2].Descriptor()
 }
 
 func (DiffDetail) Type() protoreflect.EnumType {
-	return &file_glovebox_v1_session_proto_enumTypes[1]
+	return &file_glovebox_v1_session_proto_enumTypes[2]
 }
 
 func (x DiffDetail) Number() protoreflect.EnumNumber {
@@ -135,7 +192,7 @@ func (x DiffDetail) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use DiffDetail.Descriptor instead.
 func (DiffDetail) EnumDescriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{1}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
 }
 
 type FileDiffKind int32
@@ -174,11 +231,11 @@ func (x FileDiffKind) String() string {
 }
 
 func (FileDiffKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_glovebox_v1_session_proto_enumTypes[2].Descriptor()
+	return file_glovebox_v1_session_proto_enumTypes[3].Descriptor()
 }
 
 func (FileDiffKind) Type() protoreflect.EnumType {
-	return &file_glovebox_v1_session_proto_enumTypes[2]
+	return &file_glovebox_v1_session_proto_enumTypes[3]
 }
 
 func (x FileDiffKind) Number() protoreflect.EnumNumber {
@@ -187,7 +244,7 @@ func (x FileDiffKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FileDiffKind.Descriptor instead.
 func (FileDiffKind) EnumDescriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{3}
 }
 
 // SessionSpec describes a session. An unset field takes the server's default.
@@ -391,7 +448,14 @@ type Session struct {
 	WorkDir string `protobuf:"bytes,13,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
 	// The session is RUNNING, but its VM stands still until the host's disk has
 	// room. New calls to its guest are RESOURCE_EXHAUSTED meanwhile.
-	Stalled       bool `protobuf:"varint,20,opt,name=stalled,proto3" json:"stalled,omitempty"`
+	Stalled bool `protobuf:"varint,20,opt,name=stalled,proto3" json:"stalled,omitempty"`
+	// What the guest agent can do beyond the first release's. A session keeps its
+	// agent through upgrades, pauses and forks, until it boots its disk. Unset
+	// while the session is first starting.
+	AgentFeatures []AgentFeature `protobuf:"varint,21,rep,packed,name=agent_features,json=agentFeatures,proto3,enum=glovebox.v1.AgentFeature" json:"agent_features,omitempty"`
+	// When the operator's limits end the session, whatever its lifetime: those on a
+	// session's age, and on how long it stays paused. Unset if there are none.
+	Deadline      *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -522,6 +586,20 @@ func (x *Session) GetStalled() bool {
 		return x.Stalled
 	}
 	return false
+}
+
+func (x *Session) GetAgentFeatures() []AgentFeature {
+	if x != nil {
+		return x.AgentFeatures
+	}
+	return nil
+}
+
+func (x *Session) GetDeadline() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Deadline
+	}
+	return nil
 }
 
 type CreateSessionRequest struct {
@@ -854,6 +932,160 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+type WatchSessionsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSessionsRequest) Reset() {
+	*x = WatchSessionsRequest{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSessionsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSessionsRequest) ProtoMessage() {}
+
+func (x *WatchSessionsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSessionsRequest.ProtoReflect.Descriptor instead.
+func (*WatchSessionsRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
+}
+
+type WatchSessionsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Change:
+	//
+	//	*WatchSessionsResponse_Session
+	//	*WatchSessionsResponse_ApprovalRequested
+	//	*WatchSessionsResponse_ApprovalAnswered
+	//	*WatchSessionsResponse_Current
+	Change        isWatchSessionsResponse_Change `protobuf_oneof:"change"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchSessionsResponse) Reset() {
+	*x = WatchSessionsResponse{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchSessionsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchSessionsResponse) ProtoMessage() {}
+
+func (x *WatchSessionsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchSessionsResponse.ProtoReflect.Descriptor instead.
+func (*WatchSessionsResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *WatchSessionsResponse) GetChange() isWatchSessionsResponse_Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *WatchSessionsResponse) GetSession() *Session {
+	if x != nil {
+		if x, ok := x.Change.(*WatchSessionsResponse_Session); ok {
+			return x.Session
+		}
+	}
+	return nil
+}
+
+func (x *WatchSessionsResponse) GetApprovalRequested() *Approval {
+	if x != nil {
+		if x, ok := x.Change.(*WatchSessionsResponse_ApprovalRequested); ok {
+			return x.ApprovalRequested
+		}
+	}
+	return nil
+}
+
+func (x *WatchSessionsResponse) GetApprovalAnswered() *ApprovalAnswer {
+	if x != nil {
+		if x, ok := x.Change.(*WatchSessionsResponse_ApprovalAnswered); ok {
+			return x.ApprovalAnswered
+		}
+	}
+	return nil
+}
+
+func (x *WatchSessionsResponse) GetCurrent() bool {
+	if x != nil {
+		if x, ok := x.Change.(*WatchSessionsResponse_Current); ok {
+			return x.Current
+		}
+	}
+	return false
+}
+
+type isWatchSessionsResponse_Change interface {
+	isWatchSessionsResponse_Change()
+}
+
+type WatchSessionsResponse_Session struct {
+	// A session that is new, or whose state, reason, generation or "stalled"
+	// changed. Its spec lacks the variables and the policy.
+	Session *Session `protobuf:"bytes,1,opt,name=session,proto3,oneof"`
+}
+
+type WatchSessionsResponse_ApprovalRequested struct {
+	ApprovalRequested *Approval `protobuf:"bytes,2,opt,name=approval_requested,json=approvalRequested,proto3,oneof"`
+}
+
+type WatchSessionsResponse_ApprovalAnswered struct {
+	// The approval waits no longer. A timeout is an answer that does not allow.
+	ApprovalAnswered *ApprovalAnswer `protobuf:"bytes,3,opt,name=approval_answered,json=approvalAnswered,proto3,oneof"`
+}
+
+type WatchSessionsResponse_Current struct {
+	// All that existed when the call began has been sent.
+	Current bool `protobuf:"varint,4,opt,name=current,proto3,oneof"`
+}
+
+func (*WatchSessionsResponse_Session) isWatchSessionsResponse_Change() {}
+
+func (*WatchSessionsResponse_ApprovalRequested) isWatchSessionsResponse_Change() {}
+
+func (*WatchSessionsResponse_ApprovalAnswered) isWatchSessionsResponse_Change() {}
+
+func (*WatchSessionsResponse_Current) isWatchSessionsResponse_Change() {}
+
 type ExtendSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -864,7 +1096,7 @@ type ExtendSessionRequest struct {
 
 func (x *ExtendSessionRequest) Reset() {
 	*x = ExtendSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1108,7 @@ func (x *ExtendSessionRequest) String() string {
 func (*ExtendSessionRequest) ProtoMessage() {}
 
 func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1121,7 @@ func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExtendSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ExtendSessionRequest) GetSessionId() string {
@@ -915,7 +1147,7 @@ type ExtendSessionResponse struct {
 
 func (x *ExtendSessionResponse) Reset() {
 	*x = ExtendSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -927,7 +1159,7 @@ func (x *ExtendSessionResponse) String() string {
 func (*ExtendSessionResponse) ProtoMessage() {}
 
 func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -940,7 +1172,7 @@ func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExtendSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ExtendSessionResponse) GetSession() *Session {
@@ -959,7 +1191,7 @@ type KillSessionRequest struct {
 
 func (x *KillSessionRequest) Reset() {
 	*x = KillSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1203,7 @@ func (x *KillSessionRequest) String() string {
 func (*KillSessionRequest) ProtoMessage() {}
 
 func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1216,7 @@ func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionRequest.ProtoReflect.Descriptor instead.
 func (*KillSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KillSessionRequest) GetSessionId() string {
@@ -1003,7 +1235,7 @@ type KillSessionResponse struct {
 
 func (x *KillSessionResponse) Reset() {
 	*x = KillSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1247,7 @@ func (x *KillSessionResponse) String() string {
 func (*KillSessionResponse) ProtoMessage() {}
 
 func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1260,7 @@ func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionResponse.ProtoReflect.Descriptor instead.
 func (*KillSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *KillSessionResponse) GetSession() *Session {
@@ -1051,7 +1283,7 @@ type UpdatePolicyRequest struct {
 
 func (x *UpdatePolicyRequest) Reset() {
 	*x = UpdatePolicyRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1295,7 @@ func (x *UpdatePolicyRequest) String() string {
 func (*UpdatePolicyRequest) ProtoMessage() {}
 
 func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1308,7 @@ func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UpdatePolicyRequest) GetSessionId() string {
@@ -1109,7 +1341,7 @@ type UpdatePolicyResponse struct {
 
 func (x *UpdatePolicyResponse) Reset() {
 	*x = UpdatePolicyResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1353,7 @@ func (x *UpdatePolicyResponse) String() string {
 func (*UpdatePolicyResponse) ProtoMessage() {}
 
 func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1366,7 @@ func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UpdatePolicyResponse) GetSession() *Session {
@@ -1153,7 +1385,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1397,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1410,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PauseSessionRequest) GetSessionId() string {
@@ -1197,7 +1429,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1441,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1454,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PauseSessionResponse) GetSession() *Session {
@@ -1245,7 +1477,7 @@ type ResumeSessionRequest struct {
 
 func (x *ResumeSessionRequest) Reset() {
 	*x = ResumeSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1257,7 +1489,7 @@ func (x *ResumeSessionRequest) String() string {
 func (*ResumeSessionRequest) ProtoMessage() {}
 
 func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1270,7 +1502,7 @@ func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionRequest.ProtoReflect.Descriptor instead.
 func (*ResumeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeSessionRequest) GetSessionId() string {
@@ -1303,7 +1535,7 @@ type ResumeSessionResponse struct {
 
 func (x *ResumeSessionResponse) Reset() {
 	*x = ResumeSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1315,7 +1547,7 @@ func (x *ResumeSessionResponse) String() string {
 func (*ResumeSessionResponse) ProtoMessage() {}
 
 func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1328,7 +1560,7 @@ func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionResponse.ProtoReflect.Descriptor instead.
 func (*ResumeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResumeSessionResponse) GetSession() *Session {
@@ -1342,14 +1574,18 @@ type ForkSessionRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Zero is one.
-	Count         uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Count uint32 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	// Up to 256 bytes. A repeat with the same id and count returns the same copies,
+	// even once they or their source have ended, for as long as their journals are
+	// kept. With another count it is ALREADY_EXISTS. After a failure it is a new try.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1597,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1610,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -1391,6 +1627,13 @@ func (x *ForkSessionRequest) GetCount() uint32 {
 	return 0
 }
 
+func (x *ForkSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type ForkSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Sessions      []*Session             `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
@@ -1400,7 +1643,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1655,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1668,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ForkSessionResponse) GetSessions() []*Session {
@@ -1448,7 +1691,7 @@ type ForwardPortRequest struct {
 
 func (x *ForwardPortRequest) Reset() {
 	*x = ForwardPortRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1460,7 +1703,7 @@ func (x *ForwardPortRequest) String() string {
 func (*ForwardPortRequest) ProtoMessage() {}
 
 func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1473,7 +1716,7 @@ func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortRequest.ProtoReflect.Descriptor instead.
 func (*ForwardPortRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ForwardPortRequest) GetSessionId() string {
@@ -1509,7 +1752,7 @@ type ForwardPortResponse struct {
 
 func (x *ForwardPortResponse) Reset() {
 	*x = ForwardPortResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1764,7 @@ func (x *ForwardPortResponse) String() string {
 func (*ForwardPortResponse) ProtoMessage() {}
 
 func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1777,7 @@ func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortResponse.ProtoReflect.Descriptor instead.
 func (*ForwardPortResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ForwardPortResponse) GetData() []byte {
@@ -1561,7 +1804,7 @@ type DiffSessionRequest struct {
 
 func (x *DiffSessionRequest) Reset() {
 	*x = DiffSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1816,7 @@ func (x *DiffSessionRequest) String() string {
 func (*DiffSessionRequest) ProtoMessage() {}
 
 func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1829,7 @@ func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
 func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DiffSessionRequest) GetSessionId() string {
@@ -1618,7 +1861,7 @@ type DiffSessionResponse struct {
 
 func (x *DiffSessionResponse) Reset() {
 	*x = DiffSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1873,7 @@ func (x *DiffSessionResponse) String() string {
 func (*DiffSessionResponse) ProtoMessage() {}
 
 func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1886,7 @@ func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
 func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DiffSessionResponse) GetPatch() []byte {
@@ -1686,7 +1929,7 @@ type FileDiff struct {
 
 func (x *FileDiff) Reset() {
 	*x = FileDiff{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1941,7 @@ func (x *FileDiff) String() string {
 func (*FileDiff) ProtoMessage() {}
 
 func (x *FileDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1954,7 @@ func (x *FileDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDiff.ProtoReflect.Descriptor instead.
 func (*FileDiff) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *FileDiff) GetPath() string {
@@ -1782,7 +2025,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1794,7 +2037,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1807,7 +2050,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DiffSummary) GetProjectDir() string {
@@ -1849,7 +2092,7 @@ var File_glovebox_v1_session_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x05\n" +
+	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x1aglovebox/v1/approval.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x05\n" +
 	"\vSessionSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x123\n" +
@@ -1874,7 +2117,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x80\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x04\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -1894,7 +2137,9 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"generation\x18\f \x01(\rR\n" +
 	"generation\x12\x19\n" +
 	"\bwork_dir\x18\r \x01(\tR\aworkDir\x12\x18\n" +
-	"\astalled\x18\x14 \x01(\bR\astalled\"\x86\x01\n" +
+	"\astalled\x18\x14 \x01(\bR\astalled\x12@\n" +
+	"\x0eagent_features\x18\x15 \x03(\x0e2\x19.glovebox.v1.AgentFeatureR\ragentFeatures\x126\n" +
+	"\bdeadline\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\x86\x01\n" +
 	"\x14CreateSessionRequest\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.glovebox.v1.SessionSpecR\x04spec\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x17\n" +
@@ -1919,7 +2164,14 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
 	"\x14ListSessionsResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.glovebox.v1.SessionR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"l\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x16\n" +
+	"\x14WatchSessionsRequest\"\x83\x02\n" +
+	"\x15WatchSessionsResponse\x120\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionH\x00R\asession\x12F\n" +
+	"\x12approval_requested\x18\x02 \x01(\v2\x15.glovebox.v1.ApprovalH\x00R\x11approvalRequested\x12J\n" +
+	"\x11approval_answered\x18\x03 \x01(\v2\x1b.glovebox.v1.ApprovalAnswerH\x00R\x10approvalAnswered\x12\x1a\n" +
+	"\acurrent\x18\x04 \x01(\bH\x00R\acurrentB\b\n" +
+	"\x06change\"l\n" +
 	"\x14ExtendSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x125\n" +
@@ -1950,11 +2202,13 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x04cold\x18\x02 \x01(\bR\x04cold\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"G\n" +
 	"\x15ResumeSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"I\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"h\n" +
 	"\x12ForkSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\rR\x05count\"G\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"G\n" +
 	"\x13ForkSessionResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.glovebox.v1.SessionR\bsessions\"[\n" +
 	"\x12ForwardPortRequest\x12\x1d\n" +
@@ -1995,7 +2249,12 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x15SESSION_STATE_RUNNING\x10\x02\x12\x18\n" +
 	"\x14SESSION_STATE_PAUSED\x10\x03\x12\x19\n" +
 	"\x15SESSION_STATE_STOPPED\x10\x04\x12\x17\n" +
-	"\x13SESSION_STATE_ENDED\x10\x05*X\n" +
+	"\x13SESSION_STATE_ENDED\x10\x05*\x8c\x01\n" +
+	"\fAgentFeature\x12\x1d\n" +
+	"\x19AGENT_FEATURE_UNSPECIFIED\x10\x00\x12\x1e\n" +
+	"\x1aAGENT_FEATURE_EXACT_EXPORT\x10\x01\x12\x1f\n" +
+	"\x1bAGENT_FEATURE_STAT_WRITABLE\x10\x02\x12\x1c\n" +
+	"\x18AGENT_FEATURE_QUICK_DIFF\x10\x03*X\n" +
 	"\n" +
 	"DiffDetail\x12\x1b\n" +
 	"\x17DIFF_DETAIL_UNSPECIFIED\x10\x00\x12\x16\n" +
@@ -2005,12 +2264,13 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x1aFILE_DIFF_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILE_DIFF_KIND_ADDED\x10\x01\x12\x1b\n" +
 	"\x17FILE_DIFF_KIND_MODIFIED\x10\x02\x12\x1a\n" +
-	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xb4\a\n" +
+	"\x16FILE_DIFF_KIND_DELETED\x10\x032\x8e\b\n" +
 	"\x0eSessionService\x12V\n" +
 	"\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n" +
 	"\n" +
 	"GetSession\x12\x1e.glovebox.v1.GetSessionRequest\x1a\x1f.glovebox.v1.GetSessionResponse\x12S\n" +
-	"\fListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12V\n" +
+	"\fListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12X\n" +
+	"\rWatchSessions\x12!.glovebox.v1.WatchSessionsRequest\x1a\".glovebox.v1.WatchSessionsResponse0\x01\x12V\n" +
 	"\rExtendSession\x12!.glovebox.v1.ExtendSessionRequest\x1a\".glovebox.v1.ExtendSessionResponse\x12P\n" +
 	"\vKillSession\x12\x1f.glovebox.v1.KillSessionRequest\x1a .glovebox.v1.KillSessionResponse\x12S\n" +
 	"\fUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12S\n" +
@@ -2032,100 +2292,112 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_session_proto_rawDescData
 }
 
-var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_glovebox_v1_session_proto_goTypes = []any{
 	(SessionState)(0),             // 0: glovebox.v1.SessionState
-	(DiffDetail)(0),               // 1: glovebox.v1.DiffDetail
-	(FileDiffKind)(0),             // 2: glovebox.v1.FileDiffKind
-	(*SessionSpec)(nil),           // 3: glovebox.v1.SessionSpec
-	(*Session)(nil),               // 4: glovebox.v1.Session
-	(*CreateSessionRequest)(nil),  // 5: glovebox.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 6: glovebox.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),     // 7: glovebox.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 8: glovebox.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 9: glovebox.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 10: glovebox.v1.ListSessionsResponse
-	(*ExtendSessionRequest)(nil),  // 11: glovebox.v1.ExtendSessionRequest
-	(*ExtendSessionResponse)(nil), // 12: glovebox.v1.ExtendSessionResponse
-	(*KillSessionRequest)(nil),    // 13: glovebox.v1.KillSessionRequest
-	(*KillSessionResponse)(nil),   // 14: glovebox.v1.KillSessionResponse
-	(*UpdatePolicyRequest)(nil),   // 15: glovebox.v1.UpdatePolicyRequest
-	(*UpdatePolicyResponse)(nil),  // 16: glovebox.v1.UpdatePolicyResponse
-	(*PauseSessionRequest)(nil),   // 17: glovebox.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),  // 18: glovebox.v1.PauseSessionResponse
-	(*ResumeSessionRequest)(nil),  // 19: glovebox.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil), // 20: glovebox.v1.ResumeSessionResponse
-	(*ForkSessionRequest)(nil),    // 21: glovebox.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),   // 22: glovebox.v1.ForkSessionResponse
-	(*ForwardPortRequest)(nil),    // 23: glovebox.v1.ForwardPortRequest
-	(*ForwardPortResponse)(nil),   // 24: glovebox.v1.ForwardPortResponse
-	(*DiffSessionRequest)(nil),    // 25: glovebox.v1.DiffSessionRequest
-	(*DiffSessionResponse)(nil),   // 26: glovebox.v1.DiffSessionResponse
-	(*FileDiff)(nil),              // 27: glovebox.v1.FileDiff
-	(*DiffSummary)(nil),           // 28: glovebox.v1.DiffSummary
-	nil,                           // 29: glovebox.v1.SessionSpec.EnvEntry
-	nil,                           // 30: glovebox.v1.SessionSpec.LabelsEntry
-	nil,                           // 31: glovebox.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(AgentFeature)(0),             // 1: glovebox.v1.AgentFeature
+	(DiffDetail)(0),               // 2: glovebox.v1.DiffDetail
+	(FileDiffKind)(0),             // 3: glovebox.v1.FileDiffKind
+	(*SessionSpec)(nil),           // 4: glovebox.v1.SessionSpec
+	(*Session)(nil),               // 5: glovebox.v1.Session
+	(*CreateSessionRequest)(nil),  // 6: glovebox.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil), // 7: glovebox.v1.CreateSessionResponse
+	(*GetSessionRequest)(nil),     // 8: glovebox.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),    // 9: glovebox.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),   // 10: glovebox.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 11: glovebox.v1.ListSessionsResponse
+	(*WatchSessionsRequest)(nil),  // 12: glovebox.v1.WatchSessionsRequest
+	(*WatchSessionsResponse)(nil), // 13: glovebox.v1.WatchSessionsResponse
+	(*ExtendSessionRequest)(nil),  // 14: glovebox.v1.ExtendSessionRequest
+	(*ExtendSessionResponse)(nil), // 15: glovebox.v1.ExtendSessionResponse
+	(*KillSessionRequest)(nil),    // 16: glovebox.v1.KillSessionRequest
+	(*KillSessionResponse)(nil),   // 17: glovebox.v1.KillSessionResponse
+	(*UpdatePolicyRequest)(nil),   // 18: glovebox.v1.UpdatePolicyRequest
+	(*UpdatePolicyResponse)(nil),  // 19: glovebox.v1.UpdatePolicyResponse
+	(*PauseSessionRequest)(nil),   // 20: glovebox.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),  // 21: glovebox.v1.PauseSessionResponse
+	(*ResumeSessionRequest)(nil),  // 22: glovebox.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil), // 23: glovebox.v1.ResumeSessionResponse
+	(*ForkSessionRequest)(nil),    // 24: glovebox.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),   // 25: glovebox.v1.ForkSessionResponse
+	(*ForwardPortRequest)(nil),    // 26: glovebox.v1.ForwardPortRequest
+	(*ForwardPortResponse)(nil),   // 27: glovebox.v1.ForwardPortResponse
+	(*DiffSessionRequest)(nil),    // 28: glovebox.v1.DiffSessionRequest
+	(*DiffSessionResponse)(nil),   // 29: glovebox.v1.DiffSessionResponse
+	(*FileDiff)(nil),              // 30: glovebox.v1.FileDiff
+	(*DiffSummary)(nil),           // 31: glovebox.v1.DiffSummary
+	nil,                           // 32: glovebox.v1.SessionSpec.EnvEntry
+	nil,                           // 33: glovebox.v1.SessionSpec.LabelsEntry
+	nil,                           // 34: glovebox.v1.ListSessionsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*Approval)(nil),              // 37: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),        // 38: glovebox.v1.ApprovalAnswer
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
-	29, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	32, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	32, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
-	30, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	32, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
-	3,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
+	32, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
+	35, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	35, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	33, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
+	35, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	4,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	33, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	33, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	33, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
-	3,  // 10: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
-	4,  // 11: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
-	4,  // 12: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
-	31, // 13: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
-	0,  // 14: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
-	4,  // 15: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
-	32, // 16: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	4,  // 17: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
-	4,  // 18: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
-	4,  // 19: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
-	4,  // 20: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	32, // 21: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	4,  // 22: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	4,  // 23: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	1,  // 24: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
-	27, // 25: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
-	28, // 26: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
-	2,  // 27: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
-	5,  // 28: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	7,  // 29: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	9,  // 30: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	11, // 31: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	13, // 32: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	15, // 33: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	17, // 34: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	19, // 35: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	21, // 36: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	23, // 37: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	25, // 38: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
-	6,  // 39: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	8,  // 40: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	10, // 41: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	12, // 42: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	14, // 43: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	16, // 44: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	18, // 45: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	20, // 46: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	22, // 47: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	24, // 48: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	26, // 49: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
-	39, // [39:50] is the sub-list for method output_type
-	28, // [28:39] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	36, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	36, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	36, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	1,  // 10: glovebox.v1.Session.agent_features:type_name -> glovebox.v1.AgentFeature
+	36, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	4,  // 12: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
+	5,  // 13: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 14: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
+	34, // 15: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
+	0,  // 16: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
+	5,  // 17: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
+	5,  // 18: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
+	37, // 19: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
+	38, // 20: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	35, // 21: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 22: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 23: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 24: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
+	5,  // 25: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
+	35, // 26: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 27: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 28: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	2,  // 29: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	30, // 30: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	31, // 31: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	3,  // 32: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	6,  // 33: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	8,  // 34: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	10, // 35: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	12, // 36: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
+	14, // 37: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	16, // 38: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	18, // 39: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	20, // 40: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	22, // 41: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	24, // 42: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	26, // 43: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	28, // 44: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	7,  // 45: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	9,  // 46: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	11, // 47: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	13, // 48: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
+	15, // 49: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	17, // 50: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	19, // 51: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	21, // 52: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	23, // 53: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	25, // 54: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	27, // 55: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	29, // 56: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	45, // [45:57] is the sub-list for method output_type
+	33, // [33:45] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -2133,14 +2405,21 @@ func file_glovebox_v1_session_proto_init() {
 	if File_glovebox_v1_session_proto != nil {
 		return
 	}
-	file_glovebox_v1_session_proto_msgTypes[12].OneofWrappers = []any{}
+	file_glovebox_v1_approval_proto_init()
+	file_glovebox_v1_session_proto_msgTypes[9].OneofWrappers = []any{
+		(*WatchSessionsResponse_Session)(nil),
+		(*WatchSessionsResponse_ApprovalRequested)(nil),
+		(*WatchSessionsResponse_ApprovalAnswered)(nil),
+		(*WatchSessionsResponse_Current)(nil),
+	}
+	file_glovebox_v1_session_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
-			NumEnums:      3,
-			NumMessages:   29,
+			NumEnums:      4,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

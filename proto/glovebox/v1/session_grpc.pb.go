@@ -25,6 +25,7 @@ const (
 	SessionService_CreateSession_FullMethodName = "/glovebox.v1.SessionService/CreateSession"
 	SessionService_GetSession_FullMethodName    = "/glovebox.v1.SessionService/GetSession"
 	SessionService_ListSessions_FullMethodName  = "/glovebox.v1.SessionService/ListSessions"
+	SessionService_WatchSessions_FullMethodName = "/glovebox.v1.SessionService/WatchSessions"
 	SessionService_ExtendSession_FullMethodName = "/glovebox.v1.SessionService/ExtendSession"
 	SessionService_KillSession_FullMethodName   = "/glovebox.v1.SessionService/KillSession"
 	SessionService_UpdatePolicy_FullMethodName  = "/glovebox.v1.SessionService/UpdatePolicy"
@@ -49,6 +50,11 @@ type SessionServiceClient interface {
 	// It neither wakes a session nor counts against its idling.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// WatchSessions sends the tenant's sessions that have not ended and its waiting
+	// approvals, then "current", and then each change once it is journaled. It
+	// neither wakes a session nor counts against its idling. A reader that falls
+	// 8 MiB behind gets RESOURCE_EXHAUSTED, and can watch again.
+	WatchSessions(ctx context.Context, in *WatchSessionsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionsResponse], error)
 	// ExtendSession sets the end of the session's life, counted from now, or for
 	// a paused session from its resume. It can shorten the life too.
 	ExtendSession(ctx context.Context, in *ExtendSessionRequest, opts ...grpc.CallOption) (*ExtendSessionResponse, error)
@@ -113,6 +119,25 @@ func (c *sessionServiceClient) ListSessions(ctx context.Context, in *ListSession
 	return out, nil
 }
 
+func (c *sessionServiceClient) WatchSessions(ctx context.Context, in *WatchSessionsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchSessionsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_WatchSessions_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchSessionsRequest, WatchSessionsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_WatchSessionsClient = grpc.ServerStreamingClient[WatchSessionsResponse]
+
 func (c *sessionServiceClient) ExtendSession(ctx context.Context, in *ExtendSessionRequest, opts ...grpc.CallOption) (*ExtendSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ExtendSessionResponse)
@@ -175,7 +200,7 @@ func (c *sessionServiceClient) ForkSession(ctx context.Context, in *ForkSessionR
 
 func (c *sessionServiceClient) ForwardPort(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[0], SessionService_ForwardPort_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[1], SessionService_ForwardPort_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -188,7 +213,7 @@ type SessionService_ForwardPortClient = grpc.BidiStreamingClient[ForwardPortRequ
 
 func (c *sessionServiceClient) DiffSession(ctx context.Context, in *DiffSessionRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DiffSessionResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[1], SessionService_DiffSession_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[2], SessionService_DiffSession_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -219,6 +244,11 @@ type SessionServiceServer interface {
 	// It neither wakes a session nor counts against its idling.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// WatchSessions sends the tenant's sessions that have not ended and its waiting
+	// approvals, then "current", and then each change once it is journaled. It
+	// neither wakes a session nor counts against its idling. A reader that falls
+	// 8 MiB behind gets RESOURCE_EXHAUSTED, and can watch again.
+	WatchSessions(*WatchSessionsRequest, grpc.ServerStreamingServer[WatchSessionsResponse]) error
 	// ExtendSession sets the end of the session's life, counted from now, or for
 	// a paused session from its resume. It can shorten the life too.
 	ExtendSession(context.Context, *ExtendSessionRequest) (*ExtendSessionResponse, error)
@@ -261,6 +291,9 @@ func (UnimplementedSessionServiceServer) GetSession(context.Context, *GetSession
 }
 func (UnimplementedSessionServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedSessionServiceServer) WatchSessions(*WatchSessionsRequest, grpc.ServerStreamingServer[WatchSessionsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchSessions not implemented")
 }
 func (UnimplementedSessionServiceServer) ExtendSession(context.Context, *ExtendSessionRequest) (*ExtendSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExtendSession not implemented")
@@ -360,6 +393,17 @@ func _SessionService_ListSessions_Handler(srv interface{}, ctx context.Context, 
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SessionService_WatchSessions_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchSessionsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SessionServiceServer).WatchSessions(m, &grpc.GenericServerStream[WatchSessionsRequest, WatchSessionsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SessionService_WatchSessionsServer = grpc.ServerStreamingServer[WatchSessionsResponse]
 
 func _SessionService_ExtendSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ExtendSessionRequest)
@@ -532,6 +576,11 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		},
 	},
 	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchSessions",
+			Handler:       _SessionService_WatchSessions_Handler,
+			ServerStreams: true,
+		},
 		{
 			StreamName:    "ForwardPort",
 			Handler:       _SessionService_ForwardPort_Handler,

@@ -1,3 +1,4 @@
+from . import approval_pb2 as _approval_pb2
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -17,6 +18,13 @@ class SessionState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     SESSION_STATE_STOPPED: _ClassVar[SessionState]
     SESSION_STATE_ENDED: _ClassVar[SessionState]
 
+class AgentFeature(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    AGENT_FEATURE_UNSPECIFIED: _ClassVar[AgentFeature]
+    AGENT_FEATURE_EXACT_EXPORT: _ClassVar[AgentFeature]
+    AGENT_FEATURE_STAT_WRITABLE: _ClassVar[AgentFeature]
+    AGENT_FEATURE_QUICK_DIFF: _ClassVar[AgentFeature]
+
 class DiffDetail(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     DIFF_DETAIL_UNSPECIFIED: _ClassVar[DiffDetail]
@@ -35,6 +43,10 @@ SESSION_STATE_RUNNING: SessionState
 SESSION_STATE_PAUSED: SessionState
 SESSION_STATE_STOPPED: SessionState
 SESSION_STATE_ENDED: SessionState
+AGENT_FEATURE_UNSPECIFIED: AgentFeature
+AGENT_FEATURE_EXACT_EXPORT: AgentFeature
+AGENT_FEATURE_STAT_WRITABLE: AgentFeature
+AGENT_FEATURE_QUICK_DIFF: AgentFeature
 DIFF_DETAIL_UNSPECIFIED: DiffDetail
 DIFF_DETAIL_COUNTS: DiffDetail
 DIFF_DETAIL_NAMES: DiffDetail
@@ -92,7 +104,7 @@ class SessionSpec(_message.Message):
     def __init__(self, image: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., writable_root: bool = ..., vcpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pause_when_idle: bool = ..., pause_when_expired: bool = ..., policy: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., approval_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., project_dir: _Optional[str] = ...) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled")
+    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled", "agent_features", "deadline")
     ID_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +119,8 @@ class Session(_message.Message):
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     WORK_DIR_FIELD_NUMBER: _ClassVar[int]
     STALLED_FIELD_NUMBER: _ClassVar[int]
+    AGENT_FEATURES_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_FIELD_NUMBER: _ClassVar[int]
     id: str
     tenant: str
     spec: SessionSpec
@@ -121,7 +135,9 @@ class Session(_message.Message):
     generation: int
     work_dir: str
     stalled: bool
-    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ...) -> None: ...
+    agent_features: _containers.RepeatedScalarFieldContainer[AgentFeature]
+    deadline: _timestamp_pb2.Timestamp
+    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class CreateSessionRequest(_message.Message):
     __slots__ = ("spec", "idempotency_key", "no_wait")
@@ -179,6 +195,22 @@ class ListSessionsResponse(_message.Message):
     sessions: _containers.RepeatedCompositeFieldContainer[Session]
     next_page_token: str
     def __init__(self, sessions: _Optional[_Iterable[_Union[Session, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
+
+class WatchSessionsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WatchSessionsResponse(_message.Message):
+    __slots__ = ("session", "approval_requested", "approval_answered", "current")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_REQUESTED_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    CURRENT_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    approval_requested: _approval_pb2.Approval
+    approval_answered: _approval_pb2.ApprovalAnswer
+    current: bool
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ..., approval_requested: _Optional[_Union[_approval_pb2.Approval, _Mapping]] = ..., approval_answered: _Optional[_Union[_approval_pb2.ApprovalAnswer, _Mapping]] = ..., current: bool = ...) -> None: ...
 
 class ExtendSessionRequest(_message.Message):
     __slots__ = ("session_id", "lifetime")
@@ -251,12 +283,14 @@ class ResumeSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class ForkSessionRequest(_message.Message):
-    __slots__ = ("session_id", "count")
+    __slots__ = ("session_id", "count", "request_id")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     count: int
-    def __init__(self, session_id: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+    request_id: str
+    def __init__(self, session_id: _Optional[str] = ..., count: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ForkSessionResponse(_message.Message):
     __slots__ = ("sessions",)

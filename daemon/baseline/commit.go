@@ -1,7 +1,8 @@
-package session
+package baseline
 
 import (
 	"context"
+	"crypto/rand"
 	"io"
 	"regexp"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/daemon/diff"
+	"glovebox/daemon/fault"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -21,35 +23,36 @@ const findStartCommit = `grep -q glovebox@localhost .git/config && { git rev-par
 
 var commitID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})\n$`)
 
-// startCommit stands in for the baseline of a session that predates them. It
-// returns nil unless the guest has git and a repository that was copied in.
-func (s *Session) startCommit(ctx context.Context) (source *diff.Source, commit string, err error) {
-	created := strconv.FormatInt(s.record().info.CreateTime.GetSeconds(), 10)
-	output := s.output(ctx, "sh", "-c", findStartCommit, "sh", created)
+// startCommit returns "" unless the guest has git and a repository that was copied in.
+func (p Project) startCommit(ctx context.Context) (string, error) {
+	output := p.output(ctx, "sh", "-c", findStartCommit, "sh", strconv.FormatInt(p.Created.Unix(), 10))
 	defer output.Close()
 	line, err := io.ReadAll(io.LimitReader(output, 100))
 	if code := status.Code(err); code == codes.FailedPrecondition || code == codes.NotFound || err == nil && !commitID.Match(line) {
-		return nil, "", nil
+		return "", nil
 	} else if err != nil {
-		return nil, "", err
+		return "", err
 	}
-	commit = string(line[:len(line)-1])
-	return &diff.Source{Dir: workspaceDir, Open: func(ctx context.Context, _ guestv1.ScanDetail, _ [][]byte) (io.ReadCloser, error) {
-		return s.output(ctx, "git", "archive", "--format=tar", commit), nil
-	}}, commit, nil
+	return string(line[:len(line)-1]), nil
 }
 
-// output runs a command in /workspace. A status other than 0 is FailedPrecondition.
-func (s *Session) output(ctx context.Context, argv ...string) io.ReadCloser {
+func (p Project) commitSource(commit string) *diff.Source {
+	return &diff.Source{Dir: p.Dir, Open: func(ctx context.Context, _ guestv1.ScanDetail, _ [][]byte) (io.ReadCloser, error) {
+		return p.output(ctx, "git", "archive", "--format=tar", commit), nil
+	}}
+}
+
+// output runs a command in the project. A status other than 0 is FailedPrecondition.
+func (p Project) output(ctx context.Context, argv ...string) io.ReadCloser {
 	r, w := io.Pipe()
 	ctx, cancel := context.WithCancel(ctx)
-	req := &v1.AttachProcessRequest{ProcessId: "diff-" + newID(), Spec: &v1.ProcessSpec{Argv: argv, Cwd: workspaceDir, Timeout: durationpb.New(diffTimeout)}}
+	req := &v1.AttachProcessRequest{ProcessId: "diff-" + rand.Text(), Spec: &v1.ProcessSpec{Argv: argv, Cwd: p.Dir, Timeout: durationpb.New(diffTimeout)}}
 	go func() {
-		w.CloseWithError(s.Attach(ctx, req, func(m *v1.AttachProcessResponse) (err error) {
+		w.CloseWithError(p.Attach(ctx, req, func(m *v1.AttachProcessResponse) (err error) {
 			if out := m.GetOutput(); out.GetStream() == v1.OutputStream_OUTPUT_STREAM_STDOUT {
 				_, err = w.Write(out.GetData())
 			} else if exit := m.GetExit(); exit.GetCode() != 0 || exit.GetSignal() != 0 {
-				err = status.Errorf(codes.FailedPrecondition, "%s failed in the guest, with status %d", argv[0], exit.GetCode())
+				err = fault.WrongState.New("%s failed in the guest, with status %d", argv[0], exit.GetCode())
 			}
 			return err
 		}))

@@ -1,0 +1,151 @@
+package quota
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"glovebox/daemon/fault"
+	"glovebox/daemon/store"
+	"glovebox/internal/units"
+)
+
+// Space shares out the free space of the state directory's file system. A
+// reservation counts in full until its release, however much of it is written.
+type Space struct {
+	dir string
+	// minFree is left over by every reservation.
+	minFree uint64
+
+	mu       sync.Mutex // guards the fields below
+	reserved uint64
+	// released is closed and replaced at each release.
+	released chan struct{}
+}
+
+// NewSpace returns the space of dir's file system.
+func NewSpace(dir string, minFree uint64) *Space {
+	return &Space{dir: dir, minFree: minFree, released: make(chan struct{})}
+}
+
+// Check fails when the disk is too full to start a VM, or to keep more for a session.
+func (s *Space) Check() error { return s.need(s.minFree) }
+
+// CheckScratch fails unless a short-lived file fits without stalling every VM. It
+// asks less than Check, so that work can still be taken out of a host that is low.
+func (s *Space) CheckScratch(bytes int64) error { return s.need(uint64(bytes) + s.minFree/2) }
+
+func (s *Space) need(bytes uint64) error {
+	free, err := store.FreeBytes(s.dir)
+	if err == nil && free < bytes {
+		return s.full(free, bytes)
+	}
+	return err
+}
+
+// Reserve sets bytes aside. If they may fit once other reservations are
+// released it waits for that, so the caller must hold none.
+func (s *Space) Reserve(ctx context.Context, bytes uint64) (release func(), err error) {
+	for need := bytes + s.minFree; ; {
+		s.mu.Lock()
+		free, err := store.FreeBytes(s.dir)
+		others, released := s.reserved, s.released
+		fits := err == nil && free >= others+need
+		if fits {
+			s.reserved += bytes
+		}
+		s.mu.Unlock()
+		switch {
+		case fits:
+			return func() { s.release(bytes) }, nil
+		case err != nil:
+			return nil, err
+		case free+others < need:
+			return nil, s.full(free, need)
+		}
+		select {
+		case <-released:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (s *Space) release(bytes uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reserved -= bytes
+	close(s.released)
+	s.released = make(chan struct{})
+}
+
+func (s *Space) full(free, need uint64) error {
+	return fault.DiskFull.Wrap(fmt.Errorf("--state-dir is %s", s.dir),
+		"the host's disk is full: it has %s free and this needs %s; free some space, or end a session", units.Bytes(free), units.Bytes(need))
+}
+
+// Excludes reports whether path is on another file system.
+func (s *Space) Excludes(path string) bool {
+	var ours, theirs unix.Stat_t
+	return unix.Stat(s.dir, &ours) == nil && unix.Stat(path, &theirs) == nil && ours.Dev != theirs.Dev
+}
+
+// ForCopy returns what a copy of a disk takes: nothing where files can share blocks.
+func (s *Space) ForCopy(disk string) uint64 {
+	if s.hasReflinks() {
+		return 0
+	}
+	return Allocated(disk)
+}
+
+func (s *Space) hasReflinks() bool {
+	var fds [2]int
+	for i := range fds {
+		file, err := os.OpenFile(s.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
+		if err != nil {
+			return false
+		}
+		defer file.Close()
+		fds[i] = int(file.Fd())
+	}
+	return unix.IoctlFileClone(fds[0], fds[1]) == nil
+}
+
+// Shortage is how near to full the disk is.
+type Shortage int
+
+const (
+	NoShortage Shortage = iota
+	// LowSpace stalls the VMs whose disks grow.
+	LowSpace
+	// NoSpace stalls all of them, since any write could be the one that fails.
+	NoSpace
+)
+
+const (
+	// fastestFill, in bytes a second, sets how soon the free space is read again.
+	fastestFill      = 4 << 30
+	minPoll, maxPoll = 20 * time.Millisecond, time.Second
+)
+
+// Shortage also returns how long the disk is safe from the next level.
+func (s *Space) Shortage() (Shortage, time.Duration) {
+	s.mu.Lock()
+	free, err := store.FreeBytes(s.dir)
+	reserved := s.reserved
+	s.mu.Unlock()
+	switch {
+	case err != nil:
+		return NoShortage, maxPoll
+	case free < s.minFree/2:
+		return NoSpace, minPoll
+	case free < s.minFree+reserved:
+		return LowSpace, minPoll
+	}
+	spare := time.Duration(float64(free-reserved-s.minFree) / fastestFill * float64(time.Second))
+	return NoShortage, min(max(spare, minPoll), maxPoll)
+}

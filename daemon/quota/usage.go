@@ -1,0 +1,100 @@
+// Package quota decides what fits: in a tenant's quota, in the host's limits,
+// and on the host's disk.
+package quota
+
+import (
+	"cmp"
+	"context"
+	"io/fs"
+	"path/filepath"
+	"syscall"
+
+	"glovebox/daemon/store"
+	"glovebox/images"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+// The limits of a tenant whose quota names none.
+const (
+	DefaultTemplateBytes     = 4 << 30
+	DefaultPausedMemoryBytes = 256 << 30
+	DefaultBaselineBytes     = 256 << 30
+)
+
+// Usage is what sessions hold. As a limit, a zero is no limit.
+type Usage struct {
+	Sessions uint32
+	// VCPUs and MemoryBytes count while a session has a VM.
+	VCPUs       uint32
+	MemoryBytes uint64
+	// DiskBytes is the size that the guests see, not the part that they have written.
+	DiskBytes         uint64
+	PausedMemoryBytes uint64
+	BaselineBytes     uint64
+}
+
+// combine applies op to each pair of fields.
+func (u Usage) combine(v Usage, op func(a, b uint64) uint64) Usage {
+	return Usage{
+		Sessions: uint32(op(uint64(u.Sessions), uint64(v.Sessions))), VCPUs: uint32(op(uint64(u.VCPUs), uint64(v.VCPUs))),
+		MemoryBytes: op(u.MemoryBytes, v.MemoryBytes), DiskBytes: op(u.DiskBytes, v.DiskBytes),
+		PausedMemoryBytes: op(u.PausedMemoryBytes, v.PausedMemoryBytes), BaselineBytes: op(u.BaselineBytes, v.BaselineBytes),
+	}
+}
+
+func (u Usage) plus(v Usage) Usage  { return u.combine(v, func(a, b uint64) uint64 { return a + b }) }
+func (u Usage) minus(v Usage) Usage { return u.combine(v, func(a, b uint64) uint64 { return a - b }) }
+func (u Usage) atLeast(v Usage) Usage {
+	return u.combine(v, func(a, b uint64) uint64 { return max(a, b) })
+}
+
+func limitOf(tenant *v1.Tenant) Usage {
+	q := tenant.GetQuota()
+	return Usage{
+		Sessions: q.GetSessions(), VCPUs: q.GetVcpus(), MemoryBytes: q.GetMemoryBytes(), DiskBytes: q.GetDiskBytes(),
+		PausedMemoryBytes: cmp.Or(q.GetPausedMemoryBytes(), DefaultPausedMemoryBytes),
+		BaselineBytes:     cmp.Or(q.GetBaselineBytes(), DefaultBaselineBytes),
+	}
+}
+
+// TemplateLimit returns how much of the host's disk a tenant's templates may take.
+func TemplateLimit(tenant *v1.Tenant) uint64 {
+	return cmp.Or(tenant.GetQuota().GetTemplateBytes(), DefaultTemplateBytes)
+}
+
+// TemplateDir holds a tenant's templates. For the empty name, it holds every tenant's directory.
+func TemplateDir(assets *images.Store, tenant string) string {
+	return filepath.Join(assets.Dir(), "templates", tenant)
+}
+
+// Measure returns what a tenant's sessions and templates hold. It needs no engine.
+func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant string) (*v1.Usage, error) {
+	used := &v1.Usage{TemplateBytes: Allocated(TemplateDir(assets, tenant))}
+	live := store.SessionFilter{Tenant: tenant}
+	return used, s.ListSessions(ctx, live, func(row store.Session) bool {
+		spec := row.Info.Spec
+		used.Sessions++
+		used.DiskBytes += spec.GetDiskBytes()
+		used.PausedMemoryBytes += row.PausedMemoryBytes
+		used.BaselineBytes += row.BaselineBytes
+		if state := row.Info.State; state == v1.SessionState_SESSION_STATE_STARTING || state == v1.SessionState_SESSION_STATE_RUNNING {
+			used.Vcpus += spec.GetVcpus()
+			used.MemoryBytes += spec.GetMemoryBytes()
+		}
+		return true
+	})
+}
+
+// Allocated returns the space that a sparse file takes, or the files under a
+// directory. One that is gone takes none.
+func Allocated(path string) (bytes uint64) {
+	_ = filepath.WalkDir(path, func(_ string, entry fs.DirEntry, err error) error { // the callback never fails
+		if err == nil && entry.Type().IsRegular() {
+			if info, err := entry.Info(); err == nil {
+				bytes += uint64(info.Sys().(*syscall.Stat_t).Blocks) * 512
+			}
+		}
+		return nil
+	})
+	return bytes
+}

@@ -1,0 +1,34 @@
+package store
+
+import "context"
+
+// ProcessGeneration returns the generation of the VM that started a process, or ErrNotFound.
+func (s *Store) ProcessGeneration(ctx context.Context, session, id string) (uint32, error) {
+	return queryValue[uint32](ctx, s.Read, "SELECT generation FROM processes WHERE session = ? AND id = ?", session, id)
+}
+
+// HasProcesses reports whether a session has ever started a process.
+func (s *Store) HasProcesses(ctx context.Context, session string) (bool, error) {
+	return queryValue[bool](ctx, s.Read, "SELECT EXISTS (SELECT 1 FROM processes WHERE session = ?)", session)
+}
+
+// RunningProcesses names a generation's processes whose exits are not on record.
+func (s *Store) RunningProcesses(ctx context.Context, session string, generation uint32) ([]string, error) {
+	return queryAll(ctx, s.Read, scanText, "SELECT id FROM processes WHERE session = ? AND generation = ? AND NOT exited", session, generation)
+}
+
+// AddProcess records a start, and reports whether it is the first with that id.
+func (tx *Tx) AddProcess(session, id string, generation uint32) (first bool, err error) {
+	return tx.changed("INSERT OR IGNORE INTO processes (session, id, generation) VALUES (?, ?, ?)", session, id, generation)
+}
+
+// ExitProcess records an exit, and reports whether that is news.
+func (tx *Tx) ExitProcess(session, id string) (first bool, err error) {
+	return tx.changed("UPDATE processes SET exited = 1 WHERE session = ? AND id = ? AND NOT exited", session, id)
+}
+
+// CopyProcesses gives a fork its source's processes.
+func (tx *Tx) CopyProcesses(from, to string) error {
+	_, err := tx.Exec("INSERT INTO processes SELECT ?, id, generation, exited FROM processes WHERE session = ?", to, from)
+	return err
+}

@@ -1,0 +1,196 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+const ended = v1.SessionState_SESSION_STATE_ENDED
+
+// Session is a session's row.
+type Session struct {
+	// Sequence orders sessions by their creation. The store sets it.
+	Sequence int64
+	Info     *v1.Session
+	// Detail is JSON that the engine reads.
+	Detail                           []byte
+	PausedMemoryBytes, BaselineBytes uint64
+}
+
+const sessionColumns = "SELECT sequence, info, detail, paused_memory_bytes, baseline_bytes FROM sessions "
+
+func scanSession(rows *sql.Rows) (Session, error) {
+	row := Session{Info: &v1.Session{}}
+	var info []byte
+	if err := rows.Scan(&row.Sequence, &info, &row.Detail, &row.PausedMemoryBytes, &row.BaselineBytes); err != nil {
+		return row, err
+	}
+	if err := proto.Unmarshal(info, row.Info); err != nil {
+		return row, fmt.Errorf("read session record %d: %w", row.Sequence, err)
+	}
+	return row, nil
+}
+
+func scanText(rows *sql.Rows) (text string, err error) {
+	err = rows.Scan(&text)
+	return text, err
+}
+
+func (s *Store) sessions(ctx context.Context, where string, args ...any) ([]Session, error) {
+	return queryAll(ctx, s.Read, scanSession, sessionColumns+"WHERE "+where, args...)
+}
+
+// Session returns a session's row, or ErrNotFound.
+func (s *Store) Session(ctx context.Context, id string) (Session, error) {
+	return first(s.sessions(ctx, "id = ?", id))
+}
+
+// Origin names the request that made a session. Either part may be empty.
+type Origin struct{ IdempotencyKey, ForkRequest string }
+
+// InsertSession stores a new session, for which owner answers.
+func (tx *Tx) InsertSession(row Session, owner string, origin Origin) error {
+	info, err := proto.Marshal(row.Info)
+	if err != nil {
+		return err
+	}
+	_, err = tx.Exec(`INSERT INTO sessions (id, tenant, owner, state, info, detail, baseline_bytes, idempotency_key, fork_request)
+		VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''))`,
+		row.Info.Id, row.Info.Tenant, owner, row.Info.State, info, string(row.Detail), row.BaselineBytes, origin.IdempotencyKey, origin.ForkRequest)
+	return err
+}
+
+// UpdateSession replaces a session's row.
+func (tx *Tx) UpdateSession(row Session) error {
+	info, err := proto.Marshal(row.Info)
+	if err != nil {
+		return err
+	}
+	endTime := sql.NullInt64{Int64: row.Info.EndTime.AsTime().UnixMilli(), Valid: row.Info.EndTime != nil}
+	_, err = tx.Exec("UPDATE sessions SET state = ?, end_time = ?, info = ?, detail = ?, paused_memory_bytes = ?, baseline_bytes = ? WHERE id = ?",
+		row.Info.State, endTime, info, string(row.Detail), row.PausedMemoryBytes, row.BaselineBytes, row.Info.Id)
+	return err
+}
+
+// SessionByKey returns the session that an idempotency key made, or ErrNotFound.
+func (s *Store) SessionByKey(ctx context.Context, tenant, key string) (Session, error) {
+	return first(s.sessions(ctx, "tenant = ? AND idempotency_key = ?", tenant, key))
+}
+
+// ClearOrigin lets the request that made a session make another.
+func (tx *Tx) ClearOrigin(id string) error {
+	_, err := tx.Exec("UPDATE sessions SET idempotency_key = NULL, fork_request = NULL WHERE id = ?", id)
+	return err
+}
+
+// Forks returns the sessions that a request made, and how many it asked for.
+// That count is zero unless FinishForks followed.
+func (s *Store) Forks(ctx context.Context, request string) (ids []string, count uint32, err error) {
+	ids, err = queryAll(ctx, s.Read, func(rows *sql.Rows) (id string, err error) {
+		err = rows.Scan(&id, &count)
+		return id, err
+	}, "SELECT id, coalesce(fork_count, 0) FROM sessions WHERE fork_request = ? ORDER BY id", request)
+	return ids, count, err
+}
+
+// FinishForks records that all the copies of a request run.
+func (tx *Tx) FinishForks(request string, count int) error {
+	_, err := tx.Exec("UPDATE sessions SET fork_count = ? WHERE fork_request = ?", count, request)
+	return err
+}
+
+// SessionFilter chooses sessions.
+type SessionFilter struct {
+	// Tenant is everyone when empty.
+	Tenant string
+	// States is every state but ENDED when empty.
+	States []v1.SessionState
+	// After is the sequence of the last session that is not wanted.
+	After int64
+}
+
+// query names its index, since the planner would take one that needs a sort.
+func (f SessionFilter) query() (query string, args []any) {
+	live := !slices.Contains(f.States, ended)
+	query, args = "NOT INDEXED WHERE sequence > ?", []any{f.After}
+	if f.Tenant != "" {
+		query, args = "INDEXED BY sessions_in_order", append(args, f.Tenant)
+		if live {
+			query = "INDEXED BY live_sessions_in_order"
+		}
+		query += " WHERE sequence > ? AND tenant = ?"
+	}
+	if live {
+		query += " AND state != 5"
+	}
+	if len(f.States) > 0 {
+		states, _ := json.Marshal(f.States) // numbers always encode
+		query, args = query+" AND state IN (SELECT value FROM json_each(?))", append(args, string(states))
+	}
+	return sessionColumns + query + " ORDER BY sequence", args
+}
+
+// ListSessions calls each for the chosen sessions, oldest first, until it returns false.
+func (s *Store) ListSessions(ctx context.Context, f SessionFilter, each func(Session) (more bool)) error {
+	query, args := f.query()
+	return queryRows(ctx, s.Read, query, args, func(rows *sql.Rows) (bool, error) {
+		row, err := scanSession(rows)
+		return err == nil && each(row), err
+	})
+}
+
+// Owners names the engines that answer for a session or a VM.
+func (s *Store) Owners(ctx context.Context) ([]string, error) {
+	return queryAll(ctx, s.Read, scanText, "SELECT owner FROM sessions WHERE owner != '' UNION SELECT owner FROM vms")
+}
+
+// SessionsOf returns the sessions that an engine answers for.
+func (s *Store) SessionsOf(ctx context.Context, owner string) ([]Session, error) {
+	return s.sessions(ctx, "owner = ? AND owner != ''", owner)
+}
+
+// EndedSessionsOf returns those of them that have ended, and whose removal is unfinished.
+func (s *Store) EndedSessionsOf(ctx context.Context, owner string) ([]Session, error) {
+	return s.sessions(ctx, "owner = ? AND owner != '' AND state = ?", owner, ended)
+}
+
+// SessionIsOwned reports whether there is such a session, and an engine answers for it.
+func (s *Store) SessionIsOwned(ctx context.Context, id string) (bool, error) {
+	return queryValue[bool](ctx, s.Read, "SELECT EXISTS (SELECT 1 FROM sessions WHERE id = ? AND owner != '')", id)
+}
+
+// ChangeOwner gives one engine's sessions and VMs to another.
+func (tx *Tx) ChangeOwner(from, to string) error {
+	_, err := tx.Exec("UPDATE sessions SET owner = ?2 WHERE owner = ?1; UPDATE vms SET owner = ?2 WHERE owner = ?1", from, to)
+	return err
+}
+
+// DisownSession records that an ended session holds nothing on the host any more.
+func (tx *Tx) DisownSession(id string) error {
+	_, err := tx.Exec("DELETE FROM processes WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
+	return errors.Join(err, tx.DeleteNetwork(id))
+}
+
+// ExpiredSessions names the disowned sessions that ended before a time: all of
+// them, or only those that no daemon made.
+func (s *Store) ExpiredSessions(ctx context.Context, before time.Time, all bool) ([]string, error) {
+	return queryAll(ctx, s.Read, scanText, "SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')", before.UnixMilli(), all)
+}
+
+// DeleteSession removes a session's row and its journal.
+func (tx *Tx) DeleteSession(id string) error {
+	if err := tx.DropJournal(id); err != nil {
+		return err
+	}
+	_, err := tx.Exec("DELETE FROM sessions WHERE id = ?", id)
+	return err
+}
