@@ -14,7 +14,9 @@ import (
 	"glovebox/daemon/api"
 	"glovebox/daemon/brain"
 	"glovebox/daemon/config"
+	"glovebox/daemon/egress"
 	"glovebox/daemon/session"
+	"glovebox/daemon/store"
 	"glovebox/network/ca"
 	"glovebox/network/gateway"
 	v1 "glovebox/proto/glovebox/v1"
@@ -30,6 +32,9 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config) error {
 		return err
 	}
 	cfg.Store, cfg.Journal, cfg.Images, cfg.Tenants, cfg.Secrets = c.Store, c.Journal, c.Images, c.Access, c.Secrets
+	if cfg.Gateway, cfg.CAPEM, err = d.openGateways(c.Store); err != nil {
+		return err
+	}
 	engine, err := session.Open(ctx, cfg)
 	if err != nil {
 		return err
@@ -91,18 +96,8 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 	if err != nil {
 		return session.Config{}, err
 	}
-	authority, err := ca.Open(filepath.Join(string(c.StateDir), "ca"))
-	if err != nil {
-		return session.Config{}, err
-	}
-	egress := gatewayConfig(c.Gateway)
-	egress.CA, egress.Logger = authority, d.Logger.Named("gateway")
-	if err := egress.Validate(); err != nil {
-		return session.Config{}, err
-	}
 	cfg := session.Config{
-		Gateway: gateway.New(egress), CAPEM: authority.PEM(), Logger: d.Logger, Step: d.Step,
-		StateDir: string(c.StateDir), AssetsDir: string(c.AssetsDir), CgroupParent: c.CgroupParent,
+		Logger: d.Logger, Step: d.Step, StateDir: string(c.StateDir), CgroupParent: c.CgroupParent,
 		VMM: string(c.VMM), AgentPath: agent, Kernel: string(c.Kernel),
 		Defaults: &v1.SessionSpec{
 			Image: c.Defaults.Image, Vcpus: uint32(c.Defaults.VCPUs),
@@ -114,6 +109,7 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 			DiskBytesPerSecond: int64(c.Limits.DiskBytesPerSecond), DiskOpsPerSecond: int64(c.Limits.DiskOpsPerSecond),
 		},
 		Retention: time.Duration(c.Retention.Journals), TemplateRetention: time.Duration(c.Retention.Templates),
+		MaxAge: time.Duration(c.Limits.SessionAge), PausedRetention: time.Duration(c.Retention.Paused),
 		BootTimeout: time.Duration(c.BootTimeout),
 	}
 	if d.Mode == Serving {
@@ -125,6 +121,21 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 		}
 	}
 	return cfg, nil
+}
+
+// openGateways returns the service, and the certificate that guests must trust.
+func (d *Daemon) openGateways(s *store.Store) (*egress.Service, []byte, error) {
+	authority, err := ca.Open(filepath.Join(string(d.Config.StateDir), "ca"))
+	if err != nil {
+		return nil, nil, err
+	}
+	g := gatewayConfig(d.Config.Gateway)
+	service, err := egress.New(egress.Config{CA: authority, Store: s, Limits: g.Limits, Proxy: g.Proxy, Logger: d.Logger.Named("gateway")})
+	if err != nil {
+		return nil, nil, err
+	}
+	d.onClose(service.Close)
+	return service, authority.PEM(), nil
 }
 
 func gatewayConfig(g config.Gateway) gateway.Config {

@@ -44,6 +44,7 @@ var rights = map[string]right{
 	v1.SessionService_ResumeSession_FullMethodName: use,
 	v1.SessionService_ForkSession_FullMethodName:   use,
 	v1.SessionService_DiffSession_FullMethodName:   use,
+	v1.SessionService_WatchSessions_FullMethodName: endless(use),
 	v1.SessionService_ForwardPort_FullMethodName:   endless(use),
 
 	v1.ProcessService_StartProcess_FullMethodName:   use,

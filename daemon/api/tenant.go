@@ -3,10 +3,12 @@ package api
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/machine"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -70,7 +72,10 @@ func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantReq
 	}
 	s.audit(ctx, "tenant deleted", "tenant", req.Name)
 	s.limits.forget(req.Name)
-	return &v1.DeleteTenantResponse{}, s.Store.PurgeJournals(ctx)
+	if s.Engine != nil {
+		s.Engine.ForgetTenant(req.Name)
+	}
+	return &v1.DeleteTenantResponse{}, errors.Join(machine.RemoveTemplates(ctx, s.Images, req.Name), s.Store.PurgeJournals(ctx))
 }
 
 // checkIdle refuses a tenant that has a session which still holds anything.

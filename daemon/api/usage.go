@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/journal"
+	"glovebox/daemon/quota"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -17,29 +18,8 @@ func (s serverService) GetUsage(ctx context.Context, _ *v1.GetUsageRequest) (*v1
 	if err != nil {
 		return nil, err
 	}
-	used := &v1.Usage{}
-	rows, err := s.Store.Read.QueryContext(ctx, `SELECT info FROM sessions WHERE tenant = ? AND state != ?`, tenant.Name, int32(v1.SessionState_SESSION_STATE_ENDED))
+	used, err := quota.Measure(ctx, s.Store, s.Images, tenant.Name)
 	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		var body []byte
-		var info v1.Session
-		if err := rows.Scan(&body); err != nil {
-			return nil, err
-		}
-		if err := proto.Unmarshal(body, &info); err != nil {
-			return nil, err
-		}
-		used.Sessions++
-		used.DiskBytes += info.Spec.GetDiskBytes()
-		if info.State == v1.SessionState_SESSION_STATE_STARTING || info.State == v1.SessionState_SESSION_STATE_RUNNING {
-			used.Vcpus += info.Spec.GetVcpus()
-			used.MemoryBytes += info.Spec.GetMemoryBytes()
-		}
-	}
-	if err := rows.Err(); err != nil {
 		return nil, err
 	}
 	if used.Tokens, err = s.Store.TokensSpent(ctx, tenant.Name); err != nil {
@@ -52,9 +32,12 @@ func (s serverService) GetUsage(ctx context.Context, _ *v1.GetUsageRequest) (*v1
 	return &v1.GetUsageResponse{Tenant: tenant.Name, Usage: used, Quota: withDefaults(tenant.Quota)}, nil
 }
 
-func withDefaults(quota *v1.Quota) *v1.Quota {
-	filled := &v1.Quota{JournalBytes: journal.DefaultQuota, OpenStreams: defaultOpenStreams, CallsPerSecond: defaultCallsPerSecond}
-	proto.Merge(filled, quota)
+func withDefaults(set *v1.Quota) *v1.Quota {
+	filled := &v1.Quota{
+		JournalBytes: journal.DefaultQuota, OpenStreams: defaultOpenStreams, CallsPerSecond: defaultCallsPerSecond,
+		TemplateBytes: quota.DefaultTemplateBytes, PausedMemoryBytes: quota.DefaultPausedMemoryBytes, BaselineBytes: quota.DefaultBaselineBytes,
+	}
+	proto.Merge(filled, set)
 	return filled
 }
 

@@ -81,12 +81,15 @@ type Limits struct {
 	MinFreeDisk        Size `yaml:"min_free_disk,omitempty"`
 	DiskBytesPerSecond Size `yaml:"disk_bytes_per_second,omitempty"`
 	DiskOpsPerSecond   int  `yaml:"disk_ops_per_second,omitempty"`
+	// SessionAge ends a session this long after its creation.
+	SessionAge Duration `yaml:"session_age,omitempty"`
 }
 
 // Retention is how long things stay once they are out of use.
 type Retention struct {
 	Journals  Duration `yaml:"journals,omitempty"`
 	Templates Duration `yaml:"templates,omitempty"`
+	Paused    Duration `yaml:"paused,omitempty"`
 }
 
 // Gateway is each session's network limits, and the upstream proxy.

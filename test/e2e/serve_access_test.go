@@ -26,7 +26,7 @@ import (
 // rpcsByScope is written apart from the server's table, which it checks.
 var rpcsByScope = []struct{ scope, methods string }{
 	{"use", `CreateSession GetSession ListSessions ExtendSession KillSession UpdatePolicy PauseSession ResumeSession
-		ForkSession DiffSession ForwardPort StartProcess AttachProcess WriteStdin SignalProcess ResizeTerminal ListProcesses
+		ForkSession DiffSession WatchSessions ForwardPort StartProcess AttachProcess WriteStdin SignalProcess ResizeTerminal ListProcesses
 		ReadFile WriteFile StatFile ListFiles RemoveFile MakeDirectory RenameFile WatchFiles ImportArchive ExportArchive
 		ListEvents FollowEvents ListApprovals StartTask ReleaseTools SendMessage InterruptTask CallTool
 		ListImages ListSecrets GetServer GetUsage ListTokenUsage`},
