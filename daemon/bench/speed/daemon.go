@@ -16,16 +16,13 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"glovebox/daemon/api"
 	"glovebox/daemon/config"
-	"glovebox/daemon/session"
-	"glovebox/daemon/store"
+	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // daemon is a `glovebox serve` with a state folder of its own.
 type daemon struct {
-	dir       string
 	cmd       *exec.Cmd
 	log       *daemonLog
 	conn      *grpc.ClientConn
@@ -59,7 +56,7 @@ func startDaemon(ctx context.Context, o Options, dir string, poolSize int) (*dae
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{dir: dir, cmd: exec.Command(o.Binary, "serve", "--config", dir+".yaml")}
+	d := &daemon{cmd: exec.Command(o.Binary, "serve", "--config", dir+".yaml")}
 	d.cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	// Ctrl-C must not reach it: it has sessions to kill first.
 	d.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
@@ -82,10 +79,10 @@ func startDaemon(ctx context.Context, o Options, dir string, poolSize int) (*dae
 	if err := d.log.await(ctx, func() bool { return d.log.ready }); err != nil {
 		return d, err
 	}
-	d.conn, err = grpc.NewClient("passthrough:///glovebox", append(api.ClientOptions(),
+	d.conn, err = grpc.NewClient("passthrough:///glovebox", append(transport.ClientOptions(),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return api.DialSocket(ctx, filepath.Join(dir, api.SocketName))
+			return transport.DialSocket(ctx, filepath.Join(dir, transport.SocketName))
 		}))...)
 	if err != nil {
 		return d, err
@@ -124,7 +121,7 @@ func (d *daemon) createAndRun(ctx context.Context) (id string, err error) {
 }
 
 func (d *daemon) kill(ctx context.Context, ids ...string) error {
-	return together(len(ids), func(i int) error {
+	return parallel(len(ids), func(i int) error {
 		_, err := d.sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: ids[i]})
 		return err
 	})
@@ -147,17 +144,6 @@ func idsOf(sessions []*v1.Session) (ids []string) {
 		ids = append(ids, s.Id)
 	}
 	return ids
-}
-
-// vms reads the daemon's records, which say what the API does not: which files
-// a VM was started from, and as which uid.
-func (d *daemon) vms(ctx context.Context) ([]session.VM, error) {
-	s, err := store.Open(ctx, d.dir)
-	if err != nil {
-		return nil, err
-	}
-	vms, err := session.VMs(ctx, s)
-	return vms, errors.Join(err, s.Close())
 }
 
 // runTrue runs `true` and returns at its exit. A guest agent takes no session.

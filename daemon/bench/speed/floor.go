@@ -12,20 +12,19 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/guest"
-	"glovebox/daemon/session"
 	"glovebox/internal/sparse"
 	"glovebox/jailer"
 	"glovebox/network/netns"
 )
 
-// patience bounds a command in a bare VM, which no engine watches.
-const patience = 5 * time.Minute
+// bareTimeout bounds a command in a bare VM, which no engine watches.
+const bareTimeout = 5 * time.Minute
 
 // floor starts bare VMs from a session's template.
 type floor struct {
 	dir      string
 	vmm      jailer.VMM
-	template session.VM
+	template startedVM
 
 	mu    sync.Mutex
 	alive map[*bareVM]bool
@@ -40,7 +39,7 @@ type bareVM struct {
 	client    *guest.Client
 }
 
-func newFloor(dir string, template session.VM) (*floor, error) {
+func newFloor(dir string, template startedVM) (*floor, error) {
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return nil, err
 	}
@@ -51,8 +50,8 @@ func newFloor(dir string, template session.VM) (*floor, error) {
 	return &floor{dir: dir, vmm: vmm, template: template, alive: map[*bareVM]bool{}}, nil
 }
 
-// place makes the TAP that a snapshot needs. No clock runs meanwhile.
-func (f *floor) place(ctx context.Context) (*bareVM, error) {
+// prepare makes the TAP that a snapshot needs. No clock runs meanwhile.
+func (f *floor) prepare(ctx context.Context) (*bareVM, error) {
 	b := &bareVM{floor: f, spec: f.template.Spec}
 	b.spec.ID = newID()
 	b.spec.Disk = filepath.Join(f.dir, b.spec.ID+".disk")
@@ -67,9 +66,9 @@ func (f *floor) place(ctx context.Context) (*bareVM, error) {
 	return b, nil
 }
 
-// placeClone also copies the template's disk.
-func (f *floor) placeClone(ctx context.Context) (*bareVM, error) {
-	b, err := f.place(ctx)
+// prepareClone also copies the template's disk.
+func (f *floor) prepareClone(ctx context.Context) (*bareVM, error) {
+	b, err := f.prepare(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -78,7 +77,7 @@ func (f *floor) placeClone(ctx context.Context) (*bareVM, error) {
 
 // createAndRun makes the idle VM that a measure starts from.
 func (f *floor) createAndRun(ctx context.Context) (*bareVM, error) {
-	b, err := f.placeClone(ctx)
+	b, err := f.prepareClone(ctx)
 	if err == nil {
 		err = b.restore(ctx, b.spec.Snapshot)
 	}
@@ -99,7 +98,7 @@ func (b *bareVM) restore(ctx context.Context, snapshot string) (err error) {
 
 // runTrue asks nothing first, unless the agent turns out not to be ready.
 func (b *bareVM) runTrue(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, bareTimeout)
 	defer cancel()
 	err := runTrue(ctx, b.client.Processes, "")
 	if status.Code(err) == codes.Unavailable && b.client.WaitReady(ctx) == nil {
@@ -119,7 +118,7 @@ func (b *bareVM) close() (err error) {
 }
 
 func closeAll(vms []*bareVM) error {
-	return together(len(vms), func(i int) error { return vms[i].close() })
+	return parallel(len(vms), func(i int) error { return vms[i].close() })
 }
 
 // close ends the VMs that are left, after a failure too.

@@ -15,7 +15,7 @@ const firstCommands = "first commands"
 
 func (b *bench) measureFork(ctx context.Context, session string, bare *bareVM) error {
 	count := b.report.Forks
-	b.say("fork into %d", count)
+	b.progress("fork into %d", count)
 	floor := &series{take: func() (sample, error) { return b.floor.timeFork(ctx, bare, count) }}
 	fork := &series{log: b.plain.log, take: func() (sample, error) { return b.plain.timeFork(ctx, session, count) }}
 	if err := interleave(max(b.Rounds/roundsPerFork, 1), floor, fork); err != nil {
@@ -34,7 +34,7 @@ func (d *daemon) timeFork(ctx context.Context, source string, count int) (sample
 			return err
 		}},
 		lap{firstCommands, func() error {
-			return together(count, func(i int) error { return runTrue(ctx, d.processes, ids[i]) })
+			return parallel(count, func(i int) error { return runTrue(ctx, d.processes, ids[i]) })
 		}},
 	)
 	if err != nil {
@@ -45,8 +45,8 @@ func (d *daemon) timeFork(ctx context.Context, source string, count int) (sample
 
 func (f *floor) timeFork(ctx context.Context, source *bareVM, count int) (sample, error) {
 	children := make([]*bareVM, count)
-	if err := together(count, func(i int) (err error) {
-		children[i], err = f.place(ctx)
+	if err := parallel(count, func(i int) (err error) {
+		children[i], err = f.prepare(ctx)
 		return err
 	}); err != nil {
 		return sample{}, err
@@ -61,12 +61,12 @@ func (f *floor) timeFork(ctx context.Context, source *bareVM, count int) (sample
 			return jailer.Checkpoint(ctx, source.vm, snapshot)
 		}},
 		lap{"copy the disks", func() error {
-			err := together(count, func(i int) error { return sparse.Copy(children[i].spec.Disk, source.spec.Disk) })
+			err := parallel(count, func(i int) error { return sparse.Copy(children[i].spec.Disk, source.spec.Disk) })
 			return errors.Join(err, source.vm.Resume(ctx))
 		}},
 		// No child waits for another's restore.
 		lap{"restores and " + firstCommands, func() error {
-			return together(count, func(i int) error {
+			return parallel(count, func(i int) error {
 				if err := children[i].restore(ctx, snapshot); err != nil {
 					return err
 				}

@@ -4,15 +4,18 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
-	"glovebox/daemon/session"
+	"glovebox/jailer"
 )
 
-// daemonLog follows a daemon's debug log, which has the time of each step.
+// daemonLog follows a daemon's debug log, which says what the API does not: the
+// time of each step, and what each VM was started from.
 type daemonLog struct {
 	ended chan struct{}
 
@@ -22,9 +25,10 @@ type daemonLog struct {
 	// pooled lists the ids that the pool's VMs will have as sessions.
 	pooled []string
 	steps  []loggedStep
-	// complaint is what was not a log line, such as the error that ended it.
-	complaint string
-	poolFault string
+	vms    []startedVM
+	// otherOutput is what was not a log line, such as the error that ended it.
+	otherOutput string
+	poolFault   string
 }
 
 type loggedStep struct {
@@ -32,8 +36,17 @@ type loggedStep struct {
 	end time.Time
 }
 
+type startedVM struct {
+	Time   time.Time   `json:"@timestamp"`
+	PID    int         `json:"pid"`
+	VMMDir string      `json:"vmm_dir"`
+	Spec   jailer.Spec `json:"spec"`
+	// TemplateDisk goes with Spec.Snapshot, when that is a template's.
+	TemplateDisk string `json:"template_disk"`
+}
+
 type logLine struct {
-	Time    time.Time     `json:"@timestamp"`
+	startedVM
 	Message string        `json:"@message"`
 	Step    string        `json:"step"`
 	Took    time.Duration `json:"took"`
@@ -63,14 +76,16 @@ func (l *daemonLog) add(text []byte) {
 	defer l.mu.Unlock()
 	switch {
 	case err != nil:
-		l.complaint += string(text)
+		l.otherOutput += string(text)
 	case line.Message == "ready":
 		l.ready = true
-	case line.Message == session.LogStep:
+	case line.Message == "step":
 		l.steps = append(l.steps, loggedStep{phase{line.Step, line.Took}, line.Time})
-	case line.Message == session.LogPooled:
+	case line.Message == "a VM is ready in the pool":
 		l.pooled = append(l.pooled, line.Session)
-	case line.Message == session.LogPoolFailed:
+	case line.Message == "started a VM" && !line.Spec.Template:
+		l.vms = append(l.vms, line.startedVM)
+	case line.Message == "the pool was not filled":
 		l.poolFault = line.Error
 	}
 	close(l.changed)
@@ -81,13 +96,13 @@ func (l *daemonLog) add(text []byte) {
 func (l *daemonLog) await(ctx context.Context, done func() bool) error {
 	for ended := false; ; {
 		l.mu.Lock()
-		ok, changed, complaint, poolFault := done(), l.changed, l.complaint, l.poolFault
+		ok, changed, otherOutput, poolFault := done(), l.changed, l.otherOutput, l.poolFault
 		l.mu.Unlock()
 		switch {
 		case ok:
 			return nil
 		case ended:
-			return fmt.Errorf("the benchmark's daemon ended: %.2000s", complaint)
+			return fmt.Errorf("the benchmark's daemon ended: %.2000s", otherOutput)
 		case poolFault != "":
 			return fmt.Errorf("the pool was not filled: %s", poolFault)
 		}
@@ -110,6 +125,21 @@ func (l *daemonLog) awaitPooled(ctx context.Context, n int) (id string, err erro
 		return id != ""
 	})
 	return id, err
+}
+
+// awaitVMs returns the n VMs whose start ended after since.
+func (l *daemonLog) awaitVMs(ctx context.Context, since time.Time, n int) (vms []startedVM, err error) {
+	// The lines are written before the calls return, but may not have been read.
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	err = l.await(ctx, func() bool {
+		vms = slices.DeleteFunc(slices.Clone(l.vms), func(vm startedVM) bool { return vm.Time.Before(since) })
+		return len(vms) >= n
+	})
+	if len(vms) != n {
+		return nil, errors.Join(fmt.Errorf("the daemon logged %d VMs for %d sessions", len(vms), n), err)
+	}
+	return vms, nil
 }
 
 // during returns the steps that ended within a sample.

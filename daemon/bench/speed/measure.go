@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -18,12 +19,9 @@ func (b *bench) measure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	vms, err := b.plain.vms(ctx)
+	vms, err := b.plain.log.awaitVMs(ctx, time.Time{}, 1)
 	if err != nil {
 		return err
-	}
-	if len(vms) != 1 {
-		return fmt.Errorf("the daemon has %d VMs for one session", len(vms))
 	}
 	if b.floor, err = newFloor(filepath.Join(b.dir, "floor"), vms[0]); err != nil {
 		return err
@@ -50,7 +48,7 @@ func (b *bench) measure(ctx context.Context) error {
 	if err := b.measureMemory(ctx); err != nil || b.Quick {
 		return err
 	}
-	b.say("create with %d sessions alive", b.Sessions)
+	b.progress("create with %d sessions alive", b.Sessions)
 	floor, create := b.floorCreates(ctx), b.creates(ctx)
 	if err := interleave(b.Rounds, floor, create); err != nil {
 		return err
@@ -60,8 +58,8 @@ func (b *bench) measure(ctx context.Context) error {
 }
 
 func (b *bench) measureStarts(ctx context.Context) error {
-	b.say("create and resume")
-	sleeper, err := b.plain.createAndRun(ctx)
+	b.progress("create and resume")
+	toResume, err := b.plain.createAndRun(ctx)
 	if err != nil {
 		return err
 	}
@@ -69,19 +67,19 @@ func (b *bench) measureStarts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	floor, pooled, create, resume := b.floorCreates(ctx), b.pooledCreates(ctx, next), b.creates(ctx), b.resumes(ctx, sleeper)
+	floor, pooled, create, resume := b.floorCreates(ctx), b.pooledCreates(ctx, next), b.creates(ctx), b.resumes(ctx, toResume)
 	if err := interleave(b.Rounds, floor, pooled, create, resume); err != nil {
 		return err
 	}
 	b.report.addTimes("create_pooled", pooled, floor)
 	b.report.addTimes("create", create, floor)
 	b.report.addTimes("resume", resume, floor)
-	return b.plain.kill(ctx, sleeper)
+	return b.plain.kill(ctx, toResume)
 }
 
 func (b *bench) floorCreates(ctx context.Context) *series {
 	return &series{take: func() (sample, error) {
-		vm, err := b.floor.placeClone(ctx)
+		vm, err := b.floor.prepareClone(ctx)
 		if err != nil {
 			return sample{}, err
 		}
@@ -150,7 +148,7 @@ func (b *bench) resumes(ctx context.Context, id string) *series {
 }
 
 func (b *bench) measureExec(ctx context.Context, session string, bare *bareVM) error {
-	b.say("one more command")
+	b.progress("one more command")
 	floor := &series{take: func() (sample, error) {
 		return timed(lap{"command", func() error { return bare.runTrue(ctx) }})
 	}}

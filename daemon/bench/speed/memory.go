@@ -4,17 +4,16 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
 	"strings"
-	"syscall"
+	"time"
 )
 
 // measureMemory weighs one side's VMs while the other side has none, since
 // they would share pages. It leaves the sessions alive.
 func (b *bench) measureMemory(ctx context.Context) error {
-	b.say("memory of %d idle bare VMs, and then of %[1]d sessions", b.Sessions)
+	b.progress("memory of %d idle bare VMs, and then of %[1]d sessions", b.Sessions)
 	bare, pids := make([]*bareVM, b.Sessions), make([]int, b.Sessions)
-	err := together(b.Sessions, func(i int) (err error) {
+	err := parallel(b.Sessions, func(i int) (err error) {
 		if bare[i], err = b.floor.createAndRun(ctx); err == nil {
 			pids[i] = bare[i].vm.PID()
 		}
@@ -23,7 +22,7 @@ func (b *bench) measureMemory(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	floor, err := weigh("Pss", pids...)
+	floor, err := memoryMiB("Pss", pids...)
 	if err != nil {
 		return err
 	}
@@ -31,25 +30,27 @@ func (b *bench) measureMemory(ctx context.Context) error {
 		return err
 	}
 
-	err = together(b.Sessions, func(int) error {
+	began := time.Now()
+	err = parallel(b.Sessions, func(int) error {
 		_, err := b.plain.createAndRun(ctx)
 		return err
 	})
-	if err == nil {
-		pids, err = b.plain.vmmPIDs(ctx)
-	}
 	if err != nil {
 		return err
 	}
-	if len(pids) != b.Sessions {
-		return fmt.Errorf("found %d VMM processes for %d sessions", len(pids), b.Sessions)
+	vms, err := b.plain.log.awaitVMs(ctx, began, b.Sessions)
+	if err != nil {
+		return err
 	}
-	vmms, err := weigh("Pss", pids...)
+	for i, vm := range vms {
+		pids[i] = vm.PID
+	}
+	vmms, err := memoryMiB("Pss", pids...)
 	if err != nil {
 		return err
 	}
 	// Its PSS would leave half of the program to this process.
-	daemon, err := weigh("Rss", b.plain.cmd.Process.Pid)
+	daemon, err := memoryMiB("Rss", b.plain.cmd.Process.Pid)
 	if err != nil {
 		return err
 	}
@@ -58,28 +59,8 @@ func (b *bench) measureMemory(ctx context.Context) error {
 	return nil
 }
 
-// vmmPIDs finds the processes that run as one of the daemon's VMs' uids.
-func (d *daemon) vmmPIDs(ctx context.Context) (pids []int, err error) {
-	vms, err := d.vms(ctx)
-	if err != nil {
-		return nil, err
-	}
-	uids := map[int]bool{}
-	for _, vm := range vms {
-		uids[vm.Spec.UID] = true
-	}
-	entries, err := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, notPID := strconv.Atoi(entry.Name())
-		if info, gone := entry.Info(); notPID == nil && gone == nil && uids[int(info.Sys().(*syscall.Stat_t).Uid)] {
-			pids = append(pids, pid)
-		}
-	}
-	return pids, err
-}
-
-// weigh sums a field of the processes' memory, in MiB.
-func weigh(field string, pids ...int) (mib float64, err error) {
+// memoryMiB sums a field of the processes' memory, in MiB.
+func memoryMiB(field string, pids ...int) (mib float64, err error) {
 	for _, pid := range pids {
 		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", pid))
 		if err != nil {

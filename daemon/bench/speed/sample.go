@@ -69,8 +69,8 @@ func interleave(rounds int, all ...*series) error {
 	return nil
 }
 
-// together calls do for 0 to n-1, several at a time, and returns the first error.
-func together(n int, do func(i int) error) error {
+// parallel calls do for 0 to n-1, several at a time, and returns the first error.
+func parallel(n int, do func(i int) error) error {
 	var group errgroup.Group
 	group.SetLimit(parallelism)
 	for i := range n {

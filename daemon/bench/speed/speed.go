@@ -15,9 +15,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"glovebox/daemon/config"
+	"glovebox/internal/filelock"
 )
 
 // Limits on Options.
@@ -76,11 +75,16 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	}
 	// The name is fixed, so that the next run's daemons reclaim a killed run's VMs.
 	b := &bench{Options: o, dir: filepath.Join(string(o.Config.StateDir), "bench-speed")}
-	lock, err := lockFolder(b.dir)
-	if err != nil {
+	if err := os.MkdirAll(b.dir, 0o711); err != nil {
 		return nil, err
 	}
-	defer lock.Close()
+	lock, err := filelock.Try(b.dir, filelock.Existing)
+	if errors.Is(err, filelock.ErrHeld) {
+		return nil, fmt.Errorf("another benchmark is running in %s: wait for it to end", b.dir)
+	} else if err != nil {
+		return nil, err
+	}
+	defer lock.Release()
 	if err = b.open(ctx); err == nil {
 		err = b.measure(ctx)
 	}
@@ -93,29 +97,14 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	return &b.report, nil
 }
 
-func lockFolder(dir string) (*os.File, error) {
-	if err := os.MkdirAll(dir, 0o711); err != nil {
-		return nil, err
-	}
-	lock, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		lock.Close()
-		return nil, fmt.Errorf("another benchmark is running in %s: wait for it to end", dir)
-	}
-	return lock, nil
-}
-
-func (b *bench) say(format string, args ...any) {
+func (b *bench) progress(format string, args ...any) {
 	if b.Progress != nil {
 		fmt.Fprintf(b.Progress, format+"\n", args...)
 	}
 }
 
 func (b *bench) open(ctx context.Context) (err error) {
-	b.say("starting two daemons, and building the template if there is none")
+	b.progress("starting two daemons, and building the template if there is none")
 	if b.plain, err = startDaemon(ctx, b.Options, filepath.Join(b.dir, "plain"), 0); err != nil {
 		return err
 	}
