@@ -7,13 +7,14 @@ TEST_PREREQUISITES += releases
 
 releases: $(RELEASE_DIRS:%=%/bin/glovebox)
 
-# A release's source and its binaries, which appear together or not at all.
+# A release's source and its binaries, which appear together or not at all. The largest
+# packages that only a release uses are not optimized, which would take minutes.
 .cache/releases/%/bin/glovebox:
 	@git cat-file -e '$*^{commit}' || { echo 'Release $* is not in this clone: run `git fetch --unshallow`.' >&2; exit 1; }
 	rm -rf .cache/releases/$* .cache/releases/$*.new
 	mkdir -p .cache/releases/$*.new
 	git archive $* | tar -x -C .cache/releases/$*.new
-	GOFLAGS=-buildvcs=false $(MAKE) --no-print-directory -C .cache/releases/$*.new build VERSION=$*
+	GOFLAGS='-buildvcs=false -gcflags=github.com/openai/openai-go/v3=-N -gcflags=github.com/openai/openai-go/v3/responses=-N' $(MAKE) --no-print-directory -C .cache/releases/$*.new build VERSION=$*
 	mv .cache/releases/$*.new .cache/releases/$*
 
 lint: lint-compatibility

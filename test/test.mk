@@ -22,12 +22,14 @@ VM_FLAGS = -count=1 -p 2 -parallel 2
 VERDICT = .cache/firecracker-verdict
 # The agent runs in guests, as a static binary without the race detector.
 GUEST_PACKAGES = ./guest-agent/... ./cmd/glovebox-agent
-ifeq ($(RACE),1)
 # SQLite's translated C would run many times slower under the detector. Leave out no package that
 # uses sync.Map: the linker may take its copy for all, which gives false reports.
-# The models' SDKs take minutes to optimize.
+# The model's SDK takes minutes to optimize.
 RACE_FLAGS = -race -gcflags=modernc.org/...=-d=checkptr=0 '-gcflags=modernc.org/sqlite/lib=-race=false -d=checkptr=0' \
-	$(foreach p,github.com/anthropics github.com/openai,'-gcflags=$p/...=-N -l')
+	'-gcflags=github.com/anthropics/...=-N -l'
+# What `make test-race` covers: the packages with the most locks, none of which needs that SDK.
+RACE_PACKAGES = ./daemon/guest ./daemon/journal ./daemon/session ./daemon/store ./network/gateway ./proto/serialframe
+ifeq ($(RACE),1)
 HOST_TEST = CGO_ENABLED=1 $(TEST_ENV) GLOVEBOX_TEST_RACE=1 GLOVEBOX_TEST_BIN_DIR='$(CURDIR)/.cache/race' \
 	go test -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(RACE_FLAGS)
 test-unit test-qemu: race-build
@@ -35,7 +37,7 @@ else
 HOST_TEST = $(GOTEST)
 endif
 
-.PHONY: test test-long test-needs test-prerequisites test-setup test-unit test-qemu test-firecracker test-firecracker-quietly race-build
+.PHONY: test test-long test-needs test-prerequisites test-setup test-unit test-race test-qemu test-firecracker test-firecracker-quietly race-build
 
 ifeq ($(shell id -u),0)
 # The word on Firecracker comes last, under -j too.
@@ -45,7 +47,7 @@ test: test-unit test-qemu test-firecracker-quietly
 # Any included file may add targets to LONG_TESTS. They run in turn, since each needs the machine.
 test-long: export GLOVEBOX_TEST_LONG = 1
 test-long: test-setup
-	$(MAKE) -j1 -o build -o test-needs -o test-setup TEST_TIMEOUT=$(LONG_TIMEOUT) LAB_TIMEOUT=$(LONG_TIMEOUT) test $(LONG_TESTS)
+	$(MAKE) -j1 -o build -o test-needs -o test-setup TEST_TIMEOUT=$(LONG_TIMEOUT) LAB_TIMEOUT=$(LONG_TIMEOUT) RACE=1 test $(LONG_TESTS)
 else
 # What needs no root comes first, so that its files stay the user's. The tests
 # must not see sudo's variables, and without them git distrusts this folder.
@@ -73,6 +75,9 @@ race-build: build
 test-unit: test-setup
 	$(HOST_TEST) $$(go list ./... | grep -vxF "$$(go list $(VM_SUITES) $(GUEST_PACKAGES))")
 	$(GOTEST) $(GUEST_PACKAGES)
+
+test-race: test-setup
+	CGO_ENABLED=1 $(TEST_ENV) go test -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(RACE_FLAGS) $(RACE_PACKAGES)
 
 test-qemu: test-setup
 	GLOVEBOX_TEST_VMM=qemu test/qemu-suites env $(HOST_TEST) $(VM_FLAGS) $(VM_SUITES)
