@@ -131,14 +131,13 @@ func TestDebianKernel(t *testing.T) {
 	}
 }
 
-func TestEmptyDisk(t *testing.T) {
+func TestFormatDisk(t *testing.T) {
 	s := newStore(t)
-	_, err := s.EmptyDisk(1 << 20)
-	check.WantError(t, err, ErrInvalid, "16 MiB")
+	path := filepath.Join(t.TempDir(), "disk")
+	check.WantError(t, s.FormatDisk(path, 1<<20), ErrInvalid, "16 MiB")
 	for _, size := range []int64{minDiskBytes, 10 << 30} {
-		path, err := s.EmptyDisk(size)
-		must.Do(t, err)
-		var st, again unix.Stat_t
+		must.Do(t, s.FormatDisk(path, size))
+		var st unix.Stat_t
 		must.Do(t, unix.Stat(path, &st))
 		t.Logf("%d bytes take %d", size, st.Blocks*512)
 		if st.Size != size || st.Blocks*512 > 512<<10 || st.Mode&0o777 != 0o444 {
@@ -148,9 +147,6 @@ func TestEmptyDisk(t *testing.T) {
 		dump := check.Command(t, "dumpe2fs", path)
 		if !strings.Contains(dump, "has_journal") || strings.Count(dump, "ITABLE_ZEROED") != strings.Count(dump, "\nGroup ")-strings.Count(dump, "\nGroup descriptor") {
 			t.Errorf("no journal, or work is left for the guest:\n%.3000s", dump)
-		}
-		if path, err = s.EmptyDisk(size); err != nil || unix.Stat(path, &again) != nil || again.Ino != st.Ino {
-			t.Errorf("the disk was made again: %v", err)
 		}
 	}
 }

@@ -19,15 +19,6 @@ const (
 		"large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 )
 
-// EmptyDisk returns a shared, read-only file that holds an empty ext4 file
-// system of the given size. It is nearly all holes, so a copy is quick.
-func (s *Store) EmptyDisk(size int64) (path string, err error) {
-	if path = s.path("disks", fmt.Sprintf("%d.ext4", size)); exists(path) {
-		return path, nil
-	}
-	return path, s.FormatDisk(path, size)
-}
-
 // FormatDisk makes path, on the assets' file system, a read-only file that holds
 // an empty ext4 file system. It is nearly all holes, so a copy is quick.
 func (s *Store) FormatDisk(path string, size int64) error {

@@ -7,12 +7,12 @@ import (
 	"io"
 	"net/netip"
 
-	"github.com/dustin/go-humanize"
 	"github.com/google/go-containerregistry/pkg/authn"
 
 	"glovebox/images/importer"
 	"glovebox/images/internal/failure"
 	"glovebox/images/oci"
+	"glovebox/internal/units"
 )
 
 // Limits bounds what adding an image may cost. A zero field takes its default.
@@ -149,7 +149,7 @@ func (s *Store) admit(o Options, size int64) error {
 	}
 	if count > o.Limits.TenantImages || size > o.Limits.TenantBytes {
 		return failure.New(ErrTooLarge, "a tenant may keep %d images and %s: remove one with `glovebox image rm`",
-			o.Limits.TenantImages, humanize.IBytes(uint64(o.Limits.TenantBytes)))
+			o.Limits.TenantImages, units.Bytes(o.Limits.TenantBytes))
 	}
 	return nil
 }

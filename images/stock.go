@@ -6,9 +6,9 @@ import (
 )
 
 // Stock lists, relative to the folder, the files and folders that make another
-// store able to boot the base image with a disk of this size. They hold nothing
-// of any user or session.
-func (s *Store) Stock(diskBytes int64) ([]string, error) {
+// store able to boot the base image. They hold nothing of
+// any user or session.
+func (s *Store) Stock() ([]string, error) {
 	kernel, err := s.Kernel()
 	if err != nil {
 		return nil, err
@@ -17,11 +17,7 @@ func (s *Store) Stock(diskBytes int64) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	disk, err := s.EmptyDisk(diskBytes)
-	if err != nil {
-		return nil, err
-	}
-	paths := []string{s.path("kernel.json"), kernel.Path, kernel.ModulesDir, s.namePath(Shared, Base), base.Path, s.configPath(base.Digest), disk}
+	paths := []string{s.path("kernel.json"), kernel.Path, kernel.ModulesDir, s.namePath(Shared, Base), base.Path, s.configPath(base.Digest)}
 	if _, err := os.Stat(s.path("firecracker", firecrackerTag)); err == nil {
 		paths = append(paths, s.path("firecracker", firecrackerTag))
 	}

@@ -71,6 +71,7 @@ func (s *Store) create() error {
 	if err := os.MkdirAll(filepath.Dir(s.dir), 0o755); err != nil {
 		return err
 	}
+	// Nothing here uses "disks", but older readers of this format do.
 	for _, sub := range []string{"boot", "disks", "firecracker", "holds", "kernels", "locks", "names", "roots", "work"} {
 		if err := os.MkdirAll(s.path(sub), 0o700); err != nil {
 			return err

@@ -58,6 +58,12 @@ func (r *Reason) Status(message string) *status.Status {
 	return s
 }
 
+// Public is an error with a status that any caller may read: a fault, or a guest's answer.
+type Public interface {
+	error
+	GRPCStatus() *status.Status
+}
+
 // Of returns the reason of a fault or of a status that came over the API. It
 // returns nil for any other error, and for a reason that this build does not know.
 func Of(err error) *Reason {

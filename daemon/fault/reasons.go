@@ -5,6 +5,8 @@ import "google.golang.org/grpc/codes"
 // A reason's name and code are part of the API: neither ever changes.
 var (
 	Invalid = define("INVALID", codes.InvalidArgument)
+	// UnknownUser is the one reason that a guest may give.
+	UnknownUser = define("UNKNOWN_USER", codes.InvalidArgument)
 
 	BadKey     = define("BAD_KEY", codes.Unauthenticated)
 	NotAllowed = define("NOT_ALLOWED", codes.PermissionDenied)
@@ -29,12 +31,14 @@ var (
 	LifetimeOverQuota = define("LIFETIME_OVER_QUOTA", codes.ResourceExhausted)
 	OverLimit         = define("OVER_LIMIT", codes.ResourceExhausted)
 	RateLimited       = define("RATE_LIMITED", codes.ResourceExhausted)
+	TooSlow           = define("READER_TOO_SLOW", codes.ResourceExhausted)
 	JournalFull       = define("JOURNAL_FULL", codes.ResourceExhausted)
 	HostFull          = define("HOST_FULL", codes.ResourceExhausted)
 	DiskFull          = define("DISK_FULL", codes.ResourceExhausted)
 
-	Conflict = define("CONFLICT", codes.Aborted)
-	VMLost   = define("VM_LOST", codes.Aborted)
+	Conflict        = define("CONFLICT", codes.Aborted)
+	DrainIncomplete = define("DRAIN_INCOMPLETE", codes.Aborted)
+	VMLost          = define("VM_LOST", codes.Aborted)
 
 	Stopping         = define("STOPPING", codes.Unavailable)
 	RegistryFailed   = define("REGISTRY_FAILED", codes.Unavailable)

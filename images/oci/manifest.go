@@ -14,6 +14,7 @@ import (
 
 	"glovebox/images/internal/failure"
 	"glovebox/internal/text"
+	"glovebox/internal/units"
 )
 
 const maxIndexDepth = 4
@@ -40,7 +41,7 @@ func parseJSON(what string, data []byte, v any) error {
 
 func checkDocumentSize(what string, size int64) error {
 	if size > maxDocumentBytes {
-		return failure.New(failure.ErrTooLarge, "the image's %s is larger than %s, the limit", what, iBytes(maxDocumentBytes))
+		return failure.New(failure.ErrTooLarge, "the image's %s is larger than %s, the limit", what, units.Bytes(maxDocumentBytes))
 	}
 	return nil
 }
@@ -130,7 +131,7 @@ func checkLayerSizes(sizes []int64, limits Limits) error {
 			return failure.New(failure.ErrInvalid, "layer %d has a negative size", i+1)
 		}
 		if size > limits.LayerBytes {
-			return failure.New(failure.ErrTooLarge, "layer %d is %s, and the limit is %s: split the step that builds it", i+1, iBytes(size), iBytes(limits.LayerBytes))
+			return failure.New(failure.ErrTooLarge, "layer %d is %s, and the limit is %s: split the step that builds it", i+1, units.Bytes(size), units.Bytes(limits.LayerBytes))
 		}
 		if total += size; total > limits.UnpackedBytes {
 			return limits.unpackedError()

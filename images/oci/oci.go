@@ -11,10 +11,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
 	"glovebox/images/internal/failure"
 	"glovebox/images/internal/squashfs"
+	"glovebox/internal/units"
 )
 
 const (
@@ -35,10 +34,8 @@ type Limits struct {
 }
 
 func (l Limits) unpackedError() error {
-	return failure.New(failure.ErrTooLarge, "the image is larger than %s, the limit", iBytes(l.UnpackedBytes))
+	return failure.New(failure.ErrTooLarge, "the image is larger than %s, the limit", units.Bytes(l.UnpackedBytes))
 }
-
-func iBytes(n int64) string { return humanize.IBytes(uint64(n)) }
 
 // Progress says how far a step has come. Total is zero when it is not known.
 type Progress struct {

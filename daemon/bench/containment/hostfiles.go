@@ -104,7 +104,7 @@ func (h *hostFiles) addLibraries(program string) {
 }
 
 func (h *hostFiles) addGlovebox(o Options, store *images.Store) error {
-	stock, err := store.Stock(sessionDisk)
+	stock, err := store.Stock()
 	if err != nil {
 		return err
 	}
