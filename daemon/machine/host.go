@@ -67,7 +67,9 @@ type Host struct {
 	vmms  *vmmCopies
 	pool  *pool
 
-	mu sync.Mutex // guards undone
+	// retrying keeps a slow retry from touching a disk that has its next VM. It is taken before mu.
+	retrying sync.Mutex
+	mu       sync.Mutex // guards undone
 	// undone holds the VMs whose removal failed, by id.
 	undone map[string]record
 }
@@ -91,18 +93,26 @@ func (h *Host) Close() { h.pool.close() }
 // templates and VMM copies that are no longer wanted.
 func (h *Host) Housekeep(ctx context.Context) error {
 	h.pool.dropIdle()
-	return errors.Join(step.Each(h.leftovers(), h.undo), h.collectTemplates(), h.vmms.collect(ctx, h.cfg.Store))
+	return errors.Join(h.retryUndo(func(record) bool { return true }), h.collectTemplates(), h.vmms.collect(ctx, h.cfg.Store))
 }
 
 // Vacate finishes the removals that failed in one directory, whose VMs may still write to its disk.
 func (h *Host) Vacate(dir string) error {
-	return step.Each(slices.DeleteFunc(h.leftovers(), func(r record) bool { return r.Dir != dir }), h.undo)
+	return h.retryUndo(func(r record) bool { return r.Dir == dir })
 }
 
-func (h *Host) leftovers() []record {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Collect(maps.Values(h.undone))
+func (h *Host) retryUndo(chosen func(record) bool) error {
+	pending := func() []record {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return slices.DeleteFunc(slices.Collect(maps.Values(h.undone)), func(r record) bool { return !chosen(r) })
+	}
+	if len(pending()) == 0 {
+		return nil
+	}
+	h.retrying.Lock()
+	defer h.retrying.Unlock()
+	return step.Each(pending(), h.undo)
 }
 
 // NewID returns 100 random bits that are valid as a host name and a file name.

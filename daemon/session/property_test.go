@@ -70,7 +70,7 @@ func (w *walker) takeStep(value string) {
 	if failing {
 		w.failAt(1+w.random.IntN(9), crash)
 	}
-	writes := w.random.IntN(3) == 0
+	writes := w.random.IntN(2) == 0
 	w.world.writesOnRun.Store(writes)
 	// A resume that fails after its VM has written must give the memory up.
 	w.sessions[id].mayLose = w.sessions[id].mayLose || failing && writes && w.get(id).record().Snapshot != ""
@@ -104,7 +104,7 @@ func (w *walker) operate(s *Session, value string, failing bool) (name string, e
 			want.disk, want.memory = []string{value}, []string{value}
 		}
 		return "write", err
-	case choice < 6:
+	case choice < 4 || choice < 9 && s.record().State == running:
 		return "pause", s.Pause(w.ctx)
 	case choice < 9:
 		return "resume", s.Resume(w.ctx, false, nil)
@@ -125,7 +125,8 @@ func (w *walker) operate(s *Session, value string, failing bool) (name string, e
 		_, err := run(w.ctx, s, "", "read")
 		w.wantFault(err, fault.DiskFull)
 		w.shortage.Store(int32(quota.NoShortage))
-		for _, s := range w.Live() {
+		// The session first: once it runs, no round that saw the shortage is under way.
+		for _, s := range append([]*Session{s}, w.Live()...) {
 			w.eventually("the stall to end", func() bool {
 				v, st := s.attachedVM()
 				return v == nil || st == running && isJournaled(s) && !v.stalling.Load()

@@ -110,6 +110,26 @@ func TestAVMThatCannotBeTakenOverIsKept(t *testing.T) {
 	r.wantHolds(kept, "a", "a")
 }
 
+func TestOldMemoryIsNeverRestoredOntoANewerDisk(t *testing.T) {
+	r := newRig(t)
+	s := r.create(nil)
+	r.write(s, "a")
+	must.Do(t, s.Pause(r.ctx))
+	// The resume fails with its VM left running, which writes only later.
+	r.setBefore(func(step string) error {
+		if step == "prepare the guest" || step == "destroy the VM" {
+			return errInjected
+		}
+		return nil
+	})
+	r.wantFault(s.Resume(r.ctx, false, nil), fault.HostFailed)
+	r.wantState(s, resuming)
+	left := r.world.guest(s.record().ResumingVM)
+	must.Do(t, left.execute(r.ctx, func() error { return left.writeLocked("b") }))
+	r.setBefore(nil)
+	r.wantHolds(s, "", "b")
+}
+
 func TestDamagedMemoryIsTheCallersChoice(t *testing.T) {
 	r := newRig(t)
 	s := r.create(nil)
@@ -156,8 +176,8 @@ func TestTheOperatorsLimitsEndSessions(t *testing.T) {
 	r.cfg.PausedRetention = time.Nanosecond
 	r.restart()
 	wantEnded(r.get(asleep.id), reasonAbandoned)
-	napper := r.create(&v1.SessionSpec{IdleTimeout: durationpb.New(time.Millisecond), PauseWhenIdle: true})
-	wantEnded(napper, reasonAbandoned)
+	napper := &v1.SessionSpec{IdleTimeout: durationpb.New(time.Millisecond), PauseWhenIdle: true}
+	wantEnded(must.Get(r.Create(r.ctx, operator, &v1.CreateSessionRequest{NoWait: true, Spec: napper}))(t), reasonAbandoned)
 	r.wantState(r.get(awake.id), running)
 
 	r.cfg.MaxAge, r.cfg.PausedRetention = time.Nanosecond, 0
