@@ -55,16 +55,11 @@ func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
 	if len(events) == 0 {
 		return nil
 	}
-	offset, err := nextOffset(context.Background(), tx, session)
+	offset, err := tx.nextOffset(session)
 	if err != nil {
 		return err
 	}
-	insert, err := tx.Prepare("INSERT INTO events (session, position, kind, body, step, generation, request) VALUES (?, ?, ?, ?, ?, ?, ?)")
-	if err != nil {
-		return err
-	}
-	defer insert.Close()
-	bytes := 0
+	insert, bytes := tx.prepared(insertEvent), 0
 	for _, e := range events {
 		index := indexOf(e.event.GetAgent())
 		if _, err := insert.Exec(session, offset, KindOf(e.event), e.body, index.step, index.generation, index.request); err != nil {
@@ -79,11 +74,12 @@ func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
 
 // NextOffset returns the offset that a session's next event will have.
 func (s *Store) NextOffset(ctx context.Context, session string) (uint64, error) {
-	return nextOffset(ctx, s.Read, session)
+	return queryValue[uint64](ctx, s.Read, statements[selectNextOffset], session)
 }
 
-func nextOffset(ctx context.Context, q querier, session string) (uint64, error) {
-	return queryValue[uint64](ctx, q, "SELECT coalesce(max(position) + 1, 0) FROM events WHERE session = ?", session)
+func (tx *Tx) nextOffset(session string) (offset uint64, err error) {
+	err = tx.prepared(selectNextOffset).QueryRow(session).Scan(&offset)
+	return offset, err
 }
 
 // EventQuery selects a page of a journal.

@@ -14,10 +14,10 @@ const (
 )
 
 func (tx *Tx) chargeJournal(session string, bytes int) error {
-	_, err := tx.Exec(`INSERT INTO journals VALUES (?1, coalesce((SELECT tenant FROM sessions WHERE id = ?1), ''), ?2)
-		ON CONFLICT DO UPDATE SET bytes = bytes + ?2;
-		INSERT INTO journal_usage (tenant, bytes) SELECT tenant, ?2 FROM journals WHERE session = ?1 AND tenant IS NOT NULL
-		ON CONFLICT DO UPDATE SET bytes = bytes + ?2`, session, bytes)
+	_, err := tx.prepared(chargeSession).Exec(session, bytes)
+	if err == nil {
+		_, err = tx.prepared(chargeTenant).Exec(session, bytes)
+	}
 	return err
 }
 

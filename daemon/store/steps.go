@@ -105,7 +105,7 @@ func (s *Store) CopySteps(ctx context.Context, tenant, from, to string, offset, 
 		if next = before; err != nil || bytes == 0 {
 			return err
 		}
-		start, err := nextOffset(context.Background(), tx, to)
+		start, err := tx.nextOffset(to)
 		if err != nil {
 			return err
 		}

@@ -26,9 +26,10 @@ type Store struct {
 	Read *sql.DB
 	// write has one connection, so this process's writers wait in queue and not
 	// in SQLite's busy handler, which sleeps.
-	write *sql.DB
-	queue writeQueue
-	dir   string
+	write    *sql.DB
+	queue    writeQueue
+	prepared [len(statements)]*sql.Stmt
+	dir      string
 	// beforeCommit lets a test count commits, hold one up or slow them all.
 	beforeCommit func()
 }
@@ -67,6 +68,9 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 		return nil, errors.Join(err, s.write.Close())
 	}
 	if err = s.migrate(ctx, schema); err == nil {
+		err = s.prepare(ctx)
+	}
+	if err == nil {
 		err = s.indexOldSteps(ctx)
 	}
 	if err != nil {

@@ -10,15 +10,18 @@ import (
 	"sync"
 )
 
-// A tenant's share of one commit. Its first write is taken whatever its size,
-// so a write waits for at most two commits, each of one share for each tenant.
+// A tenant's share of one commit. Its first write is taken whatever its size, so
+// a small write waits for at most two commits, each of one share for each tenant.
 const (
-	shareWrites = 128
+	shareWrites = 32
 	shareBytes  = 256 << 10
 )
 
 // Tx is a transaction. Its methods are the changes that can be made together.
-type Tx struct{ *sql.Tx }
+type Tx struct {
+	*sql.Tx
+	store *Store
+}
 
 type write struct {
 	fn    func(*Tx) error
@@ -32,6 +35,8 @@ type writeQueue struct {
 	mu         sync.Mutex // guards the fields below
 	byTenant   map[string][]*write
 	committing bool
+	// oversized says that the last group had a write larger than a share.
+	oversized bool
 }
 
 // Write is WriteFor on the host's own behalf.
@@ -73,7 +78,19 @@ func (q *writeQueue) add(tenant string, w *write) (idle bool) {
 func (q *writeQueue) next() (group []*write) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	// Small writes that have waited for a large one are not made to wait for another.
+	smallOnly := false
+	for _, waiting := range q.byTenant {
+		smallOnly = smallOnly || q.oversized && waiting[0].bytes <= shareBytes
+	}
+	q.oversized = false
 	for tenant, waiting := range q.byTenant {
+		if waiting[0].bytes > shareBytes {
+			if smallOnly {
+				continue
+			}
+			q.oversized = true
+		}
 		n := 1
 		for bytes := waiting[0].bytes; n < min(len(waiting), shareWrites) && bytes+waiting[n].bytes <= shareBytes; n++ {
 			bytes += waiting[n].bytes
@@ -118,7 +135,7 @@ func (s *Store) transact(group []*write) error {
 	if err != nil {
 		return err
 	}
-	tx := &Tx{begun}
+	tx := &Tx{begun, s}
 	for _, w := range group {
 		if w.err, err = tx.Try(w.fn); err != nil {
 			_ = tx.Rollback() // SQLite may have done so already

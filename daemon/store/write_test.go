@@ -1,7 +1,6 @@
 package store_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -67,18 +66,19 @@ func TestWritesShareACommitAndFailAlone(t *testing.T) {
 }
 
 func TestANeighbourPassesATenantsBacklog(t *testing.T) {
-	for name, backlog := range map[string]struct{ writes, bytes, commits int }{"large": {5, 4 << 20, 5}, "many": {300, 0, 3}} {
-		s := storetest.Open(t, t.TempDir())
-		write := func(tenant string, bytes int) func(func()) error {
-			return func(ran func()) error {
-				return s.WriteFor(t.Context(), tenant, bytes, func(*store.Tx) error { ran(); return nil })
-			}
+	s := storetest.Open(t, t.TempDir())
+	write := func(tenant string, bytes int) func(func()) error {
+		return func(ran func()) error {
+			return s.WriteFor(t.Context(), tenant, bytes, func(*store.Tx) error { ran(); return nil })
 		}
-		commits, errs := behindOneCommit(t, s, append(slices.Repeat([]func(func()) error{write("busy", backlog.bytes)}, backlog.writes), write("quiet", 0))...)
-		must.Do(t, errors.Join(errs...))
-		if busy := commits[:backlog.writes]; commits[backlog.writes] != 1 || !slices.IsSorted(busy) || slices.Max(busy) != backlog.commits {
-			t.Errorf("%s: the commits were %v", name, commits)
-		}
+	}
+	commits, errs := behindOneCommit(t, s, append(slices.Repeat([]func(func()) error{write("busy", 0)}, 100), write("quiet", 0))...)
+	if must.Do(t, errors.Join(errs...)); commits[100] != 1 || !slices.IsSorted(commits[:100]) || commits[99] != 4 {
+		t.Errorf("behind many writes, the commits were %v", commits)
+	}
+	large, small := write("busy", 4<<20), write("quiet", 200<<10)
+	if commits, _ := behindOneCommit(t, s, large, large, large, small, small, small); !slices.Equal(commits, []int{1, 3, 4, 1, 2, 3}) {
+		t.Errorf("behind large writes, the commits were %v", commits)
 	}
 }
 
@@ -89,17 +89,21 @@ func slowJournal(b *testing.B) (*store.Store, *journal.Journal) {
 	return s, journal.New(s, hclog.NewNullLogger())
 }
 
-// appendSteps has new sessions of a tenant each append steps, one after another, until ctx ends.
-func appendSteps(ctx context.Context, b *testing.B, s *store.Store, j *journal.Journal, tenant string, sessions, bytes int) (each func() []time.Duration) {
+// appendSteps has new sessions of a tenant each append steps, one after another, for two seconds.
+func appendSteps(b *testing.B, s *store.Store, j *journal.Journal, tenant string, sessions, bytes int) (each func() []time.Duration) {
 	var all sync.WaitGroup
 	var mu sync.Mutex
 	var took []time.Duration
 	text := strings.Repeat("x", bytes)
-	for range sessions {
-		id := fmt.Sprint(lastSession.Add(1))
-		storetest.AddSession(b, s, tenant, id, v1.SessionState_SESSION_STATE_RUNNING)
+	ids := make([]string, sessions)
+	for i := range ids {
+		ids[i] = fmt.Sprint(lastSession.Add(1))
+		storetest.AddSession(b, s, tenant, ids[i], v1.SessionState_SESSION_STATE_RUNNING)
+	}
+	end := time.Now().Add(2 * time.Second)
+	for _, id := range ids {
 		all.Go(func() {
-			for ctx.Err() == nil {
+			for time.Now().Before(end) {
 				start := time.Now()
 				if err := j.Append(b.Context(), id, &v1.Event{Kind: &v1.Event_Agent{Agent: &v1.AgentEvent{Step: &v1.AgentEvent_Notice{Notice: text}}}}); err != nil {
 					b.Error(err)
@@ -116,39 +120,31 @@ func appendSteps(ctx context.Context, b *testing.B, s *store.Store, j *journal.J
 
 var lastSession atomic.Int64
 
-func twoSeconds(b *testing.B) context.Context {
-	ctx, cancel := context.WithTimeout(b.Context(), 2*time.Second)
-	b.Cleanup(cancel)
-	return ctx
-}
-
 // BenchmarkGroupCommit reports how many times as many steps 64 sessions commit as one.
 func BenchmarkGroupCommit(b *testing.B) {
 	s, j := slowJournal(b)
 	var one, many int
 	for b.Loop() {
-		one += len(appendSteps(twoSeconds(b), b, s, j, "acme", 1, 500)())
-		many += len(appendSteps(twoSeconds(b), b, s, j, "acme", 64, 500)())
+		one += len(appendSteps(b, s, j, "acme", 1, 500)())
+		many += len(appendSteps(b, s, j, "acme", 64, 500)())
 	}
 	b.ReportMetric(float64(many)/float64(one), "64/1")
 }
 
 // BenchmarkNeighbourCommit reports a session's p99 beside a busy tenant, over its quiet p99.
 func BenchmarkNeighbourCommit(b *testing.B) {
-	for name, busy := range map[string]struct{ sessions, bytes int }{"many": {256, 500}, "large": {8, 4 << 20}} {
+	for name, busy := range map[string]struct{ sessions, bytes int }{"many": {128, 500}, "large": {8, 4 << 20}} {
 		b.Run(name, func(b *testing.B) {
 			s, j := slowJournal(b)
 			p99 := func() float64 {
-				took := appendSteps(twoSeconds(b), b, s, j, "quiet", 1, 500)()
+				took := appendSteps(b, s, j, "quiet", 1, 500)()
 				return took[len(took)*99/100].Seconds()
 			}
 			var quiet, beside float64
 			for b.Loop() {
 				quiet += p99()
-				ctx, stop := context.WithCancel(b.Context())
-				done := appendSteps(ctx, b, s, j, "busy", busy.sessions, busy.bytes)
+				done := appendSteps(b, s, j, "busy", busy.sessions, busy.bytes)
 				beside += p99()
-				stop()
 				done()
 			}
 			b.ReportMetric(beside/quiet, "busy/quiet")
