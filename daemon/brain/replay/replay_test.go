@@ -48,21 +48,21 @@ func TestParse(t *testing.T) {
 func TestParseErrors(t *testing.T) {
 	const head = "version: 1\nturns:\n"
 	for doc, want := range map[string]string{
-		"":                                   "r.yaml:1: the replay is empty",
+		"":                                   "r.yaml:1: the version is missing",
 		"turns: []":                          "r.yaml:1: the version is missing",
 		"version: 2\nturns: []":              `r.yaml:1: version "2"`,
 		"version: 1":                         `r.yaml:1: "turns" must be a list`,
-		head + "- bsh: ls":                   `r.yaml:3: a turn has no key "bsh"`,
-		head + "- bash: a\n  bash: b":        `r.yaml:4: "bash" appears twice`,
-		head + "- bash: [ -f x ]":            "r.yaml:3: bash must be text",
-		head + "- bash: a: b":                "r.yaml:3: mapping values",
+		head + "- bsh: ls":                   `r.yaml:3: unknown key "bsh" in a turn`,
+		head + "- bash: a\n  bash: b":        "r.yaml:4: bash appears twice",
+		head + "- bash: [ -f x ]":            "r.yaml:3: bash must be a single value",
+		head + "- bash: a: b":                "r.yaml:3: not valid YAML or JSON (mapping values",
 		head + "- bash:":                     "r.yaml:3: bash needs a command",
 		head + "- {bash: a, edit: {}}":       "r.yaml:3: a call is one of",
 		head + "- edit: {command: rm}":       "r.yaml:3: edit needs a path",
 		head + "- edit: {view_range: 3}":     "r.yaml:3: view_range must be",
 		head + "- say: &a x\n- say: *a":      "r.yaml:4: YAML aliases",
-		head + "- say: x\n---\nversion: 1\n": "r.yaml:4: a replay is one YAML document",
-		strings.Repeat("#", MaxSize+1):       "at most 3 MiB",
+		head + "- say: x\n---\nversion: 1\n": "r.yaml:4: a second document",
+		strings.Repeat("#", MaxSize+1):       "larger than 3 MiB",
 	} {
 		if _, err := Parse("r.yaml", []byte(doc)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", doc, err, want)
