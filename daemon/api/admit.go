@@ -10,14 +10,11 @@ import (
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	"glovebox/internal/transport"
 )
 
-const (
-	// TenantHeader is the metadata with which the operator acts as a tenant.
-	TenantHeader = "glovebox-tenant"
-	// KeyIDHeader names a key on a listener with TrustKeyID. Every other ignores it.
-	KeyIDHeader = "glovebox-key-id"
-)
+// KeyIDHeader names a key on a listener with TrustKeyID. Every other ignores it.
+const KeyIDHeader = "glovebox-key-id"
 
 // admittedCall is in the context of each call that was admitted.
 type admittedCall struct {
@@ -94,7 +91,7 @@ func (s *Server) identify(ctx context.Context, header metadata.MD) (who access.I
 	if who.Tenant == "" {
 		return who, fault.BadKey.New("this call needs an API key: set GLOVEBOX_API_KEY, or send the metadata \"authorization: Bearer KEY\"")
 	}
-	if named := header.Get(TenantHeader); len(named) > 0 && named[0] != who.Tenant {
+	if named := header.Get(transport.TenantHeader); len(named) > 0 && named[0] != who.Tenant {
 		if !who.Operator {
 			return who, fault.NotAllowed.New("%s belongs to tenant %q, and only the operator can act as another", who.Name, who.Tenant)
 		}

@@ -16,6 +16,7 @@ import (
 
 	"glovebox/daemon/fault"
 	"glovebox/images"
+	"glovebox/internal/transport"
 	"glovebox/network/policy"
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -46,7 +47,7 @@ type imageService struct {
 // who does not act as a tenant.
 func imageOwner(ctx context.Context) string {
 	who := caller(ctx)
-	if who.Operator && len(metadata.ValueFromIncomingContext(ctx, TenantHeader)) == 0 {
+	if who.Operator && len(metadata.ValueFromIncomingContext(ctx, transport.TenantHeader)) == 0 {
 		return images.Shared
 	}
 	return who.Tenant

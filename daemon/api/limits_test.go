@@ -16,6 +16,7 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/store/storetest"
 	"glovebox/internal/must"
+	"glovebox/internal/transport"
 	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -123,7 +124,7 @@ func TestEventsAreFilteredByKind(t *testing.T) {
 func TestStalledFollowersHoldOnlyTheirTenantsBudget(t *testing.T) {
 	r := newRig(t)
 	_, ctx := r.key()
-	const large = 3 * streamWindow
+	const large = 3 * transport.StreamWindow
 	r.addEnded("large", noticeOf(large))
 	r.addEnded("small", noticeOf(1))
 	budget := r.limits.named(access.DefaultTenant).events

@@ -22,22 +22,17 @@ import (
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
 	"glovebox/images"
+	"glovebox/internal/transport"
 	"glovebox/jailer"
 )
 
 const (
-	// MaxRequest and MaxReply bound one message, in bytes.
-	MaxRequest = 4 << 20
-	MaxReply   = 16 << 20
 	// maxPage keeps a page of a list within what gRPC clients take by default.
 	maxPage    = 3 << 20
 	maxHeaders = 16 << 10
 	// maxStreams is the number of calls at once on one connection. A front
 	// carries all of its clients' calls on one.
 	maxStreams = 4096
-	// Fixed windows bound what a stalled stream holds. gRPC's own grow to 16 MiB.
-	streamWindow = 1 << 20
-	connWindow   = 4 << 20
 )
 
 // Config is what the services work on.
@@ -81,12 +76,12 @@ func New(c Config) *Server {
 		grpc.InTapHandle(s.admit),
 		grpc.UnaryInterceptor(s.unary),
 		grpc.StreamInterceptor(s.stream),
-		grpc.MaxRecvMsgSize(MaxRequest),
-		grpc.MaxSendMsgSize(MaxReply),
+		grpc.MaxRecvMsgSize(transport.MaxRequest),
+		grpc.MaxSendMsgSize(transport.MaxReply),
 		grpc.MaxHeaderListSize(maxHeaders),
 		grpc.MaxConcurrentStreams(maxStreams),
-		grpc.StaticStreamWindowSize(streamWindow),
-		grpc.StaticConnWindowSize(connWindow),
+		grpc.StaticStreamWindowSize(transport.StreamWindow),
+		grpc.StaticConnWindowSize(transport.ConnWindow),
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

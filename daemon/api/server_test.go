@@ -27,6 +27,7 @@ import (
 	"glovebox/daemon/store/storetest"
 	"glovebox/images"
 	"glovebox/internal/must"
+	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -145,7 +146,7 @@ func TestAPanicIsContainedAndHiddenFromTenants(t *testing.T) {
 
 func TestAnOversizedRequestIsRefused(t *testing.T) {
 	r := newRig(t)
-	_, err := v1.NewSecretServiceClient(r.operator).SetSecret(t.Context(), &v1.SetSecretRequest{Name: "a", Value: strings.Repeat("x", MaxRequest)})
+	_, err := v1.NewSecretServiceClient(r.operator).SetSecret(t.Context(), &v1.SetSecretRequest{Name: "a", Value: strings.Repeat("x", transport.MaxRequest)})
 	r.want(codes.ResourceExhausted, err)
 }
 
@@ -202,7 +203,7 @@ func TestTenantPagesFitADefaultClient(t *testing.T) {
 }
 
 func TestUsageIsPagedAndGoesWithItsTenant(t *testing.T) {
-	r, ctx := newRig(t), metadata.AppendToOutgoingContext(t.Context(), TenantHeader, "acme")
+	r, ctx := newRig(t), metadata.AppendToOutgoingContext(t.Context(), transport.TenantHeader, "acme")
 	r.must(r.Access.CreateTenant(ctx, &v1.Tenant{Name: "acme"}))
 	for _, row := range [][3]string{{"acme", "s1", "m1"}, {"acme", "s1", "m2"}, {"acme", "s2", "m1"}, {"default", "s3", "m1"}} {
 		r.must(r.Store.AddTokens(ctx, row[0], &v1.SessionTokenUsage{SessionId: row[1], Model: row[2], Tokens: &v1.TokenUsage{InputTokens: 5}}, time.Now()))

@@ -1,42 +1,13 @@
 package api
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"glovebox/internal/transport"
 )
-
-// SocketName is the API socket's name in the state folder.
-const SocketName = "glovebox.sock"
-
-// shorten calls fn with a name for path that fits the 108 bytes of a socket
-// address, however deep its folder is.
-func shorten(path string, fn func(string) error) error {
-	if len(path) < len(unix.RawSockaddrUnix{}.Path) {
-		return fn(path)
-	}
-	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return &fs.PathError{Op: "open", Path: filepath.Dir(path), Err: err}
-	}
-	defer unix.Close(dir)
-	return fn(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path)))
-}
-
-// DialSocket connects to a Unix socket whose path may be of any length.
-func DialSocket(ctx context.Context, path string) (conn net.Conn, err error) {
-	err = shorten(path, func(name string) error {
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", name)
-		return err
-	})
-	return conn, err
-}
 
 // ListenSocket replaces the socket at path, which the caller must know to be
 // dead, and removes it on Close. Only root and the group, if any, can connect.
@@ -46,7 +17,7 @@ func ListenSocket(path string, group *Group) (net.Listener, error) {
 		return nil, err
 	}
 	l := socketListener{path: path}
-	err := shorten(path, func(name string) (err error) {
+	err := transport.WithShortName(path, func(name string) (err error) {
 		l.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: name})
 		return err
 	})

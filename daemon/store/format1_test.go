@@ -25,6 +25,7 @@ func TestFormat1JournalsAreCountedIndexedAndFreed(t *testing.T) {
 	must.Get(old.Exec(`PRAGMA user_version = 1; INSERT INTO sessions (id, tenant, owner, state, info, detail)
 		VALUES ('s', 'acme', '', 5, x'', '{}'), ('fork', 'acme', '', 5, x'', '{}');
 		INSERT INTO events VALUES ('damaged', 0, 12, x'ff')`))(t)
+	must.Get(old.Exec("INSERT INTO tenants VALUES ('acme', ?)", must.Get(proto.Marshal(&v1.Tenant{PolicyCeiling: "version: 1\n\x1a"}))(t)))(t)
 	var written []*v1.Event
 	writeAsRelease := func(steps ...*v1.AgentEvent) {
 		for _, step := range steps {
@@ -50,6 +51,9 @@ func TestFormat1JournalsAreCountedIndexedAndFreed(t *testing.T) {
 	if !must.Get(s.RunIsOpen(ctx, "s", 6))(t) || must.Get(s.LastTask(ctx, "s"))(t).Offset != 0 ||
 		must.Get(s.LastCallGeneration(ctx, "s"))(t) != 7 || len(must.Get(s.ExternalCall(ctx, "s", "mine"))(t)) != 2 {
 		t.Error("the old steps are not found by their columns")
+	}
+	if ceiling := must.Get(s.Tenant(ctx, "acme"))(t).PolicyCeiling; ceiling != "version: 1\n" {
+		t.Errorf("the ceiling is %q", ceiling)
 	}
 	must.Do(t, s.Close())
 

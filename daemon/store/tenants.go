@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -31,7 +32,7 @@ func readTenant(ctx context.Context, q querier, name string) (*v1.Tenant, error)
 func decodeTenant(name string, body []byte) (*v1.Tenant, error) {
 	t := &v1.Tenant{}
 	err := proto.Unmarshal(body, t)
-	t.Name = name
+	t.Name, t.PolicyCeiling, t.DefaultPolicy = name, policy.Upgrade(t.PolicyCeiling), policy.Upgrade(t.DefaultPolicy)
 	return t, err
 }
 
