@@ -221,6 +221,3 @@ func write(tx *store.Tx, session string, group []*entry) (err error) {
 	}
 	return checkpoint(tx)
 }
-
-// Delete removes a session's log, as part of tx.
-func Delete(tx *store.Tx, session string) error { return tx.DropJournal(session) }

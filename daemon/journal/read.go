@@ -52,12 +52,6 @@ func (j *Journal) Read(ctx context.Context, session string, offset uint64, limit
 	return page.Events, err
 }
 
-// Steps returns a session's agent events.
-func (j *Journal) Steps(ctx context.Context, session string) ([]*v1.Event, error) {
-	events, _, err := j.store.Events(ctx, store.EventQuery{Session: session, Kinds: []int{12}, Limit: -1, Bytes: 1 << 62})
-	return events, err
-}
-
 // List returns a page, which may have events that were only posted.
 func (j *Journal) List(ctx context.Context, q Query) (Page, error) {
 	stored, err := q.stored(pageBytes)

@@ -91,18 +91,5 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 	return db, nil
 }
 
-// Exec is Write for one statement. It returns the number of rows changed.
-func (s *Store) Exec(ctx context.Context, query string, args ...any) (changed int64, err error) {
-	err = s.Write(ctx, func(tx *Tx) error {
-		result, err := tx.Exec(query, args...)
-		if err != nil {
-			return err
-		}
-		changed, err = result.RowsAffected()
-		return err
-	})
-	return changed, err
-}
-
 // Close closes the store.
 func (s *Store) Close() error { return errors.Join(s.Read.Close(), s.write.Close()) }

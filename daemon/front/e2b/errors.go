@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/guest"
 )
 
@@ -90,8 +91,7 @@ func (s *sandbox) asNotRunning(ctx context.Context, err error) error {
 		return err
 	}
 	// A session refuses calls a moment before its record says that it has ended.
-	// The guest's own preconditions have an errno.
-	if status.Code(err) == codes.FailedPrecondition || s.ended(ctx) {
+	if reason := fault.Of(err); reason == fault.SessionEnded || reason == fault.HostHeld || s.ended(ctx) {
 		return notRunning("the sandbox was killed or reached its end of life during the request, and was not found (" + status.Convert(err).Message() + ")")
 	}
 	return err

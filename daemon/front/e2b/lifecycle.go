@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -95,7 +96,7 @@ func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *d
 	ctx = context.WithoutCancel(ctx)
 	req := &v1.ResumeSessionRequest{SessionId: s.Id, Cold: cold, Lifetime: lifetime}
 	_, err := s.api.Sessions.ResumeSession(ctx, req)
-	if cold && status.Code(err) == codes.FailedPrecondition {
+	if cold && fault.Of(err) == fault.WrongState {
 		req.Cold = false // another request was first
 		_, err = s.api.Sessions.ResumeSession(ctx, req)
 	}

@@ -4,8 +4,6 @@ package storetest
 import (
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-
 	"glovebox/daemon/store"
 	"glovebox/internal/must"
 	v1 "glovebox/proto/glovebox/v1"
@@ -22,11 +20,8 @@ func Open(t testing.TB, dir string) *store.Store {
 // AddSession stores a session that has no host resources.
 func AddSession(t testing.TB, s *store.Store, tenant, id string, state v1.SessionState) {
 	t.Helper()
-	info := &v1.Session{Id: id, Tenant: tenant, State: state}
-	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error {
-		_, err := tx.Exec("INSERT INTO sessions (id, tenant, owner, state, info, detail) VALUES (?, ?, '', ?, ?, '{}')", id, tenant, state, must.Get(proto.Marshal(info))(t))
-		return err
-	}))
+	row := store.Session{Info: &v1.Session{Id: id, Tenant: tenant, State: state}, Detail: []byte("{}")}
+	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error { return tx.InsertSession(row, "", store.Origin{}) }))
 }
 
 // SetJournalQuota creates or replaces a tenant, which has that quota alone.
