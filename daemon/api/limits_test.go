@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
@@ -33,7 +36,10 @@ func (r *rig) wantReason(reason *fault.Reason, err error) {
 }
 
 func (r *rig) until(ready func() bool) {
-	r.must(wait.Poll(r.t.Context(), func() (bool, error) { return ready(), nil }))
+	r.t.Helper()
+	ctx, cancel := context.WithTimeout(r.t.Context(), time.Minute)
+	defer cancel()
+	r.must(wait.Poll(ctx, func() (bool, error) { return ready(), nil }))
 }
 
 func TestATenantsCallsAndStreamsAreLimited(t *testing.T) {
@@ -149,6 +155,34 @@ func TestStalledFollowersHoldOnlyTheirTenantsBudget(t *testing.T) {
 	must.Get(r.follow(ctx, &v1.FollowEventsRequest{SessionId: "large"}))(t)
 	must.Get(v1.NewEventServiceClient(r.keyed).ListEvents(ctx, &v1.ListEventsRequest{SessionId: "large"}))(t)
 	r.until(func() bool { return free(large * 3 / 2) })
+}
+
+// BenchmarkStalledFollowers reports the heap that 200 unread streams of 4 MB events
+// hold, which includes 64 KiB for each on the client's side.
+func BenchmarkStalledFollowers(b *testing.B) {
+	r := newRig(b)
+	_, ctx := r.key()
+	r.addEnded("s", noticeOf(4e6), noticeOf(4e6), noticeOf(4e6))
+	conn := must.Get(r.Connect(ListenerAuth{}, grpc.WithStaticStreamWindowSize(64<<10)))(b)
+	defer conn.Close()
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc) / (1 << 20)
+	}
+	for b.Loop() {
+		before := heap()
+		stalled, hangUp := context.WithCancel(ctx)
+		for range 200 {
+			must.Get(v1.NewEventServiceClient(conn).FollowEvents(stalled, &v1.FollowEventsRequest{SessionId: "s"}))(b)
+		}
+		r.until(func() bool { return r.limits.named(access.DefaultTenant).openStreams() == 200 })
+		// Pages are read in turn, so this follows every stream's first.
+		must.Get(r.Journal.Read(ctx, "s", 3, 1))(b)
+		b.ReportMetric(heap()-before, "MiB")
+		hangUp()
+	}
 }
 
 func TestEveryErrorGetsAReasonAndKeepsTheHostsTextFromTenants(t *testing.T) {

@@ -36,12 +36,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // rig is a server with no engine. test/e2e tries every RPC against a whole one.
 type rig struct {
 	*Server
-	t               *testing.T
+	t               testing.TB
 	operator, keyed *grpc.ClientConn
 	log             bytes.Buffer
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t testing.TB) *rig {
 	r, dir := &rig{t: t}, t.TempDir()
 	db, err := store.Open(t.Context(), dir)
 	r.must(err)

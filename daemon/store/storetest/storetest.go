@@ -20,7 +20,7 @@ func Open(t testing.TB, dir string) *store.Store {
 // AddSession stores a session that has no host resources.
 func AddSession(t testing.TB, s *store.Store, tenant, id string, state v1.SessionState) {
 	t.Helper()
-	row := store.Session{Info: &v1.Session{Id: id, Tenant: tenant, State: state}, Detail: []byte("{}")}
+	row := store.Session{Info: &v1.Session{Id: id, Tenant: tenant, State: state, Spec: &v1.SessionSpec{}}, Detail: []byte("{}")}
 	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error { return tx.InsertSession(row, "", store.Origin{}) }))
 }
 
