@@ -10,9 +10,10 @@ import (
 
 // Follow calls fn with each event from an offset, once and in order, until the
 // session has ended or fn fails. It carries on through a restart of the daemon.
-func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) error) error {
+// kinds, if any, are fields of Event.kind. A daemon of the first release sends all kinds.
+func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) error, kinds ...string) error {
 	return s.retryStream(ctx, func(progress func()) error {
-		stream, err := s.Events.FollowEvents(ctx, &v1.FollowEventsRequest{SessionId: s.ID, Offset: offset})
+		stream, err := s.Events.FollowEvents(ctx, &v1.FollowEventsRequest{SessionId: s.ID, Offset: offset, Kinds: kinds})
 		if err != nil {
 			return err
 		}
@@ -33,11 +34,12 @@ func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) e
 	})
 }
 
-// History calls fn with each event from an offset that the journal has now.
-func (s Session) History(ctx context.Context, offset uint64, fn func(*v1.Event) error) error {
+// History calls fn with each event from an offset that the journal has now. kinds
+// is as for Follow.
+func (s Session) History(ctx context.Context, offset uint64, fn func(*v1.Event) error, kinds ...string) error {
 	for {
-		page, err := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset})
-		if err != nil || len(page.Events) == 0 {
+		page, err := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset, Kinds: kinds})
+		if err != nil || page.NextOffset <= offset {
 			return err
 		}
 		for _, event := range page.Events {

@@ -200,7 +200,14 @@ func TestSessionCommands(t *testing.T) {
 		row := strings.Split(h.MustRun("approval", "list", id), "\n")[1]
 		h.MustRun("approval", "allow", strings.Fields(row)[0], "--session-wide")
 		wantText(t, p.Wait().Stdout, "First.")
-		wantText(t, session("send", id, "And now?"), "Second.")
+		wantText(t, session("send", "--request-id", "next", id, "And now?"), "Second.")
+		run := strings.TrimSpace(session("send", "--request-id", "next", "--detach", id, "And now?"))
+		if text := session("events", "--run", run, id); strings.Count(text, "And now?") != 1 || strings.Contains(text, "First.") {
+			t.Errorf("the steps of the run %q: %s", run, text)
+		}
+		if text := session("events", "--kind", "approval-answered", id); strings.Count(text, "\n") != 1 || !strings.Contains(text, "allowed") {
+			t.Errorf("the answers: %s", text)
+		}
 		if text := session("events", id); !strings.Contains(text, "allowed for the session") || !strings.Contains(text, `\x1b[2J`) || strings.Contains(text, "\x1b") {
 			t.Errorf("the journal: %q", text)
 		}
@@ -219,6 +226,14 @@ func TestSessionCommands(t *testing.T) {
 		wantExit(t, follower.Wait(), 0)
 		wantText(t, session("list", "-q"), "")
 		wantText(t, session("list", "-q", "--all"), id+"\n"+fork)
+	})
+	step("quotas", func(t *testing.T, h *harness.Host, _ func(...string) string) {
+		h.MustRun("tenant", "update", "default", "--max-journals", "2GiB", "--max-templates", "3G", "--max-paused-memory", "4G",
+			"--max-baselines", "5G", "--max-streams", "600", "--max-calls-per-second", "700")
+		usage := h.MustRun("usage")
+		if !regexp.MustCompile(`(?s)journals +[1-9].* 2.0 GiB.*templates.* 3.0 GiB.*paused-memory.* 4.0 GiB.*baselines.* 5.0 GiB.*streams.* 600.*second.* 700`).MatchString(usage) {
+			t.Errorf("the usage: %s", usage)
+		}
 	})
 	step("run on the daemon", func(t *testing.T, h *harness.Host, session func(...string) string) {
 		wantText(t, h.MustRun("run", "--server", daemon.Socket, "--workspace", "w", "cat", "hello")+session("list", "-q"), "hello")

@@ -3,20 +3,13 @@
 package admincmd
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/fieldmaskpb"
 
 	"glovebox/cmd/glovebox/internal/app"
-	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/internal/client"
-	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -77,92 +70,4 @@ func Tenant(a *app.App) *cobra.Command {
 
 	group.AddCommand(create, update, list, remove)
 	return group
-}
-
-type tenantFlags struct {
-	ceiling, defaultPolicy string
-	sessions, vcpus        uint32
-	memory, disk, lifetime string
-	tokens                 uint64
-	models                 []string
-	operatorModelKey       bool
-}
-
-// tenantFields names the field that each flag sets.
-var tenantFields = [][2]string{
-	{"ceiling", "policy_ceiling"},
-	{"default-policy", "default_policy"},
-	{"max-sessions", "quota.sessions"},
-	{"max-vcpus", "quota.vcpus"},
-	{"max-memory", "quota.memory_bytes"},
-	{"max-disk", "quota.disk_bytes"},
-	{"max-lifetime", "quota.max_lifetime"},
-	{"max-tokens", "quota.tokens"},
-	{"models", "quota.models"},
-	{"operator-model-key", "use_operator_model_key"},
-}
-
-func (t *tenantFlags) register(cmd *cobra.Command) {
-	f := cmd.Flags()
-	f.StringVar(&t.ceiling, "ceiling", "", "a policy `FILE` that the tenant's sessions can only narrow; \"\" is none")
-	f.StringVar(&t.defaultPolicy, "default-policy", "", "the policy `FILE` of a session that names none; \"\" allows nothing")
-	f.Uint32Var(&t.sessions, "max-sessions", 0, "sessions at once; 0 is no limit, as for each --max flag")
-	f.Uint32Var(&t.vcpus, "max-vcpus", 0, "vCPUs of all running sessions")
-	f.StringVar(&t.memory, "max-memory", "0", "memory of all running sessions, a `SIZE` such as 16GiB")
-	f.StringVar(&t.disk, "max-disk", "0", "disks of all sessions, a `SIZE`")
-	f.StringVar(&t.lifetime, "max-lifetime", "0", "the longest lifetime that a create or an extend may set, a `DURATION` such as 8h")
-	f.Uint64Var(&t.tokens, "max-tokens", 0, "model tokens in all")
-	f.StringSliceVar(&t.models, "models", nil, "models that tasks may use, as `PATTERNS` such as 'anthropic:*'; \"\" is any")
-	f.BoolVar(&t.operatorModelKey, "operator-model-key", false, "let the tenant's tasks use the daemon's own model keys")
-}
-
-// read returns the tenant that the flags describe, and the fields that they set.
-func (t *tenantFlags) read(cmd *cobra.Command, name string) (*v1.Tenant, []string, error) {
-	var memory, disk units.Size
-	var lifetime units.Duration
-	ceiling, ceilingErr := input.Policy("--ceiling", t.ceiling)
-	fallback, fallbackErr := input.Policy("--default-policy", t.defaultPolicy)
-	err := cmp.Or(ceilingErr, fallbackErr,
-		memory.UnmarshalText([]byte(t.memory)), disk.UnmarshalText([]byte(t.disk)), lifetime.UnmarshalText([]byte(t.lifetime)))
-	if err != nil {
-		return nil, nil, err
-	}
-	quota := &v1.Quota{Sessions: t.sessions, Vcpus: t.vcpus, MemoryBytes: uint64(memory), DiskBytes: uint64(disk), Tokens: t.tokens, Models: t.models}
-	if lifetime != 0 {
-		quota.MaxLifetime = durationpb.New(time.Duration(lifetime))
-	}
-	var changed []string
-	for _, field := range tenantFields {
-		if cmd.Flags().Changed(field[0]) {
-			changed = append(changed, field[1])
-		}
-	}
-	return &v1.Tenant{Name: name, Quota: quota, PolicyCeiling: ceiling, DefaultPolicy: fallback, UseOperatorModelKey: t.operatorModelKey}, changed, nil
-}
-
-func tenantRows(tenants ...*v1.Tenant) [][]any {
-	rows := [][]any{{"NAME", "SESSIONS", "VCPUS", "MEMORY", "DISK", "LIFETIME", "TOKENS", "MODELS", "CEILING", "OPERATOR KEY"}}
-	answer := map[bool]string{false: "no", true: "yes"}
-	for _, t := range tenants {
-		q := t.GetQuota()
-		rows = append(rows, []any{t.Name, quotaText(q.GetSessions()), quotaText(q.GetVcpus()), quotaSize(q.GetMemoryBytes()), quotaSize(q.GetDiskBytes()),
-			quotaText(q.GetMaxLifetime().AsDuration()), quotaText(q.GetTokens()), quotaText(strings.Join(q.GetModels(), ",")),
-			answer[t.PolicyCeiling != ""], answer[t.UseOperatorModelKey]})
-	}
-	return rows
-}
-
-func quotaText[T comparable](limit T) string {
-	var none T
-	if limit == none {
-		return "any"
-	}
-	return fmt.Sprint(limit)
-}
-
-func quotaSize(limit uint64) string {
-	if limit == 0 {
-		return quotaText(limit)
-	}
-	return units.Bytes(limit)
 }

@@ -24,14 +24,18 @@ func Usage(a *app.App) *cobra.Command {
 				return err
 			}
 			used, quota := reply.Usage, reply.Quota
-			return a.Print(cmd, reply, [][]any{
+			rows := [][]any{
 				{"RESOURCE", "USED", "QUOTA"},
-				{"sessions", used.GetSessions(), quotaText(quota.GetSessions())},
-				{"vcpus", used.GetVcpus(), quotaText(quota.GetVcpus())},
-				{"memory", units.Bytes(used.GetMemoryBytes()), quotaSize(quota.GetMemoryBytes())},
-				{"disk", units.Bytes(used.GetDiskBytes()), quotaSize(quota.GetDiskBytes())},
-				{"tokens", used.GetTokens(), quotaText(quota.GetTokens())},
-			})
+				{"sessions", used.GetSessions(), orAny(quota.GetSessions())},
+				{"vcpus", used.GetVcpus(), orAny(quota.GetVcpus())},
+				{"memory", units.Bytes(used.GetMemoryBytes()), orAny(quotaSize(quota.GetMemoryBytes()))},
+				{"disk", units.Bytes(used.GetDiskBytes()), orAny(quotaSize(quota.GetDiskBytes()))},
+				{"tokens", used.GetTokens(), orAny(quota.GetTokens())},
+			}
+			for _, r := range defaultedLimits(quota, used) {
+				rows = append(rows, []any{r.name, r.used, r.limit})
+			}
+			return a.Print(cmd, reply, rows)
 		})
 	}
 	usage.AddCommand(newTokenUsage(a))

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
@@ -32,15 +31,6 @@ func Report(err error) Code {
 	if code, ok := errors.AsType[Code](err); ok || err == nil {
 		return code
 	}
-	fmt.Fprintln(os.Stderr, "glovebox:", termsafe.Text(withFix(client.Message(err))))
+	fmt.Fprintln(os.Stderr, "glovebox:", termsafe.Text(client.Message(err)))
 	return Failure
-}
-
-// withFix adds the remedy for a full store, which any command can meet. The
-// error may have crossed gRPC, so only SQLite's text is left to know it by.
-func withFix(text string) string {
-	if strings.Contains(text, "database or disk is full") && !strings.Contains(text, "--state-dir") {
-		return text + ": free some space, or move --state-dir"
-	}
-	return text
 }

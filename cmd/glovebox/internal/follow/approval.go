@@ -55,7 +55,7 @@ func (a *asker) ask(approval *v1.Approval, offset uint64) {
 				withdraw()
 			}
 			return nil
-		})
+		}, "approval_answered")
 	}()
 	a.asking.Lock()
 	defer a.asking.Unlock()

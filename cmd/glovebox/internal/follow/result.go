@@ -27,6 +27,7 @@ const unfinished exit.Code = 1
 // Result is the last line of --json.
 type Result struct {
 	SessionID string           `json:"session_id"`
+	RunID     string           `json:"run_id,omitempty"`
 	Run       json.RawMessage  `json:"run,omitempty"`
 	Replay    bool             `json:"replay,omitempty"`
 	Workspace *workspace.Saved `json:"workspace,omitempty"`
@@ -43,7 +44,7 @@ func (r *Run) Conclude(saved *workspace.Saved, in *interrupt.Signals) error {
 	r.Close()
 	end, stdout := r.End, in.Pipe(os.Stdout)
 	if r.json {
-		result := Result{SessionID: r.session.ID, Replay: r.replay, Workspace: saved, Denials: r.allDenials()}
+		result := Result{SessionID: r.session.ID, RunID: r.id, Replay: r.replay, Workspace: saved, Denials: r.allDenials()}
 		if end != nil {
 			result.Run = output.MessageJSON(end)
 		}
@@ -66,7 +67,7 @@ func (r *Run) Conclude(saved *workspace.Saved, in *interrupt.Signals) error {
 	case v1.RunEndReason_RUN_END_REASON_TURN_BUDGET:
 		output.Notef("%s; raise --max-turns", detail)
 	case v1.RunEndReason_RUN_END_REASON_TOKEN_BUDGET:
-		if !strings.HasPrefix(detail, "tenant ") { // a tenant's quota names its own remedy
+		if end.ErrorReason == "" { // a tenant's quota names its own remedy
 			detail += "; raise --max-tokens"
 		}
 		output.Notef("%s", detail)

@@ -23,8 +23,9 @@ import (
 type Run struct {
 	*Follower
 	json bool
-	// shown is closed when the run's end has been shown. Read replay and refused after Finish.
+	// shown is closed when the run's end has been shown. Read id, replay and refused after Finish.
 	shown   chan struct{}
+	id      string
 	replay  bool
 	refused refusedCalls
 
@@ -56,6 +57,7 @@ func StartRun(a *app.App, s client.Session, offset uint64, screen *console.Conso
 			run.replay = strings.HasPrefix(started.Task.GetModel(), "replay:")
 		}
 		if event.GetAgent().GetRunEnded() != nil {
+			run.id = event.GetAgent().RunId
 			markShown()
 		}
 	})
@@ -69,7 +71,7 @@ func StartRun(a *app.App, s client.Session, offset uint64, screen *console.Conso
 				return io.EOF
 			}
 			return nil
-		})
+		}, "agent")
 	}()
 	return run
 }

@@ -37,7 +37,7 @@ func newSuggest(a *app.App) *cobra.Command {
 		err := c.Session(args[0]).History(cmd.Context(), 0, func(e *v1.Event) error {
 			found.add(e)
 			return nil
-		})
+		}, "network", "network_summary")
 		if err != nil {
 			return err
 		}

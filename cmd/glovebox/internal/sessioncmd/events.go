@@ -3,10 +3,13 @@ package sessioncmd
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/describe"
@@ -25,55 +28,85 @@ const (
 func newEvents(a *app.App) *cobra.Command {
 	var follow, asReplay bool
 	var offset uint64
+	var kinds []string
+	var run string
 	cmd := a.StoreCommand("events [flags] SESSION", "Print a session's journal", 1, func(cmd *cobra.Command, c *client.Client, args []string) error {
 		s := c.Session(args[0])
-		switch {
-		case asReplay:
+		if asReplay {
 			return printReplay(cmd, s)
-		case follow:
-			return s.Follow(cmd.Context(), offset, eventPrinter(a, cmd))
 		}
-		return s.History(cmd.Context(), offset, eventPrinter(a, cmd))
+		for i, kind := range kinds {
+			if kinds[i] = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(kind)), "-", "_"); !slices.Contains(eventKinds(), kinds[i]) {
+				return fmt.Errorf("--kind %q is not known: use %s", kind, strings.Join(eventKinds(), ", "))
+			}
+		}
+		if run != "" {
+			kinds = []string{"agent"}
+		}
+		read := s.History
+		if follow {
+			read = s.Follow
+		}
+		return read(cmd.Context(), offset, func(event *v1.Event) error {
+			if len(kinds) > 0 && !slices.Contains(kinds, kindOf(event)) || run != "" && event.GetAgent().GetRunId() != run {
+				return nil
+			}
+			return printEvent(a, cmd.OutOrStdout(), event)
+		}, kinds...)
 	})
 	cmd.Long = "Print a session's journal, during its life or after it. Root can also read, with\nno daemon, the journal of a finished `glovebox run` or `glovebox agent`."
 	cmd.Example = "  glovebox session events --follow $id\n  glovebox session events --replay $id > steps.yaml"
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the session ends")
 	cmd.Flags().Uint64Var(&offset, "offset", 0, "start at this event")
 	cmd.Flags().BoolVar(&asReplay, "replay", false, "print a file for --model replay:FILE")
+	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "only events of this `KIND`, such as agent or network; can be repeated")
+	cmd.Flags().StringVar(&run, "run", "", "only the steps of the agent's run with this `ID`")
+	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(eventKinds(), cobra.ShellCompDirectiveNoFileComp))
 	cmd.MarkFlagsMutuallyExclusive("replay", "follow")
 	cmd.MarkFlagsMutuallyExclusive("replay", "offset")
+	cmd.MarkFlagsMutuallyExclusive("replay", "kind", "run")
 	return cmd
 }
 
-func printReplay(cmd *cobra.Command, s client.Session) error {
-	var events []*v1.Event
-	err := s.History(cmd.Context(), 0, func(event *v1.Event) error {
-		if event.GetNetwork() == nil && event.GetNetworkOpened() == nil {
-			events = append(events, event)
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	file, err := replay.Export(events)
-	if err != nil {
-		return err
-	}
-	_, err = cmd.OutOrStdout().Write(file)
-	return err
+func kindField() protoreflect.OneofDescriptor {
+	return new(v1.Event).ProtoReflect().Descriptor().Oneofs().ByName("kind")
 }
 
-func eventPrinter(a *app.App, cmd *cobra.Command) func(*v1.Event) error {
-	return func(event *v1.Event) error {
-		if a.JSON {
-			return output.Message(cmd.OutOrStdout(), event)
-		}
-		text := output.Clip(describe.Event(event), eventColumns)
-		if cmp.Or(event.GetNetwork(), event.GetNetworkOpened()) != nil && len(event.CallIds) > 0 {
-			text += " [" + strings.Join(event.CallIds, " ") + "]"
-		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(text))
+func eventKinds() (names []string) {
+	fields := kindField().Fields()
+	for i := range fields.Len() {
+		names = append(names, string(fields.Get(i).Name()))
+	}
+	return names
+}
+
+// kindOf is empty for a kind that this version does not know.
+func kindOf(event *v1.Event) string {
+	if field := event.ProtoReflect().WhichOneof(kindField()); field != nil {
+		return string(field.Name())
+	}
+	return ""
+}
+
+func printReplay(cmd *cobra.Command, s client.Session) error {
+	exporter := replay.NewExporter(cmd.OutOrStdout())
+	if err := s.History(cmd.Context(), 0, exporter.Add, replay.Kinds...); err != nil {
 		return err
 	}
+	return exporter.Close()
+}
+
+func printEvent(a *app.App, w io.Writer, event *v1.Event) error {
+	if a.JSON {
+		return output.Message(w, event)
+	}
+	text := output.Clip(describe.Event(event), eventColumns)
+	if cmp.Or(event.GetNetwork(), event.GetNetworkOpened()) != nil && len(event.CallIds) > 0 {
+		text += " [" + strings.Join(event.CallIds, " ") + "]"
+	}
+	if step := event.GetAgent(); step.GetRunId() != "" && (step.GetUserMessage() != nil || step.GetRunEnded() != nil) {
+		text += " [run " + step.RunId + "]"
+	}
+	_, err := fmt.Fprintf(w, "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(text))
+	return err
 }

@@ -44,7 +44,7 @@ func newForward(a *app.App) *cobra.Command {
 				group.Go(func() error { return forwardAll(ctx, s, listener, port) })
 			}
 			group.Go(func() error {
-				if err := s.Follow(ctx, 0, func(*v1.Event) error { return nil }); err != nil {
+				if err := s.Follow(ctx, 0, func(*v1.Event) error { return nil }, "state_changed"); err != nil {
 					return err
 				}
 				return fmt.Errorf("session %s has ended", s.ID)

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/console"
@@ -20,14 +21,13 @@ func newTask(a *app.App) *cobra.Command {
 	var flags sessionflags.Task
 	var timeout input.Duration
 	cmd := runCommand(a, "task [flags] SESSION TASK", "Start an agent's task in a session", "task",
-		func(ctx context.Context, s client.Session, text string) (uint64, error) {
+		func(ctx context.Context, s client.Session, text, requestID string) (runReply, error) {
 			task, err := flags.Task()
 			if err != nil {
-				return 0, err
+				return nil, err
 			}
 			task.Budget.Time = timeout.Proto()
-			reply, err := s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: text})
-			return reply.GetOffset(), err
+			return s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: text, RequestId: requestID})
 		})
 	cmd.Example = `  glovebox session task $id --model anthropic:NAME "Make the tests pass"`
 	flags.Register(cmd)
@@ -37,31 +37,37 @@ func newTask(a *app.App) *cobra.Command {
 
 func newSend(a *app.App) *cobra.Command {
 	cmd := runCommand(a, "send [flags] SESSION MESSAGE", "Send a follow-up to a session's agent", "message",
-		func(ctx context.Context, s client.Session, text string) (uint64, error) {
-			reply, err := s.Agent.SendMessage(ctx, &v1.SendMessageRequest{SessionId: s.ID, Text: text})
-			return reply.GetOffset(), err
+		func(ctx context.Context, s client.Session, text, requestID string) (runReply, error) {
+			return s.Agent.SendMessage(ctx, &v1.SendMessageRequest{SessionId: s.ID, Text: text, RequestId: requestID})
 		})
 	cmd.Example = `  glovebox session send $id "Now add a test for it"`
 	return cmd
 }
 
+type runReply interface {
+	proto.Message
+	GetOffset() uint64
+	GetRunId() string
+}
+
 // runCommand makes a command that sets an agent going, and then shows its run.
-func runCommand(a *app.App, use, short, what string, start func(context.Context, client.Session, string) (offset uint64, _ error)) *cobra.Command {
+func runCommand(a *app.App, use, short, what string, start func(_ context.Context, _ client.Session, text, requestID string) (runReply, error)) *cobra.Command {
 	var detach bool
+	var requestID string
 	cmd := sessionCommand(a, use, short, 1, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
 		text, err := input.Argument(cmd.Context(), what, args[0])
 		if err != nil {
 			return err
 		}
-		offset, err := start(cmd.Context(), s, text)
+		reply, err := start(cmd.Context(), s, text, requestID)
 		if err != nil {
 			return err
 		}
 		if detach {
-			return a.Print(cmd, &v1.StartTaskResponse{Offset: offset}, nil)
+			return a.Print(cmd, reply, [][]any{{reply.GetRunId()}})
 		}
 		in := interrupt.Catch(cmd.Context())
-		run := follow.StartRun(a, s, offset, console.Open(), in)
+		run := follow.StartRun(a, s, reply.GetOffset(), console.Open(), in)
 		if err := run.Wait(in.Context); err != nil {
 			run.Close()
 			if in.Context.Err() != nil {
@@ -72,7 +78,8 @@ func runCommand(a *app.App, use, short, what string, start func(context.Context,
 		return run.Conclude(nil, in)
 	})
 	cmd.Long = short + ", and show the run to its end. A " + what + " of - is read\nfrom standard input. The run belongs to the daemon: Ctrl-C only stops showing it."
-	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "return at once")
+	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the run's id, and return at once")
+	cmd.Flags().StringVar(&requestID, "request-id", "", "a repeat with this `ID` sends nothing again, and gets the same run")
 	return cmd
 }
 
