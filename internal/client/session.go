@@ -48,3 +48,19 @@ func (s Session) Kill() error {
 		return err
 	})
 }
+
+// WatchSessions calls fn with the tenant's sessions and approvals, and then with
+// each change, until fn fails. After a restart of the daemon it begins again.
+func (c *Client) WatchSessions(ctx context.Context, fn func(*v1.WatchSessionsResponse) error) error {
+	return c.retryStream(ctx, func(progress func()) error {
+		stream, err := c.Sessions.WatchSessions(ctx, &v1.WatchSessionsRequest{})
+		for err == nil {
+			var change *v1.WatchSessionsResponse
+			if change, err = stream.Recv(); err == nil {
+				progress()
+				err = fn(change)
+			}
+		}
+		return err
+	})
+}

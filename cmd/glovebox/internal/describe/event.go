@@ -55,30 +55,53 @@ func Event(event *v1.Event) string {
 	case *v1.Event_NetworkSummary:
 		return networkSummary(e.NetworkSummary)
 	case *v1.Event_ApprovalRequested:
-		return fmt.Sprintf("approval %s asked: %s", e.ApprovalRequested.Id, Approval(e.ApprovalRequested))
+		return approvalRequest(e.ApprovalRequested)
 	case *v1.Event_ApprovalAnswered:
-		verdict := "denied"
-		if e.ApprovalAnswered.Allow {
-			verdict = "allowed"
-		}
-		if e.ApprovalAnswered.Scope == v1.ApprovalScope_APPROVAL_SCOPE_SESSION {
-			verdict += " for the session"
-		}
-		return withReason(fmt.Sprintf("approval %s %s", e.ApprovalAnswered.ApprovalId, verdict), e.ApprovalAnswered.By)
+		return approvalAnswer(e.ApprovalAnswered)
 	case *v1.Event_Agent:
 		return agentStep(e.Agent)
 	}
 	return "an event that this version does not know"
 }
 
+// Change says what WatchSessions reported.
+func Change(change *v1.WatchSessionsResponse) string {
+	switch c := change.Change.(type) {
+	case *v1.WatchSessionsResponse_Session:
+		return withReason(c.Session.Id+" "+State(c.Session.State, c.Session.Stalled), c.Session.Reason)
+	case *v1.WatchSessionsResponse_ApprovalRequested:
+		return c.ApprovalRequested.SessionId + " " + approvalRequest(c.ApprovalRequested)
+	case *v1.WatchSessionsResponse_ApprovalAnswered:
+		return approvalAnswer(c.ApprovalAnswered)
+	case *v1.WatchSessionsResponse_Current:
+		return "up to date"
+	}
+	return "a change that this version does not know"
+}
+
+func approvalRequest(a *v1.Approval) string {
+	return fmt.Sprintf("approval %s asked: %s", a.Id, Approval(a))
+}
+
+func approvalAnswer(a *v1.ApprovalAnswer) string {
+	text := "approval " + a.ApprovalId + " " + verdict(a.Allow)
+	if a.Scope == v1.ApprovalScope_APPROVAL_SCOPE_SESSION {
+		text += " for the session"
+	}
+	return withReason(text, a.By)
+}
+
+func verdict(allowed bool) string {
+	if allowed {
+		return "allowed"
+	}
+	return "denied"
+}
+
 func networkSummary(summary *v1.NetworkSummary) string {
 	var hosts []string
 	for _, h := range summary.Hosts {
-		verdict := "denied"
-		if h.Allowed {
-			verdict = "allowed"
-		}
-		hosts = append(hosts, fmt.Sprintf("%s (%d %s)", h.Host, h.Events, verdict))
+		hosts = append(hosts, fmt.Sprintf("%s (%d %s)", h.Host, h.Events, verdict(h.Allowed)))
 	}
 	return withReason(fmt.Sprintf("network events past the journal's quota, %d allowed and %d denied", summary.Allowed, summary.Denied), strings.Join(hosts, ", "))
 }

@@ -128,18 +128,20 @@ func newResume(a *app.App) *cobra.Command {
 
 func newFork(a *app.App) *cobra.Command {
 	var count uint32
+	var requestID string
 	cmd := sessionCommand(a, "fork [flags] SESSION", "Copy a session's memory, disk and conversation, and print the new ids", 0, 0,
 		func(cmd *cobra.Command, s client.Session, _ []string) error {
 			if count == 0 {
 				return errors.New("--count 0 makes no copy: give 1 or more")
 			}
-			reply, err := s.Sessions.ForkSession(cmd.Context(), &v1.ForkSessionRequest{SessionId: s.ID, Count: count})
+			reply, err := s.Sessions.ForkSession(cmd.Context(), &v1.ForkSessionRequest{SessionId: s.ID, Count: count, RequestId: requestID})
 			if err != nil {
 				return err
 			}
 			return printIDs(a, cmd, reply, reply.Sessions...)
 		})
 	cmd.Flags().Uint32Var(&count, "count", 1, "how many copies")
+	cmd.Flags().StringVar(&requestID, "request-id", "", "a repeat with this `ID` prints the same copies")
 	return cmd
 }
 
