@@ -5,12 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/cmd/glovebox/internal/app"
@@ -18,6 +15,7 @@ import (
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/cmd/glovebox/internal/sessionflags"
 	"glovebox/cmd/glovebox/internal/transfer"
+	"glovebox/daemon/fault"
 	"glovebox/internal/client"
 	"glovebox/internal/terminal"
 	"glovebox/internal/workspace"
@@ -91,7 +89,7 @@ func withThrowaway(a *app.App, cmd *cobra.Command, f *throwawayFlags, keyboard *
 	createCtx, cancel := context.WithTimeout(ctx, createTimeout)
 	defer cancel()
 	created, err := c.Sessions.CreateSession(createCtx, &v1.CreateSessionRequest{Spec: spec, NoWait: true})
-	if status.Code(err) == codes.ResourceExhausted && strings.Contains(err.Error(), "lifetime") {
+	if fault.Of(err) == fault.LifetimeOverQuota {
 		if cmd.Flags().Changed("timeout") {
 			return fmt.Errorf("%w: lower --timeout; the session lives a little longer, to save the work", err)
 		}

@@ -14,6 +14,8 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from ._api import error_pb2
+
 Reply = TypeVar("Reply", bound=Message)
 T = TypeVar("T")
 
@@ -30,22 +32,23 @@ _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 100
 
 
 class ApiError(Exception):
-    """A failed call. `errno` is a name such as "EISDIR" when the guest refused it."""
+    """A failed call, with the API's stable `reason`. `errno` is a name such as "EISDIR" when the guest refused it."""
 
-    def __init__(self, code: grpc.StatusCode, message: str, errno: str = "") -> None:
+    def __init__(self, code: grpc.StatusCode, message: str, reason: str = "", errno: str = "") -> None:
         super().__init__(message)
         self.code = code
+        self.reason = reason
         self.errno = errno
 
 
-def _errno(error: grpc.aio.AioRpcError) -> str:
-    info = error_details_pb2.ErrorInfo()
-    details = error.trailing_metadata().get("grpc-status-details-bin")
-    if isinstance(details, bytes) and any(
-        detail.Unpack(info) for detail in status_pb2.Status.FromString(details).details
-    ):
-        return str(info.reason)
-    return ""
+def _reason_and_errno(error: grpc.aio.AioRpcError) -> tuple[str, str]:
+    ours, guests = error_pb2.ErrorDetail(), error_details_pb2.ErrorInfo()
+    status = error.trailing_metadata().get("grpc-status-details-bin")
+    if isinstance(status, bytes):
+        for detail in status_pb2.Status.FromString(status).details:
+            if not detail.Unpack(ours):
+                detail.Unpack(guests)
+    return ours.reason, str(guests.reason)
 
 
 def _is_loopback(host: str) -> bool:
@@ -115,7 +118,7 @@ class Client:
                 text = (
                     f"cannot reach Glovebox at {self.server}: start `glovebox serve`, or set GLOVEBOX_SERVER ({text})"
                 )
-            raise ApiError(error.code(), text, _errno(error)) from None
+            raise ApiError(error.code(), text, *_reason_and_errno(error)) from None
 
     async def call_once(self, method: str, request: Message, reply: type[Reply]) -> Reply:
         """Calls a method such as "SessionService/GetSession"."""

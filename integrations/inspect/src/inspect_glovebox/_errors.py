@@ -10,7 +10,7 @@ from ._client import ApiError
 
 def translate(error: ApiError, path: str) -> Exception:
     """An errno from the guest becomes its OSError, such as IsADirectoryError."""
-    if error.errno == "EINVAL" and str(error).startswith(("no user ", "no group ")):
+    if error.reason == "UNKNOWN_USER":
         return SandboxUserUnsupportedError(str(error))
     if error.errno:
         number = getattr(errno, error.errno, errno.EIO)

@@ -50,7 +50,7 @@ class Session:
                         reply = await client.call("SessionService/CreateSession", request, api.CreateSessionResponse)
                     return cls(client, reply.session)
                 except ApiError as error:
-                    if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED:
+                    if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED or error.reason == "LIFETIME_OVER_QUOTA":
                         raise
                     await anyio.sleep(1)
                     if not held and not live:
