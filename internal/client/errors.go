@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/status"
+
+	"glovebox/daemon/fault"
 )
 
 // rpcError is the error of a call, however it was wrapped since.
@@ -16,7 +18,9 @@ type rpcError interface {
 
 // Message is an error's text without gRPC's "rpc error: code = …" framing.
 func Message(err error) string {
-	if rpc, ok := errors.AsType[rpcError](err); ok {
+	rpc, ok := errors.AsType[rpcError](err)
+	// A fault of this process has no framing, and its status lacks the cause.
+	if _, local := rpc.(*fault.Error); ok && !local {
 		return strings.Replace(err.Error(), rpc.Error(), rpc.GRPCStatus().Message(), 1)
 	}
 	return err.Error()
