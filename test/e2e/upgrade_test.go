@@ -7,14 +7,17 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	oci "github.com/google/go-containerregistry/pkg/v1"
 	"google.golang.org/grpc/codes"
 
+	"glovebox/daemon/fault"
 	"glovebox/internal/client"
 	it "glovebox/internal/imagetest"
+	"glovebox/internal/must"
 	"glovebox/internal/sealed"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/harness"
@@ -152,6 +155,13 @@ func (l *leftByRelease) checkRunning() {
 	b.finishes(0)
 	if got := modelWasTold(l.t, l.model, "", "before\nafter\n", "")[2].Output; got != "first\nsecond\n" {
 		l.t.Errorf("the agent's calls ran as %q", got)
+	}
+
+	// A field is refused exactly if the session does not list it.
+	info := must.Get(l.api.Sessions.GetSession(l.h.Context(), &v1.GetSessionRequest{SessionId: l.running.ID}))(l.t).Session
+	export := must.Get(l.api.Files.ExportArchive(l.h.Context(), &v1.ExportArchiveRequest{SessionId: info.Id, Path: "file", Exact: true}))(l.t)
+	if _, err := export.Recv(); (fault.Of(err) == fault.AgentTooOld) == slices.Contains(info.AgentFeatures, v1.AgentFeature_AGENT_FEATURE_EXACT_EXPORT) {
+		l.t.Errorf("an agent with %v answers an exact export with %v", info.AgentFeatures, err)
 	}
 
 	// The release's guest agent serves today's snapshots and transfers.
