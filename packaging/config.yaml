@@ -55,10 +55,12 @@ version: 1
 #  min_free_disk: 256MiB
 #  disk_bytes_per_second: 512MiB   # for each guest
 #  disk_ops_per_second: 20000      # for each guest
+#  session_age: 30d        # ends a session this long after its creation; default: none
 
 #retention:
 #  journals: 7d            # after a session's end
 #  templates: 7d           # after a template's last use
+#  paused: 30d             # ends a session that has been paused this long; default: none
 
 # For each session.
 #gateway:
