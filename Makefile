@@ -6,9 +6,11 @@ WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 .PHONY: build tools generate lint lint-go lint-proto
 
 # The agent carries no version, so an upgrade that leaves it alone keeps every template.
+# The gateway runs under a uid of its own, whatever the umask here.
 build:
 	$(GOBUILD) -o bin/ ./cmd/glovebox
-	CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w' -o bin/ ./cmd/glovebox-agent
+	CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w' -o bin/ ./cmd/glovebox-agent ./cmd/glovebox-gateway
+	chmod 755 bin/glovebox-gateway
 
 tools:
 	@.ci/tools

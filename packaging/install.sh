@@ -4,10 +4,13 @@
 set -eu
 action=$1 bin=$2 prefix=$4 root=$3$4
 umask 022
-if [ "$action" = install ] && ! { [ -x "$bin/glovebox" ] && [ -x "$bin/glovebox-agent" ]; }; then
-	echo "$bin lacks glovebox or glovebox-agent: run \`make\` first, without sudo" >&2
-	exit 1
-fi
+programs='glovebox-agent glovebox-gateway glovebox'
+for program in $programs; do
+	if [ "$action" = install ] && ! [ -x "$bin/$program" ]; then
+		echo "$bin lacks $program: run \`make\` first, without sudo" >&2
+		exit 1
+	fi
+done
 
 # put MODE PATH writes standard input to PATH. It renames, so that a daemon
 # that is running keeps its own program.
@@ -33,7 +36,7 @@ from() {
 scratch=$(mktemp)
 trap 'rm -f "$scratch"' EXIT
 
-for program in glovebox-agent glovebox; do
+for program in $programs; do
 	from 755 "bin/$program" cat "$bin/$program"
 done
 for unit in glovebox.service glovebox-drain.service glovebox-vms.service glovebox.slice; do

@@ -1,22 +1,36 @@
-// Package egress is the engine's side of each VM's gateway.
+// Package egress is the engine's side of each VM's gateway: it starts the confined
+// process at the guest's first packet, answers its calls, and journals its events.
+//
+// A gateway parses what a guest sends, so it is trusted no more than one. Each
+// call is checked against the session's rules, messages are bounded in size and
+// rate, and a gateway that breaks the protocol or hangs is killed. Nothing here
+// accepts or reads from a guest's socket.
 package egress
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"glovebox/daemon/journal"
 	"glovebox/daemon/store"
 	"glovebox/jailer"
+	"glovebox/jailer/confine"
 	"glovebox/network/ca"
 	"glovebox/network/gateway"
 	"glovebox/network/netns"
 	"glovebox/network/policy"
+	gatewayv1 "glovebox/proto/glovebox/gateway/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -29,6 +43,12 @@ type Config struct {
 	Limits  gateway.Limits
 	Proxy   gateway.Proxy
 	Logger  hclog.Logger
+	// LookUp finds a name's addresses. The default is the host's resolver.
+	LookUp func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	// ReplyTimeout is how long a gateway has to do as it is told. The default is 15 seconds.
+	ReplyTimeout time.Duration
+	// OrphanTimeout is how long a gateway outlives its engine. The default is two minutes.
+	OrphanTimeout time.Duration
 }
 
 // VM is the machine that a gateway serves. Namespace must stay open until the
@@ -72,99 +92,77 @@ type Rules struct {
 	PolicyText, CeilingText string
 }
 
-// FindProgram returns the path of the glovebox-gateway beside this program.
+const programName = "glovebox-gateway"
+
+// FindProgram returns the path of the glovebox-gateway beside this program, once
+// it has seen that it can be run.
 func FindProgram() (string, error) {
-	self, err := os.Executable()
+	program, err := openProgram("")
 	if err != nil {
-		return "", fmt.Errorf("find the gateway: %w", err)
+		return "", err
 	}
-	return filepath.Join(filepath.Dir(self), "glovebox-gateway"), nil
+	return program.Name(), program.Close()
+}
+
+func openProgram(path string) (*os.File, error) {
+	if path == "" {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, fmt.Errorf("find the gateway: %w", err)
+		}
+		path = filepath.Join(filepath.Dir(self), programName)
+	}
+	program, err := confine.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("find the gateway: %w: keep %s beside glovebox, as `make` leaves it", err, programName)
+	}
+	return program, nil
 }
 
 // Service opens gateways.
 type Service struct {
-	store   *store.Store
-	gateway *gateway.Gateway
+	config   Config
+	program  *os.File
+	settings *gatewayv1.Settings
+	// proxyHosts are the only names outside a policy that a gateway may look up.
+	proxyHosts []string
+	roots      func() []byte
+
+	ownMu   sync.Mutex // guards own and ownRead
+	own     []netip.Addr
+	ownRead time.Time
 }
 
 // New checks the settings, and starts nothing.
 func New(c Config) (*Service, error) {
-	config := gateway.Config{CA: c.CA, Limits: c.Limits, Proxy: c.Proxy, Logger: c.Logger}
-	return &Service{c.Store, gateway.New(config)}, config.Validate()
+	settings, err := gateway.Config{Limits: c.Limits, Proxy: c.Proxy}.Settings()
+	if err != nil {
+		return nil, err
+	}
+	if c.Logger == nil {
+		c.Logger = hclog.NewNullLogger()
+	}
+	if c.LookUp == nil {
+		c.LookUp = net.DefaultResolver.LookupNetIP
+	}
+	c.ReplyTimeout = cmp.Or(c.ReplyTimeout, 15*time.Second)
+	limits := settings.Limits
+	s := &Service{config: c, roots: sync.OnceValue(hostRoots), settings: &gatewayv1.Settings{
+		Connections: int64(limits.Connections), ConnectionsPerSecond: int64(limits.ConnectionsPerSecond),
+		BytesPerSecond: limits.BytesPerSecond, BytesSent: limits.BytesSent, Names: int64(limits.Names),
+		HttpProxy: settings.HTTPProxy, HttpsProxy: settings.HTTPSProxy, NoProxy: settings.NoProxy, ProxyByName: settings.ProxyByName,
+		OrphanTimeoutMs: cmp.Or(c.OrphanTimeout, 2*time.Minute).Milliseconds(),
+	}}
+	for _, proxy := range []string{settings.HTTPProxy, settings.HTTPSProxy} {
+		if u, err := url.Parse(proxy); err == nil && proxy != "" {
+			s.proxyHosts = append(s.proxyHosts, u.Hostname())
+		}
+	}
+	if s.program, err = openProgram(c.Program); err != nil {
+		return nil, err
+	}
+	return s, nil
 }
 
 // Close follows the end of every Gateway.
-func (*Service) Close() error { return nil }
-
-// Gateway is the engine's handle on one VM's gateway.
-type Gateway struct {
-	owner  Owner
-	handle *gateway.Handle
-}
-
-// Open gives a VM its network.
-func (s *Service) Open(vm VM, session Session) (*Gateway, error) {
-	names, err := s.store.Names(context.Background(), session.ID)
-	if err != nil {
-		return nil, err
-	}
-	listeners, err := vm.Namespace.Listen()
-	if err != nil {
-		return nil, err
-	}
-	rules, _ := session.Owner.Rules()
-	return &Gateway{session.Owner, s.gateway.Serve(listeners, adapter{session.Owner, session, s.store}, rules.Set.Session, names)}, nil
-}
-
-// Sync returns once what the session's rules withdraw is closed.
-func (g *Gateway) Sync() error {
-	rules, err := g.owner.Rules()
-	g.handle.SetPolicy(rules.Set.Session)
-	return err
-}
-
-// Detach lets go of a VM that keeps running.
-func (g *Gateway) Detach() { g.handle.Close() }
-
-// Close resets the guest's connections.
-func (g *Gateway) Close() { g.handle.Close() }
-
-type adapter struct {
-	Owner
-	session Session
-	store   *store.Store
-}
-
-func (a adapter) Ceiling() (*policy.Policy, error) {
-	rules, err := a.Rules()
-	return rules.Set.Ceiling, err
-}
-
-func (a adapter) Sent() *atomic.Int64 { return a.session.Sent }
-
-func (a adapter) SaveName(name string, index int) error {
-	return a.store.Write(context.Background(), func(tx *store.Tx) error { return tx.SaveName(a.session.ID, index, name) })
-}
-
-func (a adapter) Record(e gateway.Event) { a.record(e, a.session.Log.Record) }
-
-func (a adapter) Open(e gateway.Event) func(gateway.Event) {
-	end := a.session.Log.Open(networkEvent(e), a.CallIDs())
-	return func(e gateway.Event) { a.record(e, end) }
-}
-
-func (a adapter) record(e gateway.Event, record func(*v1.NetworkEvent, []string)) {
-	event := networkEvent(e)
-	if record(event, a.CallIDs()); !e.Allowed || e.Code != "" {
-		a.Refused(event)
-	}
-}
-
-func networkEvent(e gateway.Event) *v1.NetworkEvent {
-	return &v1.NetworkEvent{
-		Kind: v1.NetworkKind(e.Kind), Allowed: e.Allowed, Host: e.Host, Port: uint32(e.Port),
-		Method: e.Method, Path: e.Path, Status: uint32(e.Status),
-		BytesSent: e.BytesSent, BytesReceived: e.BytesReceived,
-		Rule: e.Rule, Code: e.Code, Explanation: e.Explanation,
-	}
-}
+func (s *Service) Close() error { return s.program.Close() }

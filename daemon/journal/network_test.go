@@ -17,9 +17,9 @@ func TestNetworkFloodIsCountedAndHidesNoDenial(t *testing.T) {
 	log := j.Network("s")
 	log.left[true] = 10
 	for range 1000 {
-		log.Record(&v1.NetworkEvent{Allowed: true, BytesSent: 2}, nil)
+		log.Record(log.Sequence()+1, 0, &v1.NetworkEvent{Allowed: true, BytesSent: 2}, nil)
 	}
-	log.Record(&v1.NetworkEvent{Host: "bad\xff" + strings.Repeat("x", 5000)}, []string{"call"})
+	log.Record(log.Sequence()+1, 0, &v1.NetworkEvent{Host: "bad\xff" + strings.Repeat("x", 5000)}, []string{"call"})
 	log.Summarize()
 	events := all(t, j, "s")
 	if len(events) != 12 {
@@ -45,15 +45,21 @@ func TestOpeningIsStoredUnlessItsEndSharesTheCommit(t *testing.T) {
 	}
 	// No commit can begin meanwhile.
 	j.delay = time.Hour
-	log.Open(request("/short", 0), nil)(request("/short", 1), nil)
-	endLong := log.Open(request("/long", 0), []string{"call"})
+	log.Open(1, request("/short", 0), nil)
+	log.Record(2, 1, request("/short", 1), nil)
+	log.Open(3, request("/long", 0), []string{"call"})
 
 	events := all(t, j, "s")
 	if len(events) != 2 || !proto.Equal(events[0].GetNetwork(), request("/short", 1)) ||
 		events[1].GetNetworkOpened().GetPath() != "/long" || events[1].CallIds[0] != "call" {
 		t.Fatalf("while one request is open the log holds %v", events)
 	}
-	endLong(request("/long", 2), nil)
+	// The end comes after a restart.
+	log = j.Network("s")
+	if err := log.Recount(t.Context()); err != nil || log.Sequence() != 3 {
+		t.Fatalf("after a restart the sequence is %d: %v", log.Sequence(), err)
+	}
+	log.Record(4, 3, request("/long", 2), nil)
 	want := request("/long", 2)
 	want.OpenedOffset = new(uint64(1))
 	if events = all(t, j, "s"); len(events) != 3 || !proto.Equal(events[2].GetNetwork(), want) {
@@ -81,12 +87,12 @@ func TestSummariesKeepHostNamesWithinBounds(t *testing.T) {
 		return events[len(events)-1].GetNetworkSummary()
 	}
 	for i := range 1000 {
-		log.Record(&v1.NetworkEvent{Host: fmt.Sprint(i, ".example.com")}, nil)
+		log.Record(log.Sequence()+1, 0, &v1.NetworkEvent{Host: fmt.Sprint(i, ".example.com")}, nil)
 	}
 	for range 2 {
-		log.Record(&v1.NetworkEvent{Allowed: true, Host: "done.example.com", BytesSent: 3, BytesReceived: 5}, nil)
+		log.Record(log.Sequence()+1, 0, &v1.NetworkEvent{Allowed: true, Host: "done.example.com", BytesSent: 3, BytesReceived: 5}, nil)
 	}
-	log.Open(&v1.NetworkEvent{Allowed: true, Host: "open.example.com"}, nil)
+	log.Open(log.Sequence()+1, &v1.NetworkEvent{Allowed: true, Host: "open.example.com"}, nil)
 	s := summarize()
 	if s.GetDenied() != 1000 || s.GetAllowed() != 2 || len(s.GetHosts()) != maxSummaryHosts+2 {
 		t.Fatalf("the summary has %d denied, %d allowed and %d hosts", s.GetDenied(), s.GetAllowed(), len(s.GetHosts()))
@@ -105,7 +111,7 @@ func TestSummariesKeepHostNamesWithinBounds(t *testing.T) {
 		t.Errorf("after a restart %d bytes of names are left: %v", log.hostBytesLeft[true], err)
 	}
 	log.charge(2*NetworkQuota, 0, 2*hostBytesQuota)
-	log.Record(&v1.NetworkEvent{Host: "late.example.com"}, nil)
+	log.Record(log.Sequence()+1, 0, &v1.NetworkEvent{Host: "late.example.com"}, nil)
 	if s := summarize(); s.GetDenied() != 1 || len(s.GetHosts()) != 0 {
 		t.Errorf("past the quota of names the summary is %v", s)
 	}

@@ -62,7 +62,11 @@ func (l *NetworkLog) Summarize() {
 	defer l.mu.Unlock()
 	if l.summary != nil {
 		l.timer.Stop()
-		l.journal.Post(l.session, nil, &v1.Event{Kind: &v1.Event_NetworkSummary{NetworkSummary: l.summary.total}})
+		l.journal.enqueue(l.newEntry(&v1.Event{Kind: &v1.Event_NetworkSummary{NetworkSummary: l.summary.total}}, func(err error) {
+			if err != nil {
+				l.journal.log.Error("a summary of network events was not stored", "session", l.session, "error", err)
+			}
+		}))
 		l.summary = nil
 	}
 }

@@ -2,25 +2,24 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
 )
 
 // Names returns the names that a session's DNS has answered, by the index of
 // their synthetic address.
 func (s *Store) Names(ctx context.Context, session string) (names []string, _ error) {
-	rows, err := s.Read.QueryContext(ctx, "SELECT position, name FROM names WHERE session = ? ORDER BY position", session)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	for rows.Next() {
+	err := queryRows(ctx, s.Read, "SELECT position, name FROM names WHERE session = ? ORDER BY position", []any{session}, func(rows *sql.Rows) (bool, error) {
 		var index int
 		var name string
 		if err := rows.Scan(&index, &name); err != nil {
-			return nil, err
+			return false, err
 		}
 		names = append(append(names, make([]string, index-len(names))...), name)
-	}
-	return names, rows.Err()
+		return true, nil
+	})
+	return names, err
 }
 
 // SaveName gives a name its index. It can be repeated.
@@ -38,5 +37,36 @@ func (tx *Tx) CopyNames(from, to string) error {
 // DeleteNetwork removes what is kept for an ended session's gateways.
 func (tx *Tx) DeleteNetwork(session string) error {
 	_, err := tx.Exec("DELETE FROM names WHERE session = ?", session)
+	if err == nil {
+		_, err = tx.Exec("DELETE FROM gateways WHERE session = ?", session)
+	}
+	return err
+}
+
+// GatewayPosition is how far a session's journal has taken its gateways' events.
+type GatewayPosition struct {
+	Sequence uint64
+	// Openings has the offsets of the openings that await their ends, by sequence.
+	Openings map[uint64]uint64
+}
+
+// GatewayPosition returns the zero position for a session with no network events.
+func (s *Store) GatewayPosition(ctx context.Context, session string) (p GatewayPosition, _ error) {
+	var openings []byte
+	err := s.Read.QueryRowContext(ctx, "SELECT sequence, openings FROM gateways WHERE session = ?", session).Scan(&p.Sequence, &openings)
+	if errors.Is(err, sql.ErrNoRows) {
+		return p, nil
+	} else if err == nil {
+		err = json.Unmarshal(openings, &p.Openings)
+	}
+	return p, err
+}
+
+// SaveGatewayPosition belongs in the transaction that stores the events.
+func (tx *Tx) SaveGatewayPosition(session string, p GatewayPosition) error {
+	openings, err := json.Marshal(p.Openings)
+	if err == nil {
+		_, err = tx.Exec("INSERT OR REPLACE INTO gateways (session, sequence, openings) VALUES (?, ?, ?)", session, p.Sequence, string(openings))
+	}
 	return err
 }

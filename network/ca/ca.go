@@ -1,9 +1,8 @@
 // Package ca is the installation's certificate authority. Guests trust its
-// certificate, and the gateway shows them its leaves. Its key stays on the host.
+// certificate, and the gateway shows them its leaves. Its key stays in the engine.
 package ca
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -18,6 +17,9 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"glovebox/internal/atomicfile"
+	"glovebox/internal/text"
 )
 
 const (
@@ -36,9 +38,6 @@ const (
 // Authority signs leaf certificates. It is safe for concurrent use.
 type Authority struct {
 	root tls.Certificate
-	// leafKey serves every leaf, and is never stored.
-	leafKey   *ecdsa.PrivateKey
-	leafKeyID []byte
 }
 
 // Open loads the authority kept in dir, and creates it on first use. Processes
@@ -55,7 +54,7 @@ func Open(dir string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the certificate authority: %w", err)
 	}
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	data = text.Decode(data)
 	root, err := tls.X509KeyPair(data, data)
 	switch {
 	case err != nil:
@@ -67,11 +66,7 @@ func Open(dir string) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the certificate authority %s is unusable: %w; restore the file, or remove it to get a new authority", path, err)
 	}
-	key, id, err := newKey()
-	if err != nil {
-		return nil, fmt.Errorf("generate the leaf key: %w", err)
-	}
-	return &Authority{root: root, leafKey: key, leafKeyID: id}, nil
+	return &Authority{root: root}, nil
 }
 
 // PEM returns the authority's certificate, without its key.
@@ -79,9 +74,13 @@ func (a *Authority) PEM() []byte {
 	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.root.Leaf.Raw})
 }
 
-// Issue signs a server certificate for one canonical host name. It is valid
-// for 30 days; callers cache it.
-func (a *Authority) Issue(name string) (*tls.Certificate, error) {
+// Sign returns a server certificate, in DER, for one canonical host name and
+// its holder's key. It is valid for 30 days; callers cache it.
+func (a *Authority) Sign(name string, key *ecdsa.PublicKey) ([]byte, error) {
+	id, err := keyID(key)
+	if err != nil {
+		return nil, err
+	}
 	now := time.Now()
 	template := &x509.Certificate{
 		Subject:               pkix.Name{Organization: []string{"Glovebox"}},
@@ -91,33 +90,44 @@ func (a *Authority) Issue(name string) (*tls.Certificate, error) {
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		BasicConstraintsValid: true,
-		SubjectKeyId:          a.leafKeyID,
+		SubjectKeyId:          id,
 	}
 	if len(name) <= maxCommonName {
 		template.Subject.CommonName = name
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, a.leafKey.Public(), a.root.PrivateKey)
+	der, err := x509.CreateCertificate(rand.Reader, template, a.root.Leaf, key, a.root.PrivateKey)
 	if err != nil {
 		return nil, fmt.Errorf("sign a certificate for %s: %w", name, err)
 	}
-	leaf, err := x509.ParseCertificate(der)
-	if err != nil {
-		return nil, fmt.Errorf("sign a certificate for %s: %w", name, err)
-	}
-	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.leafKey, Leaf: leaf}, nil
+	return der, nil
 }
 
-func newKey() (key *ecdsa.PrivateKey, id []byte, err error) {
-	if key, err = ecdsa.GenerateKey(elliptic.P256(), rand.Reader); err != nil {
-		return nil, nil, err
+// Issue is Sign with a new key.
+func (a *Authority) Issue(name string) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
 	}
-	point, err := key.PublicKey.Bytes()
+	der, err := a.Sign(name, &key.PublicKey)
+	if err != nil {
+		return nil, err
+	}
+	leaf, err := x509.ParseCertificate(der)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, err
+}
+
+func keyID(key *ecdsa.PublicKey) ([]byte, error) {
+	point, err := key.Bytes()
 	sum := sha256.Sum256(point)
-	return key, sum[:20], err
+	return sum[:20], err
 }
 
 func create(path string) error {
-	key, id, err := newKey()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return err
+	}
+	id, err := keyID(&key.PublicKey)
 	if err != nil {
 		return err
 	}
@@ -165,10 +175,5 @@ func publish(path string, data []byte) error {
 	if err := os.Link(f.Name(), path); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	d, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer d.Close()
-	return d.Sync()
+	return atomicfile.Sync(dir)
 }

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"sync"
 
 	"glovebox/network/policy"
 )
@@ -12,8 +13,8 @@ func (c *guestConn) approve(ctx context.Context, rule string) *refusal {
 	why := refuse(codeNotApproved, "%s:%d needs a person's approval, which was not given", c.name, c.port)
 	why.rule = rule
 	select {
-	case c.askTurn <- struct{}{}:
-		defer func() { <-c.askTurn }()
+	case c.askLock <- struct{}{}:
+		defer func() { <-c.askLock }()
 	case <-ctx.Done():
 		return why
 	}
@@ -21,15 +22,14 @@ func (c *guestConn) approve(ctx context.Context, rule string) *refusal {
 	grant := c.grants[rule]
 	if grant == nil {
 		var ok bool
-		if grant, ok = c.handle.session.Ask(ctx, c.name, c.port, rule); !ok {
+		if grant, ok = c.gateway.engine.Ask(ctx, c.name, c.port, rule); !ok {
 			return why
 		}
 		if c.grants == nil {
 			c.grants = map[string]context.Context{}
 		}
 		c.grants[rule] = grant
-		stop := context.AfterFunc(grant, func() { c.endGrant(rule) })
-		context.AfterFunc(c.ctx, func() { stop() })
+		c.watchGrant(grant, rule)
 	}
 	if grant.Err() != nil {
 		return why
@@ -37,11 +37,24 @@ func (c *guestConn) approve(ctx context.Context, rule string) *refusal {
 	return nil
 }
 
+func (c *guestConn) watchGrant(grant context.Context, rule string) {
+	end := sync.OnceFunc(func() { c.endGrant(rule) })
+	stop := context.AfterFunc(grant, end)
+	context.AfterFunc(c.ctx, func() { stop() })
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.grantChecks = append(c.grantChecks, func() {
+		if grant.Err() != nil {
+			end()
+		}
+	})
+}
+
 func (c *guestConn) endGrant(rule string) {
-	if !c.handle.enter() {
+	if !c.gateway.enter() {
 		return
 	}
-	defer c.handle.work.Done()
+	defer c.gateway.work.Done()
 	c.mu.Lock()
 	idle := c.mode == policy.Inspect && len(c.exchanges) == 0
 	c.mu.Unlock()

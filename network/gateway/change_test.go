@@ -33,7 +33,7 @@ func duplex(t *testing.T, c *http.Client, url string) io.ReadWriter {
 	return both
 }
 
-func (h *Handle) counts() (conns, upstreams int) {
+func (h *Gateway) counts() (conns, upstreams int) {
 	c, u := h.open()
 	return len(c), len(u)
 }
@@ -42,18 +42,18 @@ func TestWithdrawnRuleClosesItsConnectionsOnly(t *testing.T) {
 	const kept = "{host: kept.example.com, ports: [5432], protocol: tcp}"
 	const before = "allow: [" + kept + ", {host: db.example.com, ports: [5432], protocol: tcp}]"
 	for name, change := range map[string]func(*rig){
-		"removed": func(r *rig) { r.handle.SetPolicy(network(t, "allow: ["+kept+"]")) },
-		"denied":  func(r *rig) { r.handle.SetPolicy(network(t, before+"\ndeny: [db.example.com]")) },
-		"to ask":  func(r *rig) { r.handle.SetPolicy(network(t, before+"\nask: [db.example.com]")) },
+		"removed": func(r *rig) { r.setPolicy(network(t, "allow: ["+kept+"]")) },
+		"denied":  func(r *rig) { r.setPolicy(network(t, before+"\ndeny: [db.example.com]")) },
+		"to ask":  func(r *rig) { r.setPolicy(network(t, before+"\nask: [db.example.com]")) },
 		"to inspect": func(r *rig) {
-			r.handle.SetPolicy(network(t, "allow: ["+kept+", {host: db.example.com, ports: [5432]}]"))
+			r.setPolicy(network(t, "allow: ["+kept+", {host: db.example.com, ports: [5432]}]"))
 		},
 		"by the ceiling": func(r *rig) {
 			r.with(func() { r.ceiling = network(t, "allow: ["+kept+"]") })
-			r.handle.SetPolicy(network(t, before))
+			r.setPolicy(network(t, before))
 		},
 		"by its address": func(r *rig) {
-			r.handle.SetPolicy(network(t, fmt.Sprintf("%s\nprivate_ranges: [%s/32]", before, r.addrs["kept.example.com."][0])))
+			r.setPolicy(network(t, fmt.Sprintf("%s\nprivate_ranges: [%s/32]", before, r.addrs["kept.example.com"][0])))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -86,7 +86,7 @@ func TestWithdrawnPathEndsItsRequestsOnly(t *testing.T) {
 		c := r.client(major)
 		stays, goes, token := duplex(t, c, "https://api.example.com/stays"), duplex(t, c, "https://api.example.com/goes"), duplex(t, c, "https://api.example.com/token")
 
-		r.handle.SetPolicy(network(t, "allow: [{host: api.example.com, paths: [/stays, /token, /new]}]"))
+		r.setPolicy(network(t, "allow: [{host: api.example.com, paths: [/stays, /token, /new]}]"))
 		equal(t, "withdrawals", len(r.recorded(func(e Event) bool { return e.Code == codeWithdrawn })), 2)
 		wantClosed(t, goes)
 		wantClosed(t, token)
@@ -101,7 +101,7 @@ func TestWithdrawnRangeEmptiesThePool(t *testing.T) {
 	f := r.origin("api.example.com", hello)
 	c := r.client(1)
 	get(t, c, "http://api.example.com/before", 200)
-	r.handle.SetPolicy(network(t, "allow: [api.example.com]\nprivate_ranges: []"))
+	r.setPolicy(network(t, "allow: [api.example.com]\nprivate_ranges: []"))
 	get(t, c, "http://api.example.com/after", 403)
 	f.wantLog("api.example.com/before")
 }
@@ -162,10 +162,10 @@ func TestAskHoldsARelay(t *testing.T) {
 
 	conn = r.dial("db.example.com:5432")
 	q := receive(t, r.questions)
-	r.handle.SetPolicy(nil)
+	r.setPolicy(nil)
 	q.answer <- t.Context()
 	wantClosed(t, conn)
-	r.handle.SetPolicy(network(t, lines))
+	r.setPolicy(network(t, lines))
 
 	conn = r.dial("db.example.com:5432")
 	fmt.Fprint(conn, "held")
@@ -174,7 +174,7 @@ func TestAskHoldsARelay(t *testing.T) {
 	receive(t, r.questions).answer <- grant
 	expect(t, conn, "held")
 	equal(t, "connections that arrived", f.accepted.Load(), 1)
-	r.handle.SetPolicy(network(t, lines))
+	r.setPolicy(network(t, lines))
 	roundTrip(t, conn, "an unchanged policy keeps the grant")
 	end()
 	wantClosed(t, conn)

@@ -18,7 +18,7 @@ import (
 // guestConn is one TCP connection from the guest.
 type guestConn struct {
 	*socket
-	handle *Handle
+	gateway *Gateway
 	// ctx ends when the connection is closed.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -40,8 +40,8 @@ type guestConn struct {
 	spoke, understood atomic.Bool
 	// linger is set once the upstream has stopped reading what the guest sends.
 	linger atomic.Bool
-	// askTurn lets one request at a time wait for a person, and guards grants.
-	askTurn chan struct{}
+	// askLock lets one request at a time wait for a person, and guards grants.
+	askLock chan struct{}
 	grants  map[string]context.Context // by rule
 
 	mu        sync.Mutex // guards the fields below
@@ -49,14 +49,16 @@ type guestConn struct {
 	mode      policy.Mode
 	asked     bool // a relay that waits for approval, or has it
 	exchanges []*exchange
+	// grantChecks each close the connection if their grant has ended.
+	grantChecks []func()
 }
 
-func (h *Handle) newConn(tcp *net.TCPConn) *guestConn {
-	c := &guestConn{socket: newSocket(tcp), handle: h, askTurn: make(chan struct{}, 1)}
-	c.ctx, c.cancel = context.WithCancel(h.ctx)
+func (g *Gateway) newConn(tcp *net.TCPConn) *guestConn {
+	c := &guestConn{socket: newSocket(tcp), gateway: g, askLock: make(chan struct{}, 1)}
+	c.ctx, c.cancel = context.WithCancel(g.ctx)
 	// Without a destination the connection has no name, and is refused for it.
 	if dst, err := netns.Destination(tcp); err == nil {
-		c.addr, c.port, c.name = dst.Addr(), dst.Port(), h.names.name(dst.Addr())
+		c.addr, c.port, c.name = dst.Addr(), dst.Port(), g.names.name(dst.Addr())
 	}
 	return c
 }
@@ -70,7 +72,7 @@ func (c *guestConn) serve() {
 		c.refuse(refuse(codeBareAddress, "%s is a bare address, and only names are allowed; connect by a name that the policy allows", c.addr))
 		return
 	}
-	d := c.handle.decide(func(r rules) policy.Decision {
+	d := c.gateway.decide(func(r Rules) policy.Decision {
 		d := r.Connection(c.name, c.port)
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -86,7 +88,7 @@ func (c *guestConn) serve() {
 		return
 	}
 
-	_ = c.SetDeadline(time.Now().Add(c.handle.gateway.limits.Handshake))
+	_ = c.SetDeadline(time.Now().Add(c.gateway.limits.Handshake))
 	protocol, err := c.sniff()
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -200,7 +202,7 @@ func (c *guestConn) describe() Event {
 // refuse records why and then resets the connection, unless it is closed already.
 func (c *guestConn) refuse(why *refusal) {
 	if c.ctx.Err() == nil {
-		c.handle.record(c.describe(), why)
+		c.gateway.record(c.describe(), why)
 	}
 	c.reset()
 }

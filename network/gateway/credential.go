@@ -21,7 +21,7 @@ var loginHeaders = []string{"Authorization", "Cookie", "X-Api-Key", "Api-Key", "
 // inject puts the rule's credential into out, in place of the guest's own. Over
 // plain HTTP the request goes with neither.
 func (x *exchange) inject(out *http.Request) *refusal {
-	cred, h := x.terms.Credential, x.conn.handle
+	cred := x.terms.Credential
 	if cred == nil {
 		return nil
 	}
@@ -32,13 +32,10 @@ func (x *exchange) inject(out *http.Request) *refusal {
 	if !x.conn.secure {
 		return nil
 	}
-	secret, err := h.session.Secret(x.ctx, *cred)
+	secret, err := x.conn.gateway.engine.Secret(x.ctx, x.conn.name, x.conn.port, *cred)
 	if err != nil {
-		h.gateway.logger.Warn("the gateway could not get a credential", "host", x.conn.name, "error", err)
 		return x.noCredential("could not be read on the host; check that it is set")
 	}
-	// Files and variables often end in a newline, and headers lose their padding.
-	secret = strings.TrimSpace(strings.TrimPrefix(secret, "\ufeff"))
 	if secret == "" || !httpguts.ValidHeaderFieldValue(secret) {
 		return x.noCredential("is empty, or holds a line break or a control character; set it again")
 	}

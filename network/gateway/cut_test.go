@@ -24,11 +24,11 @@ func wantCut(t *testing.T, who string, err error) {
 
 func TestCutRelayResetsBothEnds(t *testing.T) {
 	for name, cut := range map[string]func(*rig, *net.TCPConn){
-		"the gateway closes":    func(r *rig, _ *net.TCPConn) { r.handle.Close() },
-		"the rule is withdrawn": func(r *rig, _ *net.TCPConn) { r.handle.SetPolicy(network(r.t, "allow: []")) },
+		"the gateway closes":    func(r *rig, _ *net.TCPConn) { r.gateway.Close() },
+		"the rule is withdrawn": func(r *rig, _ *net.TCPConn) { r.setPolicy(network(r.t, "allow: []")) },
 		// The kernel does no more than this to the sockets of a process that is killed.
 		"the sockets are dropped": func(r *rig, _ *net.TCPConn) {
-			conns, upstreams := r.handle.open()
+			conns, upstreams := r.gateway.open()
 			conns[0].tcp.Close()
 			upstreams[0].bare.tcp.Close()
 		},
@@ -135,7 +135,7 @@ func TestRealEndDeliversEveryByte(t *testing.T) {
 	must(t, relayed.CloseWrite())
 	fmt.Fprint(inspected, "GET / HTTP/1.0\r\nHost: api.example.com\r\n\r\n")
 	eventually(t, "the gateway has closed both", func() bool {
-		conns, _ := r.handle.open()
+		conns, _ := r.gateway.open()
 		return len(conns) == 0 && len(r.recorded(func(e Event) bool { return e.Kind != KindDNS })) == 2
 	})
 	for _, guest := range []net.Conn{relayed, inspected} {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"strings"
 	"syscall"
 	"time"
 
@@ -22,23 +21,23 @@ const (
 )
 
 // dial resolves o's name, checks the addresses, and connects to one that passed.
-func (h *Handle) dial(ctx context.Context, o origin) (*upstreamConn, *refusal) {
+func (g *Gateway) dial(ctx context.Context, o origin) (*upstreamConn, *refusal) {
 	name, port := o.name, o.port
-	return h.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
-		router := h.gateway.router
+	return g.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
+		router := g.router
 		proxy := router.proxyFor(name, port)
-		addrs, why := h.resolve(ctx, o)
+		addrs, why := g.resolve(ctx, o)
 		if router.byName && router.leavesNameToProxy(proxy, addrs, port, why) {
-			conn, err := h.gateway.tunnel(ctx, proxy, hostPort(name, port))
+			conn, err := g.tunnel(ctx, proxy, hostPort(name, port))
 			return conn, o, dialFailure(name, port, err)
 		}
 		if why != nil {
 			return nil, o, why
 		}
-		conn, addr, err := race(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
+		conn, addr, err := dialFirst(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
 			to := netip.AddrPortFrom(addr, port)
 			if proxy != nil && router.proxyFor(addr.String(), port) != nil {
-				return h.gateway.tunnel(ctx, proxy, to.String())
+				return g.tunnel(ctx, proxy, to.String())
 			}
 			return dialSocket(ctx, to.String())
 		})
@@ -48,45 +47,42 @@ func (h *Handle) dial(ctx context.Context, o origin) (*upstreamConn, *refusal) {
 }
 
 // connect applies the session's limits to open, and registers what it returns.
-func (h *Handle) connect(ctx context.Context, open func(context.Context) (net.Conn, origin, *refusal)) (*upstreamConn, *refusal) {
-	if !h.enter() {
+func (g *Gateway) connect(ctx context.Context, open func(context.Context) (net.Conn, origin, *refusal)) (*upstreamConn, *refusal) {
+	if !g.enter() {
 		return nil, errClosing
 	}
-	defer h.work.Done()
-	if err := h.gateway.router.err; err != nil {
-		return nil, fail(codeProxy, "%v", err)
-	}
-	if why := h.meter.spent(); why != nil {
+	defer g.work.Done()
+	if why := g.meter.spent(); why != nil {
 		return nil, why
 	}
 	// net/http finishes a dial whose request has gone, so the limits on the
 	// guest's side do not bound these.
-	limit := int64(2*h.gateway.limits.Connections + 4*maxIdleUpstreams)
-	defer h.sockets.Add(-1)
-	if h.sockets.Add(1) > limit {
+	limit := int64(2*g.limits.Connections + 4*maxIdleUpstreams)
+	defer g.sockets.Add(-1)
+	if g.sockets.Add(1) > limit {
 		return nil, refuse(codeConnectionLimit, "the session has %d upstream connections, which is its limit", limit)
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	defer context.AfterFunc(h.ctx, cancel)()
-	if h.dials.Wait(ctx) != nil {
-		return nil, refuse(codeRateLimit, "the session opens more than %d upstream connections a second, which is its limit", h.gateway.limits.ConnectionsPerSecond)
+	defer context.AfterFunc(g.ctx, cancel)()
+	if g.dials.Wait(ctx) != nil {
+		return nil, refuse(codeRateLimit, "the session opens more than %d upstream connections a second, which is its limit", g.limits.ConnectionsPerSecond)
 	}
 	conn, o, why := open(ctx)
 	if why != nil {
 		return nil, why
 	}
 
-	u := &upstreamConn{Conn: conn, handle: h, origin: o}
+	u := &upstreamConn{Conn: conn, gateway: g, origin: o}
 	u.bare, _ = conn.(*socket)
-	u.ctx, u.cancel = context.WithCancel(h.ctx)
+	u.ctx, u.cancel = context.WithCancel(g.ctx)
 	// The policy may have changed during the dial.
-	h.judging.RLock()
-	defer h.judging.RUnlock()
-	why = u.forbidden(h.rulesLocked())
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.closed {
+	g.judging.RLock()
+	defer g.judging.RUnlock()
+	why = u.forbidden(g.rules)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
 		why = errClosing
 	}
 	if why != nil {
@@ -94,33 +90,32 @@ func (h *Handle) connect(ctx context.Context, open func(context.Context) (net.Co
 		conn.Close()
 		return nil, why
 	}
-	h.upstreams[u] = struct{}{}
-	h.sockets.Add(1)
+	g.upstreams[u] = struct{}{}
+	g.sockets.Add(1)
 	return u, nil
 }
 
 var errClosing = fail(codeUpstream, "the session's network is shutting down")
 
 // resolve returns the addresses of o's name that the policy lets it have.
-func (h *Handle) resolve(ctx context.Context, o origin) ([]netip.Addr, *refusal) {
-	name, rooted := o.name, o.name
-	if strings.Contains(name, ".") {
-		rooted += "."
+func (g *Gateway) resolve(ctx context.Context, o origin) ([]netip.Addr, *refusal) {
+	name := o.name
+	found, own, err := g.engine.Resolve(ctx, name, o.port)
+	if errors.Is(err, ErrJournalFull) {
+		return nil, refuse(codeJournalFull, "the tenant's journals are full, so no new connection can be recorded; the operator can raise its quota")
 	}
-	found, err := h.gateway.resolver.LookupNetIP(ctx, "ip", rooted)
 	if err != nil || len(found) == 0 {
-		// The resolver's own message would tell the guest the host's DNS servers.
-		h.gateway.logger.Debug("an allowed name did not resolve", "name", name, "error", err)
 		why := fail(codeUnresolved, "%s is allowed, but the host could not resolve it", name)
-		if h.gateway.router.proxyFor(name, o.port) != nil {
+		if g.router.proxyFor(name, o.port) != nil {
 			why.explanation += "; if only the proxy can, " + byNameFix
 		}
 		return nil, why
 	}
+	g.own.Store(&own)
 	var passed []netip.Addr
 	var why *refusal
 	for _, addr := range found {
-		d := h.decide(func(r rules) policy.Decision { return h.judgeAddress(r, o, addr.Unmap()) })
+		d := g.decide(func(r Rules) policy.Decision { return g.judgeAddress(r, o, addr.Unmap()) })
 		switch {
 		case d.Verdict == policy.Allow && len(passed) < maxAddresses:
 			passed = append(passed, addr.Unmap())
@@ -135,9 +130,9 @@ func (h *Handle) resolve(ctx context.Context, o origin) ([]netip.Addr, *refusal)
 	return passed, nil
 }
 
-// race tries addrs in order, starting the next when one fails or is slow, and
+// dialFirst tries addrs in order, starting the next when one fails or is slow, and
 // returns the first that connects. No attempt outlives it.
-func race(ctx context.Context, addrs []netip.Addr, try func(context.Context, netip.Addr) (net.Conn, error)) (net.Conn, netip.Addr, error) {
+func dialFirst(ctx context.Context, addrs []netip.Addr, try func(context.Context, netip.Addr) (net.Conn, error)) (net.Conn, netip.Addr, error) {
 	if len(addrs) == 1 {
 		conn, err := try(ctx, addrs[0])
 		return conn, addrs[0], err
@@ -201,7 +196,7 @@ func cause(err error) string {
 		return errno.Error()
 	case errors.As(err, &timeout) && timeout.Timeout():
 		return "timed out"
-	case errors.As(err, new(*net.DNSError)):
+	case errors.Is(err, errUnresolved):
 		return "its name did not resolve"
 	case errors.As(err, new(*tls.CertificateVerificationError)):
 		return "its certificate is not trusted"

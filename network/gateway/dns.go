@@ -23,19 +23,19 @@ const (
 	queriesPerSecond = 5000
 )
 
-func (h *Handle) serveDatagrams() {
+func (g *Gateway) serveDatagrams() {
 	query := make([]byte, maxQuery)
 	for {
-		n, from, err := h.listeners.DNS.ReadFrom(query)
+		n, from, err := g.listeners.DNS.ReadFrom(query)
 		if err != nil {
-			if !h.retry("read a DNS query", err) {
+			if !g.retry("read a DNS query", err) {
 				return
 			}
 			continue
 		}
-		if reply := h.answer(query[:n]); reply != nil {
+		if reply := g.answer(query[:n]); reply != nil {
 			// A reply that is lost is asked for again.
-			_, _ = h.listeners.DNS.WriteTo(reply, from)
+			_, _ = g.listeners.DNS.WriteTo(reply, from)
 		}
 	}
 }
@@ -43,7 +43,7 @@ func (h *Handle) serveDatagrams() {
 // serveDNS answers queries over TCP, whichever server the guest meant.
 func (c *guestConn) serveDNS() {
 	query := make([]byte, maxQuery)
-	for c.SetDeadline(time.Now().Add(c.handle.gateway.limits.Handshake)) == nil {
+	for c.SetDeadline(time.Now().Add(c.gateway.limits.Handshake)) == nil {
 		if _, err := io.ReadFull(c, query[:2]); err != nil {
 			return
 		}
@@ -54,7 +54,7 @@ func (c *guestConn) serveDNS() {
 		if _, err := io.ReadFull(c, query[:n]); err != nil {
 			return
 		}
-		reply := c.handle.answer(query[:n])
+		reply := c.gateway.answer(query[:n])
 		if reply == nil {
 			return
 		}
@@ -66,10 +66,10 @@ func (c *guestConn) serveDNS() {
 
 // answer returns the reply to a query, or nil for what is no query. Only the
 // question is read: records that the guest adds teach the gateway nothing.
-func (h *Handle) answer(packet []byte) []byte {
-	defer h.contain()
+func (g *Gateway) answer(packet []byte) []byte {
+	defer g.recoverPanic()
 	var query, reply dns.Msg
-	if h.queries.Wait(h.ctx) != nil || query.Unpack(packet) != nil || query.Response {
+	if g.queries.Wait(g.ctx) != nil || g.engine.Wait(g.ctx) != nil || query.Unpack(packet) != nil || query.Response {
 		return nil
 	}
 	reply.SetReply(&query)
@@ -82,7 +82,7 @@ func (h *Handle) answer(packet []byte) []byte {
 	case query.Question[0].Qclass != dns.ClassINET:
 		reply.Rcode = dns.RcodeRefused
 	default:
-		reply.Answer, reply.Rcode = h.lookUp(query.Question[0])
+		reply.Answer, reply.Rcode = g.lookUp(query.Question[0])
 	}
 	if query.IsEdns0() != nil {
 		reply.SetEdns0(maxQuery, false)
@@ -94,47 +94,46 @@ func (h *Handle) answer(packet []byte) []byte {
 	return out
 }
 
-func (h *Handle) lookUp(q dns.Question) (answer []dns.RR, rcode int) {
-	name, d := h.judgeName(q.Name)
+func (g *Gateway) lookUp(q dns.Question) (answer []dns.RR, rcode int) {
+	name, d := g.judgeName(q.Name)
 	event := Event{Kind: KindDNS, Host: name, Rule: d.Rule}
 	if d.Verdict == policy.Deny {
-		if !h.incidental(name, q.Qtype) && h.lookups.fresh(name, q.Qtype, false, time.Now()) {
-			h.record(event, denied(d))
+		if !g.incidental(name, q.Qtype) && g.lookups.isNew(name, q.Qtype, false, time.Now()) {
+			g.record(event, denied(d))
 		}
 		return nil, dns.RcodeNameError
 	}
 	if q.Qtype == dns.TypeA {
-		addr, err := h.names.address(name)
+		addr, err := g.names.address(g.ctx, name)
 		if errors.Is(err, errTableFull) {
-			h.record(event, refuse(codeNameLimit, "the session has looked up %d different names, which is its limit; those still work, and a new session starts afresh", h.names.limit))
+			g.record(event, refuse(codeNameLimit, "the session has looked up %d different names, which is its limit; those still work, and a new session starts afresh", g.names.limit))
 			return nil, dns.RcodeServerFailure
 		}
 		if err != nil {
-			h.gateway.logger.Error("the gateway could not store a name", "name", name, "error", err)
-			h.record(event, refuse(codeInternal, "the address of %s could not be stored on the host; see the daemon's log", name))
+			g.record(event, refuse(codeInternal, "the address of %s could not be stored on the host; see the daemon's log", name))
 			return nil, dns.RcodeServerFailure
 		}
 		header := dns.RR_Header{Name: q.Name, Rrtype: dns.TypeA, Class: dns.ClassINET, Ttl: answerTTL}
 		answer = []dns.RR{&dns.A{Hdr: header, A: addr.AsSlice()}}
 	}
-	if h.lookups.fresh(name, q.Qtype, true, time.Now()) {
-		h.record(event, nil)
+	if g.lookups.isNew(name, q.Qtype, true, time.Now()) {
+		g.record(event, nil)
 	}
 	return answer, dns.RcodeSuccess
 }
 
-func (h *Handle) judgeName(asked string) (string, policy.Decision) {
+func (g *Gateway) judgeName(asked string) (string, policy.Decision) {
 	name, ok := wireName(asked)
 	if !ok {
 		return strings.TrimSuffix(asked, "."), policy.Decision{Code: codeBadName, Explanation: "that is not a host name"}
 	}
-	return name, h.decide(func(r rules) policy.Decision { return r.Name(name) })
+	return name, g.decide(func(r Rules) policy.Decision { return r.Name(name) })
 }
 
 // incidental reports the lookups that clients make on the side and do without:
 // reverse lookups, and service records of a name that is allowed. Reporting
 // them would ask the reader for rules that nothing needs.
-func (h *Handle) incidental(name string, qtype uint16) bool {
+func (g *Gateway) incidental(name string, qtype uint16) bool {
 	switch qtype {
 	case dns.TypePTR:
 		return strings.HasSuffix(name, ".in-addr.arpa") || strings.HasSuffix(name, ".ip6.arpa")
@@ -143,7 +142,7 @@ func (h *Handle) incidental(name string, qtype uint16) bool {
 		for i := 0; i < 2 && strings.HasPrefix(base, "_"); i++ {
 			_, base, _ = strings.Cut(base, ".")
 		}
-		_, d := h.judgeName(base)
+		_, d := g.judgeName(base)
 		return d.Verdict != policy.Deny
 	}
 	return false

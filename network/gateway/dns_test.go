@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -94,7 +95,7 @@ func TestNameTableIsStoredCappedAndNeverReassigned(t *testing.T) {
 	r.with(func() { r.full = nil })
 
 	// After a restart the guest still holds b, and a is no longer allowed.
-	r.handle.Close()
+	r.gateway.Close()
 	r.serve("allow: [b.example.com, c.example.com, d.example.com]")
 	status, _ := raw(t, r.dial(b+":80"), "GET / HTTP/1.1\nHost: b.example.com")
 	equal(t, "status on a cached address", status, 200)
@@ -107,10 +108,10 @@ func TestNameTableIsStoredCappedAndNeverReassigned(t *testing.T) {
 }
 
 func TestEveryIndexHasItsOwnAddress(t *testing.T) {
-	table := nameTable{limit: maxNames, save: func(string, int) error { return nil }}
+	table := nameTable{limit: maxNames, save: func(context.Context, string, int) error { return nil }}
 	for i := range maxNames {
 		name := fmt.Sprint("n", i)
-		addr, err := table.address(name)
+		addr, err := table.address(t.Context(), name)
 		if err != nil || table.name(addr) != name {
 			t.Fatalf("%s got %v, %v, which stands for %q", name, addr, err, table.name(addr))
 		}
@@ -148,10 +149,10 @@ func TestOneLookupIsOneEvent(t *testing.T) {
 		{"example.com", dns.TypeAAAA, 0, false},
 		{"example.com", dns.TypeHTTPS, time.Minute, true},
 	} {
-		equal(t, fmt.Sprint("query ", i), log.fresh(q.name, q.qtype, false, now.Add(q.after)), q.fresh)
+		equal(t, fmt.Sprint("query ", i), log.isNew(q.name, q.qtype, false, now.Add(q.after)), q.fresh)
 	}
 	for i := range 10 * maxLookups {
-		log.fresh(fmt.Sprint("n", i), dns.TypeA, false, now)
+		log.isNew(fmt.Sprint("n", i), dns.TypeA, false, now)
 	}
 	equal(t, "lookups kept", len(log.recent), maxLookups)
 }

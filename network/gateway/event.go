@@ -62,6 +62,7 @@ const (
 	codeConnectionLimit = "connection_limit"
 	codeRateLimit       = "rate_limit"
 	codeRequestLimit    = "request_limit"
+	codeJournalFull     = "journal_full"
 	codeSentLimit       = "bytes_sent_limit"
 
 	codeUnresolved  = "upstream_unresolved"
@@ -100,12 +101,12 @@ func denied(d policy.Decision) *refusal {
 }
 
 // record reports e as allowed when why is nil.
-func (h *Handle) record(e Event, why *refusal) { h.session.Record(e.with(why)) }
+func (g *Gateway) record(e Event, why *refusal) { g.engine.Record(e.with(why)) }
 
 // recordOpen reports that e is allowed and about to go upstream. The result
 // takes record's place for its end.
-func (h *Handle) recordOpen(e Event) func(Event, *refusal) {
-	end := h.session.Open(e.with(nil))
+func (g *Gateway) recordOpen(e Event) func(Event, *refusal) {
+	end := g.engine.Open(e.with(nil))
 	return func(e Event, why *refusal) { end(e.with(why)) }
 }
 

@@ -51,31 +51,34 @@ type exchange struct {
 }
 
 func (in *inspector) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	h := in.handle
-	if !h.enter() {
+	g := in.gateway
+	if !g.enter() {
 		panic(http.ErrAbortHandler)
 	}
-	defer h.work.Done()
+	defer g.work.Done()
 	c := r.Context().Value(connKey{}).(*guestConn)
 	c.understood.Store(true)
 
-	x := &exchange{conn: c, target: targetOf(r), w: w, r: r, multiplexed: r.ProtoMajor == 2, done: make(chan struct{}), recordEnd: h.record}
+	x := &exchange{conn: c, target: targetOf(r), w: w, r: r, multiplexed: r.ProtoMajor == 2, done: make(chan struct{}), recordEnd: g.record}
 	if x.multiplexed {
 		x.ctx, x.cancel = context.WithCancelCause(r.Context())
-		defer shed(r)
+		defer releaseText(r)
 	} else {
 		x.ctx, x.cancel = context.WithCancelCause(context.WithValue(c.ctx, connKey{}, c))
 		defer context.AfterFunc(r.Context(), x.abandonWhenStill)()
 	}
 	defer x.finish()
+	if g.engine.Wait(x.ctx) != nil {
+		x.abort()
+	}
 
-	defer h.requests.Add(-1)
+	defer g.requests.Add(-1)
 	var why *refusal
-	inFlight := h.requests.Add(1)
-	if limit := 2 * int64(h.gateway.limits.Connections); inFlight > limit {
+	inFlight := g.requests.Add(1)
+	if limit := 2 * int64(g.limits.Connections); inFlight > limit {
 		why = refuse(codeRequestLimit, "the session has %d requests in flight, which is its limit; wait for some to end", limit)
 	} else if why = x.authorize(); why == nil {
-		x.recordEnd = h.recordOpen(x.describe())
+		x.recordEnd = g.recordOpen(x.describe())
 		why = x.forward(in, inFlight)
 	}
 	if why != nil {
@@ -89,7 +92,7 @@ func (x *exchange) authorize() *refusal {
 	if why := checkRequest(x.r, c.name, c.port); why != nil {
 		return why
 	}
-	d := c.handle.decide(func(r rules) policy.Decision {
+	d := c.gateway.decide(func(r Rules) policy.Decision {
 		d := r.request(c.name, c.port, x.target)
 		x.rule, x.terms, x.asked = d.Rule, d.Terms, d.Verdict == policy.Ask
 		c.mu.Lock()
@@ -112,7 +115,7 @@ func (x *exchange) authorize() *refusal {
 	default:
 		return denied(d)
 	}
-	return c.handle.meter.spent()
+	return c.gateway.meter.spent()
 }
 
 func (x *exchange) abandonWhenStill() {

@@ -86,7 +86,7 @@ func (x *exchange) route(out *http.Request, inFlight int64) (poolKey, *refusal) 
 	if c.secure || x.multiplexed {
 		key.window = streamWindow(inFlight)
 	}
-	router := c.handle.gateway.router
+	router := c.gateway.router
 	switch {
 	case x.conn.secure:
 	case x.multiplexed:
@@ -97,7 +97,7 @@ func (x *exchange) route(out *http.Request, inFlight int64) (poolKey, *refusal) 
 		if proxy == nil {
 			break
 		}
-		addrs, why := c.handle.resolve(x.ctx, origin{name: c.name, port: c.port, publicOnly: key.publicOnly})
+		addrs, why := c.gateway.resolve(x.ctx, origin{name: c.name, port: c.port, publicOnly: key.publicOnly})
 		if !router.leavesNameToProxy(proxy, addrs, c.port, why) {
 			return key, why
 		}
@@ -117,8 +117,8 @@ func (x *exchange) failure(err error) *refusal {
 	switch {
 	case errors.As(err, &why):
 		return why
-	case c.handle.meter.spent() != nil:
-		return c.handle.meter.spent()
+	case c.gateway.meter.spent() != nil:
+		return c.gateway.meter.spent()
 	case errors.As(err, &untrusted):
 		return fail(codeCertificate, "the host does not trust the certificate of %s:%d (%v); for a private CA, the operator can add it to the host's trust or to SSL_CERT_FILE", c.name, c.port, untrusted.Err)
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
+
+	"glovebox/network/policy"
 )
 
 func FuzzDNSQuery(f *testing.F) {
@@ -26,8 +28,8 @@ func FuzzDNSQuery(f *testing.F) {
 	f.Fuzz(func(t *testing.T, packet []byte) {
 		var log bytes.Buffer
 		owner := newHost()
-		h := &Handle{
-			gateway: New(Config{Logger: hclog.New(&hclog.LoggerOptions{Output: &log})}), session: owner, ctx: t.Context(), policy: p,
+		h := &Gateway{
+			logger: hclog.New(&hclog.LoggerOptions{Output: &log}), engine: owner, ctx: t.Context(), rules: Rules{Set: policy.Set{Session: p}},
 			names: nameTable{limit: 1, save: owner.SaveName}, queries: rate.NewLimiter(rate.Inf, 0),
 		}
 		out := h.answer(packet)

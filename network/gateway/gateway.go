@@ -8,165 +8,214 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
-	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/time/rate"
 
-	"glovebox/network/ca"
-	"glovebox/network/policy"
+	"glovebox/internal/wait"
+	"glovebox/network/netns"
 )
 
-// Config is the operator's settings. Zero values are the host's own settings
-// and the default limits.
-type Config struct {
-	// CA signs what guests are shown on inspected connections.
-	CA     *ca.Authority
-	Limits Limits
+// retryPause spaces out retries on a listener that fails, as it does when the
+// process is out of descriptors.
+const retryPause = 50 * time.Millisecond
+
+// Options is what a gateway starts with.
+type Options struct {
+	Settings Settings
+	Rules    Rules
+	// Names is the stored name table: Names[i] has address index i.
+	Names []string
+	// Sent is where bytes are counted against Limits.BytesSent.
+	Sent *atomic.Int64
+	// Roots verifies upstream servers and an https proxy.
+	Roots  func() *x509.CertPool
 	Logger hclog.Logger
-	// Resolver finds the addresses of allowed names.
-	Resolver Resolver
-	// RootCAs verifies upstream servers and an https proxy.
-	RootCAs *x509.CertPool
-	Proxy   Proxy
 }
 
-// Resolver is the part of *net.Resolver that the gateway uses. A name of
-// several labels is passed with its final dot, so no search domain applies.
-type Resolver interface {
-	LookupNetIP(ctx context.Context, network, host string) ([]netip.Addr, error)
-}
-
-// Limits apply to each session on its own.
-type Limits struct {
-	// Connections bounds those open at once. Twice as many requests may be in
-	// flight. The default is 1,024.
-	Connections int
-	// ConnectionsPerSecond bounds new connections, with a burst of two
-	// seconds' worth. The default is 1,000.
-	ConnectionsPerSecond int
-	// BytesPerSecond bounds upstream traffic, both ways together. The default
-	// is 1 GiB.
-	BytesPerSecond int64
-	// BytesSent bounds what leaves for upstream servers by Session.Sent's count.
-	// The default is 16 GiB.
-	BytesSent int64
-	// Names bounds the name table. The default is 16,384.
-	Names int
-	// Handshake bounds the wait for a ClientHello, the rest of a TLS
-	// handshake and a request's headers. The default is 30 seconds.
-	Handshake time.Duration
-}
-
-func (l Limits) withDefaults() Limits {
-	return Limits{
-		Connections:          cmp.Or(l.Connections, 1024),
-		ConnectionsPerSecond: cmp.Or(l.ConnectionsPerSecond, 1000),
-		BytesPerSecond:       cmp.Or(l.BytesPerSecond, 1<<30),
-		BytesSent:            cmp.Or(l.BytesSent, 16<<30),
-		Names:                min(cmp.Or(l.Names, 16384), maxNames),
-		Handshake:            cmp.Or(l.Handshake, 30*time.Second),
-	}
-}
-
-// Validate reports settings under which New's gateway would refuse all traffic,
-// so that a daemon can say so when it starts.
-func (c Config) Validate() error {
-	l := c.Limits
-	if min(l.Connections, l.ConnectionsPerSecond, l.Names) < 0 || min(l.BytesPerSecond, l.BytesSent, int64(l.Handshake)) < 0 {
-		return errors.New("a gateway limit is negative: give a positive number, or 0 for the default")
-	}
-	if l.Names > maxNames {
-		return fmt.Errorf("the gateway's limit on names is %d: a session has addresses for %d at most", l.Names, maxNames)
-	}
-	return newRouter(c.Proxy).err
-}
-
-// Session is what the gateway needs from a session's owner. Its methods are
-// called concurrently, and never after Handle.Close returns. Those that take a
-// context must return when it ends.
-type Session interface {
-	// Ceiling is asked on each decision. Nil is no ceiling; an error denies.
-	Ceiling() (*policy.Policy, error)
-	// Secret returns a credential's value. Its error is logged.
-	Secret(ctx context.Context, c policy.Credential) (string, error)
-	// Ask blocks until a person decides. When grant ends, the connections that
-	// were opened under it are closed.
-	Ask(ctx context.Context, host string, port uint16, rule string) (grant context.Context, ok bool)
-	// Record must not block. A refusal or a failure is recorded before the
-	// guest sees it.
-	Record(Event)
-	// Open is called for an allowed request or relay before any of it goes
-	// upstream, and end with its outcome, in place of Record. Neither may block.
-	Open(Event) (end func(Event))
-	// SaveName makes a name's index durable. The guest gets the address after.
-	SaveName(name string, index int) error
-	// Sent is where the gateway counts bytes against Limits.BytesSent. It outlives
-	// a Handle, so that a guest cannot renew its allowance by crashing its VM.
-	Sent() *atomic.Int64
-}
-
-// Gateway holds what sessions share, which is settings only: no connection,
-// cache or limit of one session is visible to another.
+// Gateway serves one session.
 type Gateway struct {
-	ca       *ca.Authority
-	limits   Limits
-	logger   hclog.Logger
-	resolver Resolver
-	roots    *x509.CertPool
-	router   *router
+	engine    Engine
+	limits    Limits
+	router    *router
+	roots     func() *x509.CertPool
+	logger    hclog.Logger
+	listeners *netns.Listeners
+	ctx       context.Context
+	cancel    context.CancelFunc
 
-	ownMu   sync.Mutex // guards own and ownRead
-	own     []netip.Addr
-	ownRead time.Time
+	names    nameTable
+	lookups  lookupLog
+	meter    *meter
+	accepts  *rate.Limiter
+	dials    *rate.Limiter
+	queries  *rate.Limiter
+	requests atomic.Int64 // in flight
+	sockets  atomic.Int64 // upstream, open or being dialled
+	// own is the host's addresses, as of the last lookup.
+	own atomic.Pointer[[]netip.Addr]
+
+	// judging guards rules. A decision and the registration of what it allows
+	// happen under one read lock, so SetRules sees all that the old ones let in.
+	judging sync.RWMutex
+	rules   Rules
+
+	mu        sync.Mutex // guards the fields below
+	closed    bool
+	conns     map[*guestConn]struct{}
+	http2     int // how many of conns speak it
+	upstreams map[*upstreamConn]struct{}
+	inspector *inspector // made on first use
+
+	work sync.WaitGroup // added to through enter
 }
 
-// New returns a gateway. It starts nothing.
-func New(c Config) *Gateway {
+// Serve starts a gateway on l, which it owns from now on.
+func Serve(l *netns.Listeners, engine Engine, o Options) *Gateway {
+	limits := o.Settings.Limits.withDefaults()
+	perSecond := limits.ConnectionsPerSecond
 	g := &Gateway{
-		ca:       c.CA,
-		limits:   c.Limits.withDefaults(),
-		logger:   c.Logger,
-		resolver: c.Resolver,
-		roots:    c.RootCAs,
-		router:   newRouter(c.Proxy),
+		engine:    engine,
+		limits:    limits,
+		router:    newRouter(o.Settings),
+		roots:     o.Roots,
+		logger:    o.Logger,
+		listeners: l,
+		rules:     o.Rules,
+		names:     nameTable{names: slices.Clone(o.Names), limit: limits.Names, save: engine.SaveName},
+		meter:     newMeter(limits, o.Sent),
+		accepts:   rate.NewLimiter(rate.Limit(perSecond), 2*perSecond),
+		dials:     rate.NewLimiter(rate.Limit(perSecond), 2*perSecond),
+		queries:   rate.NewLimiter(queriesPerSecond, queriesPerSecond),
+		conns:     map[*guestConn]struct{}{},
+		upstreams: map[*upstreamConn]struct{}{},
 	}
-	if g.logger == nil {
-		g.logger = hclog.NewNullLogger()
-	}
-	if g.resolver == nil {
-		g.resolver = net.DefaultResolver
-	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	g.work.Go(g.acceptLoop)
+	g.work.Go(g.serveDatagrams)
+	go g.explainRejections() // not waited for, since its socket is slow to close
 	return g
 }
 
-// ownAddresses lists the host's addresses as of at most a second ago.
-func (g *Gateway) ownAddresses() ([]netip.Addr, error) {
-	g.ownMu.Lock()
-	defer g.ownMu.Unlock()
-	if time.Since(g.ownRead) < time.Second {
-		return g.own, nil
+// Close ends every connection and waits for the work on them. It can be repeated.
+func (g *Gateway) Close() {
+	g.mu.Lock()
+	g.closed = true
+	g.mu.Unlock()
+
+	g.listeners.Close()
+	// Guests are reset first, so that none takes the end of its upstream for
+	// the end of the data.
+	conns, upstreams := g.open()
+	for _, c := range conns {
+		c.reset()
 	}
-	found, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	g.cancel()
+	for _, u := range upstreams {
+		u.reset()
 	}
-	var own []netip.Addr
-	for _, a := range found {
-		if network, ok := a.(*net.IPNet); ok {
-			if addr, ok := netip.AddrFromSlice(network.IP); ok {
-				own = append(own, addr.Unmap())
+	g.work.Wait()
+}
+
+// Idle reports whether the guest has no connection.
+func (g *Gateway) Idle() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.conns) == 0
+}
+
+// enter admits work that Close must wait for. The caller calls g.work.Done.
+func (g *Gateway) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if !g.closed {
+		g.work.Add(1)
+	}
+	return !g.closed
+}
+
+func (g *Gateway) open() ([]*guestConn, []*upstreamConn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.conns)), slices.Collect(maps.Keys(g.upstreams))
+}
+
+func (g *Gateway) acceptLoop() {
+	for {
+		tcp, err := g.listeners.TCP.AcceptTCP()
+		if err != nil {
+			if !g.retry("accept a connection", err) {
+				return
 			}
+			continue
 		}
+		c := g.newConn(tcp)
+		if g.engine.Wait(g.ctx) != nil {
+			c.reset()
+			continue
+		}
+		if why := g.admit(c); why != nil {
+			c.refuse(why)
+			continue
+		}
+		g.work.Go(func() {
+			defer g.forget(c)
+			defer g.recoverPanic()
+			c.serve()
+			c.Close()
+		})
 	}
-	g.own, g.ownRead = own, time.Now()
-	return own, nil
+}
+
+func (g *Gateway) retry(what string, err error) bool {
+	if errors.Is(err, net.ErrClosed) {
+		return false
+	}
+	g.logger.Warn("the gateway could not "+what, "error", err)
+	return wait.Sleep(g.ctx, retryPause) == nil
+}
+
+// recoverPanic keeps a bug on one connection from ending the others.
+func (g *Gateway) recoverPanic() {
+	if fault := recover(); fault != nil {
+		g.logger.Error("the gateway panicked", "fault", fault, "stack", string(debug.Stack()))
+	}
+}
+
+func (g *Gateway) admit(c *guestConn) *refusal {
+	limits := g.limits
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	switch {
+	case g.closed:
+		c.reset()
+	case len(g.conns) >= limits.Connections:
+		return refuse(codeConnectionLimit, "the session has %d connections open, which is its limit; close some", limits.Connections)
+	case !g.accepts.Allow():
+		return refuse(codeRateLimit, "the session opens more than %d connections a second, which is its limit; slow down or reuse them", limits.ConnectionsPerSecond)
+	}
+	g.conns[c] = struct{}{}
+	return nil
+}
+
+// forget resets c if a panic has left it open.
+func (g *Gateway) forget(c *guestConn) {
+	c.reset()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.conns, c)
+	if c.http2 {
+		g.http2--
+	}
 }

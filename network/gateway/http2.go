@@ -19,24 +19,24 @@ const (
 // admitHTTP2 counts c among the session's HTTP/2 connections. A client that can
 // do without HTTP/2 leaves half of them to those that cannot, such as gRPC's.
 func (c *guestConn) admitHTTP2(optional bool) *refusal {
-	h := c.handle
-	limit := max(h.gateway.limits.Connections/8, 2)
+	g := c.gateway
+	limit := max(g.limits.Connections/8, 2)
 	if optional {
 		limit /= 2
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.http2 >= limit {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.http2 >= limit {
 		return refuse(codeConnectionLimit, "the session has %d HTTP/2 connections open, which is its limit; close some, or use HTTP/1.1", limit)
 	}
-	h.http2++
+	g.http2++
 	c.http2 = true
 	return nil
 }
 
-// shed lets go of a request's text. net/http keeps r after its handler returns,
+// releaseText lets go of a request's text. net/http keeps r after its handler returns,
 // for as long as the guest leaves the end of the reply unread.
-func shed(r *http.Request) {
+func releaseText(r *http.Request) {
 	r.Header, r.Trailer, r.URL = nil, nil, new(url.URL)
 	r.RequestURI, r.Host, r.Method = "", "", strings.Clone(r.Method[:min(len(r.Method), maxEventMethod)])
 }

@@ -42,7 +42,7 @@ func TestHTTP2ConnectionsAreBounded(t *testing.T) {
 	for _, conn := range open {
 		conn.Close()
 	}
-	eventually(t, "the slots are free", func() bool { conns, _ := r.handle.counts(); return conns == 0 })
+	eventually(t, "the slots are free", func() bool { conns, _ := r.gateway.counts(); return conns == 0 })
 	equal(t, "afterwards", negotiate("h2", "http/1.1"), "h2")
 }
 
@@ -66,10 +66,10 @@ func TestUnreadRepliesAreBounded(t *testing.T) {
 		}}
 	})
 	for _, others := range []int64{0, 64, 256} {
-		r.handle.requests.Add(others)
+		r.gateway.requests.Add(others)
 		get(t, r.client(1), "https://api.example.com/", 502)
 		equal(t, fmt.Sprint("the window beside ", others), int(receive(t, windows)), streamWindow(others+1))
-		r.handle.requests.Add(-others)
+		r.gateway.requests.Add(-others)
 	}
 }
 

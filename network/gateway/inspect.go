@@ -24,12 +24,11 @@ const (
 	leafRenewal = 7 * 24 * time.Hour
 )
 
-// inspector is a session's HTTP machinery. The pools, the certificates and the
-// TLS session keys in it are that session's alone.
+// inspector terminates TLS and serves HTTP.
 type inspector struct {
-	handle *Handle
-	tls    *tls.Config
-	server *http.Server
+	gateway *Gateway
+	tls     *tls.Config
+	server  *http.Server
 	// pools maps a poolKey to its *http.Transport.
 	pools sync.Map
 
@@ -39,17 +38,17 @@ type inspector struct {
 
 type connKey struct{}
 
-func (h *Handle) getInspector() *inspector {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.inspector == nil {
-		h.inspector = newInspector(h)
+func (g *Gateway) getInspector() *inspector {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.inspector == nil {
+		g.inspector = newInspector(g)
 	}
-	return h.inspector
+	return g.inspector
 }
 
-func newInspector(h *Handle) *inspector {
-	in := &inspector{handle: h, leaves: map[string]*tls.Certificate{}}
+func newInspector(g *Gateway) *inspector {
+	in := &inspector{gateway: g, leaves: map[string]*tls.Certificate{}}
 	in.tls = &tls.Config{
 		NextProtos: []string{"h2", "http/1.1", "http/1.0"},
 		// Small first records help on a slow link, and the guest's is not.
@@ -71,7 +70,7 @@ func newInspector(h *Handle) *inspector {
 			}
 		}
 		if why != nil {
-			h.record(c.describe(), why)
+			g.record(c.describe(), why)
 			return nil, why
 		}
 		return nil, nil
@@ -80,11 +79,11 @@ func newInspector(h *Handle) *inspector {
 		Handler:                      in,
 		Protocols:                    new(http.Protocols),
 		HTTP2:                        &http.HTTP2Config{MaxConcurrentStreams: maxStreams, MaxReceiveBufferPerConnection: 512 << 10, MaxReceiveBufferPerStream: 256 << 10, MaxReadFrameSize: 64 << 10},
-		ReadHeaderTimeout:            h.gateway.limits.Handshake,
+		ReadHeaderTimeout:            g.limits.Handshake,
 		IdleTimeout:                  guestIdleTime,
 		MaxHeaderBytes:               maxRequestHeaderBytes,
 		DisableGeneralOptionsHandler: true,
-		ErrorLog:                     log.New(panicLog{h.gateway.logger}, "", 0),
+		ErrorLog:                     log.New(panicLog{g.logger}, "", 0),
 		ConnContext: func(_ context.Context, conn net.Conn) context.Context {
 			c := asGuestConn(conn)
 			return context.WithValue(c.ctx, connKey{}, c)
@@ -108,14 +107,10 @@ func (in *inspector) leaf(c *guestConn) (*tls.Certificate, error) {
 	if leaf := in.leaves[c.name]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > leafRenewal {
 		return leaf, nil
 	}
-	var leaf *tls.Certificate
-	err := errors.New("the gateway has no certificate authority")
-	if authority := in.handle.gateway.ca; authority != nil {
-		leaf, err = authority.Issue(c.name)
-	}
+	leaf, err := in.gateway.engine.Certificate(c.ctx, c.name, c.port)
 	if err != nil {
-		why := refuse(codeInternal, "%v", err)
-		in.handle.record(c.describe(), why)
+		why := refuse(codeInternal, "the host gave no certificate for %s; see the daemon's log", c.name)
+		in.gateway.record(c.describe(), why)
 		return nil, why
 	}
 	if len(in.leaves) >= maxLeaves {
@@ -127,7 +122,7 @@ func (in *inspector) leaf(c *guestConn) (*tls.Certificate, error) {
 
 // inspect serves HTTP on c until it is closed.
 func (c *guestConn) inspect(secure bool) {
-	in := c.handle.getInspector()
+	in := c.gateway.getInspector()
 	var conn net.Conn = c
 	if secure {
 		terminated := tls.Server(c, in.tls)
@@ -151,8 +146,8 @@ func (c *guestConn) inspect(secure bool) {
 	_ = in.server.Serve(&oneConn{conn: conn})
 	<-c.ctx.Done()
 	// An HTTP/2 client speaks before it has a request.
-	if c.spoke.Load() && !c.understood.Load() && c.handle.ctx.Err() == nil && !c.http2 {
-		c.handle.record(c.describe(), refuse(codeBadRequest, "no valid HTTP request came on the connection to %s:%d; another protocol needs `tls: passthrough` or `protocol: tcp` on its rule", c.name, c.port))
+	if c.spoke.Load() && !c.understood.Load() && c.gateway.ctx.Err() == nil && !c.http2 {
+		c.gateway.record(c.describe(), refuse(codeBadRequest, "no valid HTTP request came on the connection to %s:%d; another protocol needs `tls: passthrough` or `protocol: tcp` on its rule", c.name, c.port))
 	}
 }
 

@@ -12,74 +12,58 @@ import (
 // whole connection is closed, as it must be when the guest has stopped reading.
 const abortWait = time.Second
 
-// rules is the policy and the ceiling at one moment.
-type rules struct {
+// Rules is the policy and the ceiling at one moment.
+type Rules struct {
 	policy.Set
-	// broken is set when the ceiling could not be read. The Set is then empty.
-	broken bool
+	// Unreadable says that the engine could not read them. The Set is then empty.
+	Unreadable bool
 }
 
-// rulesLocked needs h.judging, for reading at least.
-func (h *Handle) rulesLocked() rules {
-	ceiling, err := h.session.Ceiling()
-	if err != nil {
-		h.gateway.logger.Error("the gateway could not read the tenant's ceiling", "error", err)
-		return rules{broken: true}
-	}
-	return rules{Set: policy.Set{Session: h.policy, Ceiling: ceiling}}
-}
-
-// decide runs fn on the current rules. SetPolicy waits for it, so whatever fn
+// decide runs fn on the current rules. SetRules waits for it, so whatever fn
 // registers is judged again by the next policy.
-func (h *Handle) decide(fn func(rules) policy.Decision) policy.Decision {
-	h.judging.RLock()
-	defer h.judging.RUnlock()
-	return h.rulesLocked().apply(fn)
+func (g *Gateway) decide(fn func(Rules) policy.Decision) policy.Decision {
+	g.judging.RLock()
+	defer g.judging.RUnlock()
+	return g.rules.apply(fn)
 }
 
-func (r rules) apply(fn func(rules) policy.Decision) policy.Decision {
-	if r.broken {
+func (r Rules) apply(fn func(Rules) policy.Decision) policy.Decision {
+	if r.Unreadable {
 		return policy.Decision{Code: codeInternal, Explanation: "the tenant's policy could not be read, so everything is denied; see the daemon's log"}
 	}
 	return fn(r)
 }
 
-func (h *Handle) judgeAddress(r rules, o origin, addr netip.Addr) policy.Decision {
-	own, err := h.gateway.ownAddresses()
-	if err != nil {
-		return policy.Decision{Code: codeInternal, Explanation: err.Error()}
-	}
-	return r.Upstream(o.name, o.port, o.publicOnly, addr, own)
+func (g *Gateway) judgeAddress(r Rules, o origin, addr netip.Addr) policy.Decision {
+	return r.Upstream(o.name, o.port, o.publicOnly, addr, *g.own.Load())
 }
 
-// SetPolicy replaces the policy and judges all that is open again; call it
-// after a change to the ceiling too. What is no longer allowed is closed on
-// return, and the rest is left alone.
-func (h *Handle) SetPolicy(p *policy.Policy) {
-	if !h.enter() {
+// SetRules replaces the rules and judges all that is open again. What they no
+// longer allow, or whose grant has ended, is closed on return.
+func (g *Gateway) SetRules(now Rules) {
+	if !g.enter() {
 		return
 	}
-	defer h.work.Done()
+	defer g.work.Done()
 
-	h.judging.Lock()
-	h.policy = p
-	now := h.rulesLocked()
+	g.judging.Lock()
+	g.rules = now
 	var aborted []*exchange
-	conns, upstreams := h.open()
+	conns, upstreams := g.open()
 	for _, c := range conns {
 		aborted = append(aborted, c.rejudge(now)...)
 	}
 	for _, u := range upstreams {
 		u.rejudge(now)
 	}
-	h.judging.Unlock()
+	g.judging.Unlock()
 
-	patience, cancel := context.WithTimeout(h.ctx, abortWait)
+	deadline, cancel := context.WithTimeout(g.ctx, abortWait)
 	defer cancel()
 	for _, x := range aborted {
 		select {
 		case <-x.done:
-		case <-patience.Done():
+		case <-deadline.Done():
 			if !x.finished() {
 				x.conn.reset()
 			}
@@ -106,16 +90,20 @@ var errRuleChanged = refuse(codeWithdrawn, "closed by a change of policy: anothe
 
 // rejudge closes c if now forbids it. Otherwise it aborts the requests that now
 // forbids, and returns those that have yet to end.
-func (c *guestConn) rejudge(now rules) (aborted []*exchange) {
+func (c *guestConn) rejudge(now Rules) (aborted []*exchange) {
 	c.mu.Lock()
 	admitted, mode, asked := c.admitted, c.mode, c.asked
 	exchanges := append([]*exchange(nil), c.exchanges...)
+	grantChecks := c.grantChecks
 	c.mu.Unlock()
 	if !admitted {
 		return nil
 	}
+	for _, check := range grantChecks {
+		check()
+	}
 
-	d := now.apply(func(r rules) policy.Decision { return r.Connection(c.name, c.port) })
+	d := now.apply(func(r Rules) policy.Decision { return r.Connection(c.name, c.port) })
 	// On an inspected connection it is each request that needs approval.
 	why := withdrawn(d, asked || mode == policy.Inspect)
 	if why == nil && mode != policy.Inspect && d.Mode != mode {
@@ -134,7 +122,7 @@ func (c *guestConn) rejudge(now rules) (aborted []*exchange) {
 		if why == nil {
 			continue
 		}
-		c.handle.record(x.describe(), why)
+		c.gateway.record(x.describe(), why)
 		if !x.multiplexed {
 			c.reset()
 			continue

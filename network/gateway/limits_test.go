@@ -34,7 +34,7 @@ func TestFloodOfHalfSentHellosSparesTheNeighbour(t *testing.T) {
 	for _, conn := range flood {
 		conn.Close()
 	}
-	eventually(t, "the slots are free", func() bool { conns, _ := r.handle.counts(); return conns == 0 })
+	eventually(t, "the slots are free", func() bool { conns, _ := r.gateway.counts(); return conns == 0 })
 	get(t, r.client(2), "https://api.example.com/", 200)
 }
 
@@ -133,7 +133,7 @@ func TestBytesSent(t *testing.T) {
 			t.Errorf("%s: %d bytes arrived", name, n)
 		}
 		contains(t, get(t, r.client(1), "https://api.example.com/", 403), "256 KiB")
-		r.handle.Close()
+		r.gateway.Close()
 		r.serve(apiAndDB)
 		contains(t, get(t, r.client(1), "https://api.example.com/", 403), "256 KiB")
 	}
@@ -172,12 +172,12 @@ func TestCloseLeavesNoGoroutine(t *testing.T) {
 		}
 		receive(t, r.questions)
 
-		r.handle.Close()
+		r.gateway.Close()
 		events := len(r.recorded(func(Event) bool { return true }))
 		for _, conn := range open {
 			wantClosed(t, conn)
 		}
-		conns, upstreams := r.handle.counts()
+		conns, upstreams := r.gateway.counts()
 		equal(t, "connections left", conns+upstreams, 0)
 		equal(t, "events after Close", len(r.recorded(func(Event) bool { return true })), events)
 	})

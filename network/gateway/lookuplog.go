@@ -30,7 +30,7 @@ type lookup struct {
 	at      time.Time
 }
 
-func (l *lookupLog) fresh(name string, qtype uint16, allowed bool, now time.Time) bool {
+func (l *lookupLog) isNew(name string, qtype uint16, allowed bool, now time.Time) bool {
 	bit := uint64(1) << (qtype % 63)
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"errors"
 	"net/netip"
 	"sync"
@@ -15,7 +16,7 @@ var errTableFull = errors.New("the name table is full")
 // Guests cache addresses, so none is ever given to a second name.
 type nameTable struct {
 	limit int
-	save  func(name string, index int) error
+	save  func(ctx context.Context, name string, index int) error
 
 	// assigning guards index, and is held across save. Connections take mu
 	// only, so they never wait for the disk.
@@ -32,7 +33,7 @@ func addressAt(index int) netip.Addr {
 }
 
 // address returns name's address, and stores a new one before it is seen.
-func (t *nameTable) address(name string) (netip.Addr, error) {
+func (t *nameTable) address(ctx context.Context, name string) (netip.Addr, error) {
 	t.assigning.Lock()
 	defer t.assigning.Unlock()
 	if t.index == nil {
@@ -48,7 +49,7 @@ func (t *nameTable) address(name string) (netip.Addr, error) {
 	if i >= t.limit {
 		return netip.Addr{}, errTableFull
 	}
-	if err := t.save(name, i); err != nil {
+	if err := t.save(ctx, name, i); err != nil {
 		return netip.Addr{}, err
 	}
 	t.index[name] = i

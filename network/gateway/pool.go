@@ -37,12 +37,12 @@ func (in *inspector) pool(key poolKey) *http.Transport {
 }
 
 func (in *inspector) newPool(key poolKey) *http.Transport {
-	h := in.handle
+	g := in.gateway
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			return h.dialOrigin(ctx, address, key.publicOnly)
+			return g.dialOrigin(ctx, address, key.publicOnly)
 		},
-		TLSClientConfig:        &tls.Config{RootCAs: h.gateway.roots, ClientSessionCache: tls.NewLRUClientSessionCache(32)},
+		TLSClientConfig:        &tls.Config{RootCAs: g.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(32)},
 		Protocols:              new(http.Protocols),
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: key.window, SendPingTimeout: 5 * time.Minute},
 		DisableCompression:     true,
@@ -57,10 +57,10 @@ func (in *inspector) newPool(key poolKey) *http.Transport {
 	t.Protocols.SetHTTP2(!key.cleartext2 && !key.proxied)
 	t.Protocols.SetUnencryptedHTTP2(key.cleartext2)
 	if key.proxied {
-		t.DialContext = h.dialProxy
+		t.DialContext = g.dialProxy
 		t.Proxy = func(r *http.Request) (*url.URL, error) {
 			c := r.Context().Value(connKey{}).(*guestConn)
-			return h.gateway.router.proxyFor(c.name, c.port), nil
+			return g.router.proxyFor(c.name, c.port), nil
 		}
 	}
 	return t
@@ -68,7 +68,7 @@ func (in *inspector) newPool(key poolKey) *http.Transport {
 
 // dialOrigin is given the address of a URL that the gateway itself built from
 // a connection's name and port.
-func (h *Handle) dialOrigin(ctx context.Context, address string, publicOnly bool) (net.Conn, error) {
+func (g *Gateway) dialOrigin(ctx context.Context, address string, publicOnly bool) (net.Conn, error) {
 	name, portText, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
@@ -77,16 +77,16 @@ func (h *Handle) dialOrigin(ctx context.Context, address string, publicOnly bool
 	if err != nil {
 		return nil, err
 	}
-	u, why := h.dial(ctx, origin{name: name, port: uint16(port), publicOnly: publicOnly})
+	u, why := g.dial(ctx, origin{name: name, port: uint16(port), publicOnly: publicOnly})
 	if why != nil {
 		return nil, why
 	}
 	return u, nil
 }
 
-func (h *Handle) dialProxy(ctx context.Context, _, address string) (net.Conn, error) {
-	u, why := h.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
-		conn, err := dialSocket(ctx, address)
+func (g *Gateway) dialProxy(ctx context.Context, _, address string) (net.Conn, error) {
+	u, why := g.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
+		conn, err := g.dialProxySocket(ctx, address)
 		if err != nil {
 			return nil, origin{}, proxyFailure(err)
 		}

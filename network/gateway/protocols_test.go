@@ -45,7 +45,7 @@ func TestGRPC(t *testing.T) {
 			must(t, err)
 			defer conn.Close()
 			client := healthpb.NewHealthClient(conn)
-			ctx, cancel := context.WithTimeout(t.Context(), patience)
+			ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 			defer cancel()
 
 			reply, err := client.Check(ctx, &healthpb.HealthCheckRequest{})
@@ -82,7 +82,7 @@ func TestWebSocket(t *testing.T) {
 			}
 		}
 	})
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	options := &websocket.DialOptions{HTTPClient: r.client(1), CompressionMode: websocket.CompressionContextTakeover}
 	_, reply, _ := websocket.Dial(ctx, "wss://ws.example.com/admin", options)
@@ -106,7 +106,7 @@ func TestWebSocket(t *testing.T) {
 	if e := r.awaitEvent(func(e Event) bool { return e.Status == 101 }); e.BytesSent == 0 || e.BytesReceived == 0 {
 		t.Errorf("got %+v, want its bytes", e)
 	}
-	r.handle.SetPolicy(network(t, "allow: [{host: ws.example.com, paths: [/other]}]"))
+	r.setPolicy(network(t, "allow: [{host: ws.example.com, paths: [/other]}]"))
 	for _, ws := range open[1:] {
 		if _, _, err := ws.Read(ctx); err == nil || ctx.Err() != nil {
 			t.Errorf("after its rule was withdrawn: %v", err)
@@ -136,7 +136,7 @@ func TestOnlyARealUpgradeIsRelayed(t *testing.T) {
 		equal(t, reply, status, want)
 		status, _ = raw(t, conn, "GET /admin HTTP/1.1\nHost: ws.example.com")
 		equal(t, "the next request", status, 403)
-		r.handle.Close()
+		r.gateway.Close()
 		equal(t, "what followed at the fixture", receive(t, later), "")
 	}
 }

@@ -40,14 +40,16 @@ const byNameFix = "the operator can set gateway.proxy_by_name in the config file
 type router struct {
 	choose func(*url.URL) (*url.URL, error)
 	byName bool
-	// err is set when the settings are unusable. Nothing is dialled then:
-	// going direct would bypass the operator's proxy.
-	err error
 }
 
-func newRouter(p Proxy) *router {
+func newRouter(s Settings) *router {
+	c := httpproxy.Config{HTTPProxy: s.HTTPProxy, HTTPSProxy: s.HTTPSProxy, NoProxy: s.NoProxy}
+	return &router{choose: c.ProxyFunc(), byName: s.ProxyByName}
+}
+
+// withEnvironment refuses a URL that httpproxy would ignore, and so go direct.
+func (p Proxy) withEnvironment() (*httpproxy.Config, error) {
 	c := httpproxy.FromEnvironment()
-	c.CGI = false
 	c.NoProxy = cmp.Or(p.NoProxy, c.NoProxy)
 	switch p.URL {
 	case "":
@@ -56,7 +58,6 @@ func newRouter(p Proxy) *router {
 	default:
 		c.HTTPProxy, c.HTTPSProxy = p.URL, p.URL
 	}
-	r := &router{byName: p.ByName}
 	for _, raw := range []*string{&c.HTTPProxy, &c.HTTPSProxy} {
 		if *raw = strings.TrimSpace(*raw); *raw == "" {
 			continue
@@ -66,11 +67,10 @@ func newRouter(p Proxy) *router {
 		}
 		// The value may hold a password, so the error leaves it out.
 		if u, err := url.Parse(*raw); err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-			r.err = errors.New("the upstream proxy (from the settings, HTTPS_PROXY or HTTP_PROXY) is not usable: give it as http://HOST:PORT or https://HOST:PORT")
+			return c, errors.New("the upstream proxy (from the settings, HTTPS_PROXY or HTTP_PROXY) is not usable: give it as http://HOST:PORT or https://HOST:PORT")
 		}
 	}
-	r.choose = c.ProxyFunc()
-	return r
+	return c, nil
 }
 
 // proxyFor returns the proxy for a name or an address, or nil. Port 80 follows
@@ -99,7 +99,30 @@ func hostPort(host string, port uint16) string {
 }
 
 func proxyAddress(proxy *url.URL) string {
-	return net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), proxy.Scheme))
+	port := "80"
+	if proxy.Scheme == "https" {
+		port = "443"
+	}
+	return net.JoinHostPort(proxy.Hostname(), cmp.Or(proxy.Port(), port))
+}
+
+var errUnresolved = errors.New("the name did not resolve")
+
+// dialProxySocket has the engine resolve the proxy's name, since this process can
+// read no hosts file and send no query.
+func (g *Gateway) dialProxySocket(ctx context.Context, address string) (net.Conn, error) {
+	host, port, err := net.SplitHostPort(address)
+	if err != nil {
+		return nil, err
+	}
+	addrs, _, err := g.engine.Resolve(ctx, host, 0)
+	if err != nil || len(addrs) == 0 {
+		return nil, errUnresolved
+	}
+	conn, _, err := dialFirst(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
+		return dialSocket(ctx, net.JoinHostPort(addr.Unmap().String(), port))
+	})
+	return conn, err
 }
 
 func proxyFailure(err error) *refusal {
@@ -109,13 +132,13 @@ func proxyFailure(err error) *refusal {
 // tunnel connects to target through the proxy. The proxy's own address is the
 // operator's choice, so the policy does not judge it.
 func (g *Gateway) tunnel(ctx context.Context, proxy *url.URL, target string) (net.Conn, error) {
-	plain, err := dialSocket(ctx, proxyAddress(proxy))
+	plain, err := g.dialProxySocket(ctx, proxyAddress(proxy))
 	if err != nil {
 		return nil, proxyFailure(err)
 	}
 	conn := plain
 	if proxy.Scheme == "https" {
-		conn = tls.Client(plain, &tls.Config{ServerName: proxy.Hostname(), RootCAs: g.roots})
+		conn = tls.Client(plain, &tls.Config{ServerName: proxy.Hostname(), RootCAs: g.roots()})
 	}
 	stop := context.AfterFunc(ctx, func() { plain.Close() })
 	status, err := requestTunnel(conn, proxy.User, target)

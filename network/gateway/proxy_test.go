@@ -56,8 +56,8 @@ func newProxyAt(t *testing.T, addr netip.Addr, inside map[string]netip.Addr) *fi
 }
 
 func (r *rig) restart(lines string, p Proxy) {
-	r.handle.Close()
-	r.gateway = New(Config{CA: gatewayCA, RootCAs: originRoots, Resolver: r.host, Proxy: p})
+	r.gateway.Close()
+	r.config.Proxy = p
 	r.serve(lines)
 }
 
@@ -148,9 +148,12 @@ func TestBrokenProxyIsNeverBypassed(t *testing.T) {
 	} {
 		err := Config{Proxy: Proxy{URL: url}}.Validate()
 		equal(t, url+" is valid", err == nil, valid)
-		r.restart(apiAndDB, Proxy{URL: url})
-		body := get(t, r.client(1), "https://api.example.com/", 502)
-		if all := fmt.Sprint(err, body, r.wantCode(codeProxy)); strings.Contains(all, "hunter2") {
+		all := fmt.Sprint(err)
+		if valid {
+			r.restart(apiAndDB, Proxy{URL: url})
+			all = fmt.Sprint(get(t, r.client(1), "https://api.example.com/", 502), r.wantCode(codeProxy))
+		}
+		if strings.Contains(all, "hunter2") {
 			t.Errorf("the proxy's password is in %s", all)
 		}
 	}

@@ -3,7 +3,6 @@ package gateway
 import (
 	"bytes"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -146,7 +145,7 @@ func TestEveryRequestMustNameTheConnection(t *testing.T) {
 	r.awaitEvent(func(e Event) bool { return e.Code == codeBadRequest && e.Kind == KindConnection })
 	r.with(func() {
 		for _, name := range r.resolved {
-			equal(t, "the name that was resolved", name, "api.example.com.")
+			equal(t, "the name that was resolved", name, "api.example.com")
 		}
 	})
 }
@@ -343,15 +342,15 @@ func TestAbsentMeansDenied(t *testing.T) {
 	f := r.origin("api.example.com", hello)
 	addr := r.address("api.example.com")
 	for name, change := range map[string]func(){
-		"no policy":            func() { r.handle.SetPolicy(nil) },
-		"a narrower ceiling":   func() { r.with(func() { r.ceiling = network(t, "allow: [other.example.com]") }) },
-		"an error in deciding": func() { r.with(func() { r.broken = errors.New("the store is down") }) },
+		"no policy":            func() { r.setPolicy(nil) },
+		"a narrower ceiling":   func() { r.ceiling = network(t, "allow: [other.example.com]"); r.setPolicy(network(t, lines)) },
+		"an error in deciding": func() { r.gateway.SetRules(Rules{Unreadable: true}) },
 	} {
 		change()
 		equal(t, name, r.query("api.example.com", dns.TypeA).Rcode, dns.RcodeNameError)
 		r.wantReset(addr+":80", "GET / HTTP/1.1\r\nHost: api.example.com\r\n\r\n")
-		r.with(func() { r.ceiling, r.broken = nil, nil })
-		r.handle.SetPolicy(network(t, lines))
+		r.ceiling = nil
+		r.setPolicy(network(t, lines))
 	}
 	f.wantUntouched()
 	get(t, r.client(1), "http://api.example.com/", 200)

@@ -12,23 +12,23 @@ import (
 const rejectionsPerSecond = 5
 
 // explainRejections records the UDP and pings that the kernel has refused.
-func (h *Handle) explainRejections() {
+func (g *Gateway) explainRejections() {
 	pace := rate.NewLimiter(rejectionsPerSecond, 2*rejectionsPerSecond)
-	for pace.Wait(h.ctx) == nil {
-		to, err := h.listeners.Rejected.Next()
+	for pace.Wait(g.ctx) == nil {
+		to, err := g.listeners.Rejected.Next()
 		// The TAP may be down for a moment.
 		if err != nil && !errors.Is(err, syscall.ENETDOWN) {
 			return
 		}
-		if !to.IsValid() || !h.enter() {
+		if !to.IsValid() || g.engine.Wait(g.ctx) != nil || !g.enter() {
 			continue
 		}
 		what := "UDP"
 		if to.Port() == 0 {
 			what = "ping"
 		}
-		h.record(Event{Kind: KindConnection, Host: cmp.Or(h.names.name(to.Addr()), to.Addr().String()), Port: to.Port()},
+		g.record(Event{Kind: KindConnection, Host: cmp.Or(g.names.name(to.Addr()), to.Addr().String()), Port: to.Port()},
 			refuse(codeNotTCP, "%s cannot leave the session, and no rule can allow it; use TCP, as HTTPS does", what))
-		h.work.Done()
+		g.work.Done()
 	}
 }

@@ -13,7 +13,7 @@ import (
 // relay joins c to its upstream without looking at the bytes. first is what
 // has been read from the guest already.
 func (c *guestConn) relay(d policy.Decision, first []byte) {
-	h := c.handle
+	g := c.gateway
 	_ = c.SetDeadline(time.Time{})
 	if d.Verdict == policy.Ask {
 		if why := c.approve(c.ctx, d.Rule); why != nil {
@@ -23,8 +23,8 @@ func (c *guestConn) relay(d policy.Decision, first []byte) {
 	}
 	event := c.describe()
 	event.Rule = d.Rule
-	recordEnd := h.recordOpen(event)
-	up, why := h.dial(c.ctx, origin{name: c.name, port: c.port, guest: c})
+	recordEnd := g.recordOpen(event)
+	up, why := g.dial(c.ctx, origin{name: c.name, port: c.port, guest: c})
 	if why != nil {
 		if c.ctx.Err() != nil {
 			why = nil // The guest's connection was closed first.
@@ -42,11 +42,11 @@ func (c *guestConn) relay(d policy.Decision, first []byte) {
 				return 0, err
 			}
 		}
-		n, err := pour(up, c, up.bare, c.socket, func(n int) error { return h.meter.send(c.ctx, n) })
+		n, err := copyAndEnd(up, c, up.bare, c.socket, func(n int) error { return g.meter.send(c.ctx, n) })
 		return n + int64(len(first)), err
 	}
 	receive := func() (int64, error) {
-		return pour(c, up, c.socket, up.bare, func(n int) error { return h.meter.pace(c.ctx, n) })
+		return copyAndEnd(c, up, c.socket, up.bare, func(n int) error { return g.meter.pace(c.ctx, n) })
 	}
 	event.BytesSent, event.BytesReceived = c.join(send, receive, up.reset)
 	recordEnd(event, nil)
@@ -64,7 +64,7 @@ func (c *guestConn) join(send, receive func() (int64, error), cutUpstream func()
 		case errors.As(err, &why):
 			c.refuse(why)
 		case errors.As(err, new(writeError)):
-			// The server has stopped listening. Its last words may still be
+			// The server has stopped listening. Its last bytes may still be
 			// on their way to the guest, and receive ends after them.
 			c.linger.Store(true)
 			return
@@ -89,10 +89,10 @@ type writeError struct{ error }
 
 func (e writeError) Unwrap() error { return e.error }
 
-// pour copies src to dst, and passes the end of the stream on. Between two bare
+// copyAndEnd copies src to dst, and passes the end of the stream on. Between two bare
 // sockets it splices, and calls charge in place of the metering that dst and
 // src would have done.
-func pour(dst io.Writer, src io.Reader, bareDst, bareSrc *socket, charge func(int) error) (n int64, err error) {
+func copyAndEnd(dst io.Writer, src io.Reader, bareDst, bareSrc *socket, charge func(int) error) (n int64, err error) {
 	if bareDst != nil && bareSrc != nil {
 		n, err = splice(bareDst, bareSrc, charge)
 	} else {

@@ -38,7 +38,7 @@ func (x *exchange) relayReply(reply *http.Response) {
 	if reply.ContentLength < 0 || reply.ContentLength > smallBody {
 		_ = control.Flush()
 	}
-	err := x.pourMasked(&flushing{counting{x.w, &x.received}, control, reply.ContentLength}, reply.Body)
+	err := x.copyMasked(&flushing{counting{x.w, &x.received}, control, reply.ContentLength}, reply.Body)
 	if err != nil {
 		var why *refusal
 		if x.ctx.Err() == nil && !errors.As(err, new(writeError)) {
@@ -54,8 +54,8 @@ func (x *exchange) relayReply(reply *http.Response) {
 	x.record(nil)
 }
 
-// pourMasked copies what the upstream sends to the guest.
-func (x *exchange) pourMasked(dst io.Writer, src io.Reader) error {
+// copyMasked copies what the upstream sends to the guest.
+func (x *exchange) copyMasked(dst io.Writer, src io.Reader) error {
 	if x.mask == nil {
 		_, err := stream(dst, src)
 		return err

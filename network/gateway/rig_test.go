@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
@@ -19,14 +21,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
 
 	"glovebox/network/netns"
 	"glovebox/network/policy"
 )
 
-// patience bounds a wait for something that must happen.
-const patience = 30 * time.Second
+// testTimeout bounds a wait for something that must happen.
+const testTimeout = 30 * time.Second
 
 const testSecret = "tok_9f8e7d6c/5b4a+3210fedcba"
 
@@ -53,7 +56,7 @@ func contains(t testing.TB, got, want string) {
 
 func eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !done(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -65,13 +68,13 @@ func receive[T any](t testing.TB, c <-chan T) T {
 	select {
 	case v := <-c:
 		return v
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Fatal("gave up waiting on a channel")
 		panic("unreachable")
 	}
 }
 
-// host plays the session's owner and the host's resolver.
+// host plays the engine.
 type host struct {
 	questions chan question
 	sent      atomic.Int64
@@ -82,10 +85,12 @@ type host struct {
 	saved    []string
 	resolved []string
 	addrs    map[string][]netip.Addr
+	// resolver takes the place of addrs.
+	resolver *net.Resolver
 	ceiling  *policy.Policy
 	secret   string
-	// broken is returned by Ceiling, and full by SaveName.
-	broken, full error
+	// full is returned by SaveName.
+	full error
 }
 
 type question struct {
@@ -96,7 +101,7 @@ type question struct {
 }
 
 func newHost() *host {
-	return &host{questions: make(chan question), addrs: map[string][]netip.Addr{}, secret: testSecret + "\r\n"}
+	return &host{questions: make(chan question), addrs: map[string][]netip.Addr{}, secret: testSecret}
 }
 
 func (h *host) with(change func()) {
@@ -105,12 +110,13 @@ func (h *host) with(change func()) {
 	change()
 }
 
-func (h *host) Ceiling() (p *policy.Policy, err error) {
-	h.with(func() { p, err = h.ceiling, h.broken })
-	return p, err
+func (*host) Wait(context.Context) error { return nil }
+
+func (*host) Certificate(_ context.Context, name string, _ uint16) (*tls.Certificate, error) {
+	return gatewayCA.Issue(name)
 }
 
-func (h *host) Secret(_ context.Context, c policy.Credential) (secret string, err error) {
+func (h *host) Secret(_ context.Context, _ string, _ uint16, c policy.Credential) (secret string, err error) {
 	if c.Secret != "token" {
 		return "", errors.New("no such secret")
 	}
@@ -131,8 +137,6 @@ func (h *host) Ask(ctx context.Context, name string, port uint16, _ string) (con
 	}
 }
 
-func (h *host) Sent() *atomic.Int64 { return &h.sent }
-
 func (h *host) Record(e Event) { h.with(func() { h.events = append(h.events, e) }) }
 
 func (h *host) Open(e Event) func(Event) {
@@ -140,7 +144,7 @@ func (h *host) Open(e Event) func(Event) {
 	return h.Record
 }
 
-func (h *host) SaveName(name string, index int) (err error) {
+func (h *host) SaveName(_ context.Context, name string, index int) (err error) {
 	h.with(func() {
 		if err = h.full; err == nil {
 			h.saved = append(h.saved[:index], name)
@@ -149,15 +153,19 @@ func (h *host) SaveName(name string, index int) (err error) {
 	return err
 }
 
-func (h *host) LookupNetIP(_ context.Context, _, name string) (addrs []netip.Addr, err error) {
-	h.with(func() { h.resolved, addrs = append(h.resolved, name), h.addrs[name] })
-	if addrs == nil {
-		return nil, &net.DNSError{Name: name, IsNotFound: true}
+func (h *host) Resolve(ctx context.Context, name string, port uint16) (addrs, own []netip.Addr, err error) {
+	var resolver *net.Resolver
+	h.with(func() { h.resolved, addrs, resolver = append(h.resolved, name), h.addrs[name], h.resolver })
+	if port == 0 || resolver != nil {
+		if addrs, err = resolver.LookupNetIP(ctx, "ip", name); err != nil {
+			return nil, nil, err
+		}
 	}
-	return addrs, nil
+	own, err = OwnAddresses()
+	return addrs, own, err
 }
 
-func (h *host) point(name string, addrs ...netip.Addr) { h.with(func() { h.addrs[name+"."] = addrs }) }
+func (h *host) point(name string, addrs ...netip.Addr) { h.with(func() { h.addrs[name] = addrs }) }
 
 func (h *host) recorded(match func(Event) bool) (found []Event) {
 	h.with(func() { found = slices.Clone(h.events) })
@@ -169,8 +177,8 @@ type rig struct {
 	*host
 	t       testing.TB
 	ns      *netns.Namespace
+	config  Config
 	gateway *Gateway
-	handle  *Handle
 }
 
 // network makes a policy of the lines under `network`. Fixtures are in 10/8.
@@ -186,17 +194,18 @@ func network(t testing.TB, lines string) *policy.Policy {
 
 func newRig(t testing.TB, lines string, options ...func(*Config)) *rig {
 	t.Helper()
-	h := newHost()
-	config := Config{CA: gatewayCA, RootCAs: originRoots, Resolver: h}
+	r := &rig{host: newHost(), t: t}
 	for _, option := range options {
-		option(&config)
+		option(&r.config)
 	}
-	return (&rig{host: h, t: t, gateway: New(config)}).start(lines)
+	return r.start(lines)
 }
 
-// neighbour starts another session on the same gateway.
+// neighbour starts another session with the same settings.
 func (r *rig) neighbour(lines string) *rig {
-	return (&rig{host: newHost(), t: r.t, gateway: r.gateway}).start(lines)
+	h := newHost()
+	r.with(func() { h.addrs = maps.Clone(r.addrs) })
+	return (&rig{host: h, t: r.t, config: r.config}).start(lines)
 }
 
 func (r *rig) start(lines string) *rig {
@@ -214,8 +223,17 @@ func (r *rig) start(lines string) *rig {
 func (r *rig) serve(lines string) {
 	l, err := r.ns.Listen()
 	must(r.t, err)
-	r.handle = r.gateway.Serve(l, r.host, network(r.t, lines), r.saved)
-	r.t.Cleanup(r.handle.Close)
+	settings, err := r.config.Settings()
+	must(r.t, err)
+	r.gateway = Serve(l, r.host, Options{
+		Settings: settings, Rules: Rules{Set: policy.Set{Session: network(r.t, lines)}}, Names: r.saved, Sent: &r.sent,
+		Roots: func() *x509.CertPool { return originRoots }, Logger: hclog.NewNullLogger(),
+	})
+	r.t.Cleanup(r.gateway.Close)
+}
+
+func (r *rig) setPolicy(p *policy.Policy) {
+	r.gateway.SetRules(Rules{Set: policy.Set{Session: p, Ceiling: r.ceiling}})
 }
 
 // wantCode needs the event to be on record already: a refusal is recorded
@@ -246,7 +264,7 @@ func (r *rig) exchange(network, server string, query *dns.Msg) (*dns.Msg, error)
 		return nil, err
 	}
 	defer conn.Close()
-	reply, _, err := (&dns.Client{Timeout: patience}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
+	reply, _, err := (&dns.Client{Timeout: testTimeout}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
 	return reply, err
 }
 
@@ -275,7 +293,7 @@ func (r *rig) dial(address string) *net.TCPConn {
 	conn, err := r.dialContext(r.t.Context(), "tcp", address)
 	must(r.t, err)
 	r.t.Cleanup(func() { conn.Close() })
-	must(r.t, conn.SetDeadline(time.Now().Add(patience)))
+	must(r.t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return conn.(*net.TCPConn)
 }
 
@@ -289,7 +307,7 @@ func (r *rig) wantReset(address, first string) {
 	}
 	must(r.t, err)
 	defer conn.Close()
-	must(r.t, conn.SetDeadline(time.Now().Add(patience)))
+	must(r.t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	_, _ = io.WriteString(conn, first)
 	wantClosed(r.t, conn)
 }
@@ -313,13 +331,13 @@ func (r *rig) dialTLS(name string) *tls.Conn {
 func (r *rig) client(major int) *http.Client {
 	transport := &http.Transport{
 		DialContext: r.dialContext, TLSClientConfig: &tls.Config{RootCAs: gatewayRoots},
-		Protocols: new(http.Protocols), DisableCompression: true, ExpectContinueTimeout: patience,
+		Protocols: new(http.Protocols), DisableCompression: true, ExpectContinueTimeout: testTimeout,
 	}
 	transport.Protocols.SetHTTP1(major == 1)
 	transport.Protocols.SetHTTP2(major == 2)
 	transport.Protocols.SetUnencryptedHTTP2(major == 2)
 	r.t.Cleanup(transport.CloseIdleConnections)
-	return &http.Client{Transport: transport, Timeout: patience, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	return &http.Client{Transport: transport, Timeout: testTimeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // passthroughClient trusts the fixtures' authority, and so not the gateway's.

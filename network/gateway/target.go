@@ -34,7 +34,7 @@ func targetOf(r *http.Request) target {
 	return t
 }
 
-func (r rules) request(host string, port uint16, t target) policy.Decision {
+func (r Rules) request(host string, port uint16, t target) policy.Decision {
 	if len(t.claimed) > 1 {
 		return policy.Decision{Code: codeBadRequest, Explanation: "the request's headers claim several methods; send one at most"}
 	}

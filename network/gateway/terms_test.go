@@ -75,7 +75,7 @@ func TestRangeOfTheHostsNetworkLeavesTheHostOut(t *testing.T) {
 	contains(t, get(t, r.client(1), "https://own.example.com/", 403), "--allow-private 10.0.0.1/32")
 	r.wantCode(policy.CodeAddress)
 	own.wantUntouched()
-	r.handle.SetPolicy(network(t, "allow: [own.example.com]\nprivate_ranges: [10.0.0.1/32]"))
+	r.setPolicy(network(t, "allow: [own.example.com]\nprivate_ranges: [10.0.0.1/32]"))
 	get(t, r.client(1), "https://own.example.com/", 200)
 }
 

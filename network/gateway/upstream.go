@@ -17,10 +17,10 @@ const earlyReplyWait = 2 * time.Second
 type upstreamConn struct {
 	net.Conn
 	// bare is the socket when Conn is nothing more than it, and else nil.
-	bare   *socket
-	handle *Handle
-	ctx    context.Context
-	cancel context.CancelFunc
+	bare    *socket
+	gateway *Gateway
+	ctx     context.Context
+	cancel  context.CancelFunc
 	origin
 }
 
@@ -39,14 +39,14 @@ type origin struct {
 
 func (u *upstreamConn) Read(p []byte) (int, error) {
 	n, err := u.Conn.Read(p)
-	if paceErr := u.handle.meter.pace(u.ctx, n); paceErr != nil {
+	if paceErr := u.gateway.meter.pace(u.ctx, n); paceErr != nil {
 		return 0, net.ErrClosed
 	}
 	return n, err
 }
 
 func (u *upstreamConn) Write(p []byte) (int, error) {
-	if err := u.handle.meter.send(u.ctx, len(p)); err != nil {
+	if err := u.gateway.meter.send(u.ctx, len(p)); err != nil {
 		return 0, err
 	}
 	n, err := u.Conn.Write(p)
@@ -69,13 +69,13 @@ func (u *upstreamConn) CloseWrite() error {
 }
 
 func (u *upstreamConn) Close() error {
-	h := u.handle
-	h.mu.Lock()
-	if _, open := h.upstreams[u]; open {
-		delete(h.upstreams, u)
-		h.sockets.Add(-1)
+	g := u.gateway
+	g.mu.Lock()
+	if _, open := g.upstreams[u]; open {
+		delete(g.upstreams, u)
+		g.sockets.Add(-1)
 	}
-	h.mu.Unlock()
+	g.mu.Unlock()
 	u.cancel()
 	// Closing TLS to a proxy would wait for a proxy that has stopped reading.
 	return socketUnder(u.Conn).Close()
@@ -88,20 +88,20 @@ func (u *upstreamConn) reset() {
 }
 
 // forbidden says why now does not allow u's name or address, or is nil.
-func (u *upstreamConn) forbidden(now rules) *refusal {
+func (u *upstreamConn) forbidden(now Rules) *refusal {
 	if u.name == "" {
 		return nil
 	}
-	d := now.apply(func(r rules) policy.Decision { return r.Connection(u.name, u.port) })
+	d := now.apply(func(r Rules) policy.Decision { return r.Connection(u.name, u.port) })
 	if d.Verdict != policy.Deny && u.addr.IsValid() {
-		d = u.handle.judgeAddress(now, u.origin, u.addr)
+		d = u.gateway.judgeAddress(now, u.origin, u.addr)
 	}
 	return withdrawn(d, true)
 }
 
 // rejudge closes u if now forbids it, so that no pool keeps a way in that the
 // policy has taken away.
-func (u *upstreamConn) rejudge(now rules) {
+func (u *upstreamConn) rejudge(now Rules) {
 	why := u.forbidden(now)
 	if why == nil {
 		return

@@ -45,7 +45,7 @@ func (x *exchange) relayWebSocket(out *http.Request, reply *http.Response) *refu
 			return 0, passEnd(up, err)
 		}
 		receive := func() (int64, error) {
-			return 0, passEnd(guest, x.pourMasked(counting{guest, &x.received}, up))
+			return 0, passEnd(guest, x.copyMasked(counting{guest, &x.received}, up))
 		}
 		c.join(send, receive, func() { up.Close() })
 	}

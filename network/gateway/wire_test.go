@@ -92,7 +92,7 @@ func TestOtherTrafficIsRejectedAtOnce(t *testing.T) {
 			var conn net.Conn
 			must(t, guest.ns.Do(func() (err error) { conn, err = net.Dial(network, to); return err }))
 			defer conn.Close()
-			must(t, conn.SetDeadline(time.Now().Add(patience)))
+			must(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 			fmt.Fprint(conn, echoRequest)
 			if _, err := conn.Read(make([]byte, 64)); !errors.Is(err, syscall.ECONNREFUSED) && !errors.Is(err, syscall.EHOSTUNREACH) {
 				t.Errorf("%s to %s got %v, want a rejection", network, to, err)
@@ -129,7 +129,7 @@ func TestStoppedGatewayMeansNoNetwork(t *testing.T) {
 	open := guest.dial("db.example.com:5432")
 	roundTrip(t, open, "up")
 
-	r.handle.Close()
+	r.gateway.Close()
 	wantClosed(t, open)
 	for _, address := range []string{cached + ":443", cached + ":80", f.addr.String() + ":80", "198.19.255.1:53", "api.example.com:80"} {
 		if _, err := guest.dialContext(t.Context(), "tcp", address); !errors.Is(err, syscall.ECONNREFUSED) {

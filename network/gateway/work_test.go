@@ -303,8 +303,9 @@ func TestPassthroughShowsTheOriginsCertificate(t *testing.T) {
 
 func TestAliasesAndSeveralAddresses(t *testing.T) {
 	nameServer := netip.AddrPortFrom(freshAddress(), 53).String()
-	r := newRig(t, "allow: [api.example.com]", func(c *Config) {
-		c.Resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return net.Dial("udp", nameServer) }}
+	r := newRig(t, "allow: [api.example.com]")
+	r.with(func() {
+		r.resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) { return net.Dial("udp", nameServer) }}
 	})
 	dead, live := freshAddress(), newFixture(t, freshAddress(), hello)
 	udp, err := net.ListenPacket("udp", nameServer)
@@ -329,7 +330,7 @@ func TestAliasesAndSeveralAddresses(t *testing.T) {
 
 func TestSilentAddressDoesNotBlockTheNext(t *testing.T) {
 	silent, live := freshAddress(), freshAddress()
-	conn, addr, err := race(t.Context(), []netip.Addr{silent, live}, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
+	conn, addr, err := dialFirst(t.Context(), []netip.Addr{silent, live}, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
 		if addr == silent {
 			<-ctx.Done()
 			return nil, ctx.Err()

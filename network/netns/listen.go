@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
-	"syscall"
+	"os"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,45 +31,116 @@ func (l *Listeners) Close() error {
 	return errors.Join(l.TCP.Close(), l.DNS.Close())
 }
 
-// Listen opens the listeners. While none are open, every connection is refused.
+// Listen opens the listeners for this process.
 func (n *Namespace) Listen() (*Listeners, error) {
-	l := &Listeners{}
-	err := n.Do(func() error {
-		tcp, err := transparent().Listen(context.Background(), "tcp4", fmt.Sprintf("127.0.0.1:%d", listenPort))
-		if err != nil {
-			return err
-		}
-		udp, err := transparent(unix.IP_PKTINFO).ListenPacket(context.Background(), "udp4", fmt.Sprintf("0.0.0.0:%d", dnsPort))
-		if err != nil {
-			tcp.Close()
-			return err
-		}
-		if l.Rejected, err = watchRejected(); err != nil {
-			return errors.Join(err, tcp.Close(), udp.Close())
-		}
-		l.TCP, l.DNS = tcp.(*net.TCPListener), dnsConn{udp, udp.(*net.UDPConn)}
-		return nil
-	})
+	sockets, err := n.OpenSockets()
 	if err != nil {
-		return nil, fmt.Errorf("listen in the VM's network: %w", err)
+		return nil, err
 	}
-	return l, nil
+	return sockets.Listeners()
 }
 
-func transparent(options ...int) *net.ListenConfig {
-	config := &net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return rawControl(raw, func(fd int) error {
-			for _, option := range append(options, unix.IP_TRANSPARENT) {
-				if err := unix.SetsockoptInt(fd, unix.SOL_IP, option, 1); err != nil {
-					return err
-				}
+// Sockets is the files behind Listeners, to hand to the process that will read them.
+type Sockets [3]*os.File
+
+// OpenSockets opens them. While none are open, every connection is refused.
+func (n *Namespace) OpenSockets() (s Sockets, err error) {
+	err = n.Do(func() error {
+		var errs [len(s)]error
+		s[0], errs[0] = openSocket(unix.AF_INET, unix.SOCK_STREAM, listenTCP)
+		s[1], errs[1] = openSocket(unix.AF_INET, unix.SOCK_DGRAM, listenDNS)
+		s[2], errs[2] = openSocket(unix.AF_PACKET, unix.SOCK_DGRAM, watchRejected)
+		return errors.Join(errs[:]...)
+	})
+	if err != nil {
+		s.Close()
+		return Sockets{}, fmt.Errorf("listen in the VM's network: %w", err)
+	}
+	return s, nil
+}
+
+func openSocket(family, kind int, setUp func(fd int) error) (*os.File, error) {
+	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	if err := setUp(fd); err != nil {
+		unix.Close(fd)
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), TAP), nil
+}
+
+func listenTCP(fd int) error {
+	return errors.Join(unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1), unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1),
+		unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: listenPort}), unix.Listen(fd, math.MaxUint16))
+}
+
+func listenDNS(fd int) error {
+	return errors.Join(unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_TRANSPARENT, 1), unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1),
+		unix.Bind(fd, &unix.SockaddrInet4{Port: dnsPort}))
+}
+
+// Wait returns once the guest has sent something, and reads none of it. It can
+// be called once.
+func (s Sockets) Wait(ctx context.Context) error {
+	arrived := make(chan error, len(s))
+	var waiting sync.WaitGroup
+	for _, socket := range s {
+		waiting.Go(func() {
+			raw, err := socket.SyscallConn()
+			if err == nil {
+				err = raw.Read(readable)
 			}
-			return nil
+			arrived <- err
 		})
-	}}
-	// Go's default would put the kernel's multipath code within the guest's reach.
-	config.SetMultipathTCP(false)
-	return config
+	}
+	defer func() {
+		for _, socket := range s {
+			_ = socket.SetReadDeadline(time.Unix(1, 0))
+		}
+		waiting.Wait()
+	}()
+	select {
+	case err := <-arrived:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func readable(fd uintptr) bool {
+	for {
+		poll := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+		if _, err := unix.Poll(poll, 0); !errors.Is(err, unix.EINTR) {
+			return poll[0].Revents&unix.POLLIN != 0
+		}
+	}
+}
+
+// Close closes this process's copies.
+func (s Sockets) Close() {
+	s[0].Close()
+	s[1].Close()
+	(&Rejected{s[2]}).Close()
+}
+
+// Listeners takes the sockets over.
+func (s Sockets) Listeners() (*Listeners, error) {
+	defer s[0].Close()
+	defer s[1].Close()
+	rejected := &Rejected{s[2]}
+	tcp, err := net.FileListener(s[0])
+	if err != nil {
+		rejected.Close()
+		return nil, err
+	}
+	udp, err := net.FilePacketConn(s[1])
+	if err != nil {
+		rejected.Close()
+		return nil, errors.Join(err, tcp.Close())
+	}
+	return &Listeners{TCP: tcp.(*net.TCPListener), DNS: dnsConn{udp, udp.(*net.UDPConn)}, Rejected: rejected}, nil
 }
 
 // Destination returns what the guest dialled, for a connection from Listeners.TCP.

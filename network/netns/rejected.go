@@ -30,11 +30,7 @@ var rejectedFilter = []unix.SockFilter{
 }
 
 // watchRejected runs in the namespace.
-func watchRejected() (*Rejected, error) {
-	fd, err := unix.Socket(unix.AF_PACKET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, fmt.Errorf("open a packet socket: %w", err)
-	}
+func watchRejected(fd int) error {
 	tap, err := unix.NewIfreq(TAP)
 	if err == nil {
 		// The small buffer drops a flood. Binding to the TAP keeps the socket off the path of the host's own packets.
@@ -46,10 +42,9 @@ func watchRejected() (*Rejected, error) {
 		err = unix.Bind(fd, &unix.SockaddrLinklayer{Protocol: ipv4, Ifindex: int(tap.Uint32())})
 	}
 	if err != nil {
-		unix.Close(fd)
-		return nil, fmt.Errorf("watch %s: %w", TAP, err)
+		return fmt.Errorf("watch %s: %w", TAP, err)
 	}
-	return &Rejected{os.NewFile(uintptr(fd), TAP)}, nil
+	return nil
 }
 
 // Next reads one packet, and returns where it was going. A ping has port 0. The

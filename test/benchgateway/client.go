@@ -28,8 +28,8 @@ type route struct {
 	// explicit is set for a proxy that takes a CONNECT first.
 	explicit bool
 	http2    bool
-	// pid is the proxy's, or 0 for none.
-	pid int
+	// pids are the proxy's processes. The gateway's own is first, and then the engine.
+	pids []int
 
 	ns    *netns.Namespace
 	roots *x509.CertPool
@@ -129,23 +129,25 @@ func (w workload) run(r *route) (sample, error) {
 		return sample{}, err
 	}
 	fetched.Store(0)
-	start, cpu := time.Now(), cpuTime(r.pid)
+	start, cpu := time.Now(), cpuTime(r.pids...)
 	err := until(start.Add(*length))
 	took, units := time.Since(start), float64(fetched.Load())*w.units
 	// Work that a proxy puts off, such as its log, is charged to it and not to the next route.
 	time.Sleep(settle)
-	return sample{units / took.Seconds(), float64((cpuTime(r.pid) - cpu).Microseconds()) / units}, err
+	return sample{units / took.Seconds(), float64((cpuTime(r.pids...) - cpu).Microseconds()) / units}, err
 }
 
 const settle = 150 * time.Millisecond
 
 // cpuTime is a process's user and system time, over all its threads.
-func cpuTime(pid int) time.Duration {
+func cpuTime(pids ...int) (total time.Duration) {
 	// The id that clock_getcpuclockid(3) gives.
 	const schedulerClock = 2
-	var t unix.Timespec
-	if pid == 0 || unix.ClockGettime(int32(^pid<<3|schedulerClock), &t) != nil {
-		return 0
+	for _, pid := range pids {
+		var t unix.Timespec
+		if unix.ClockGettime(int32(^pid<<3|schedulerClock), &t) == nil {
+			total += time.Duration(t.Nano())
+		}
 	}
-	return time.Duration(t.Nano())
+	return total
 }

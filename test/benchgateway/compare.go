@@ -37,19 +37,19 @@ func compare() error {
 		return err
 	}
 	defer ns.Close()
-	origin, gateway := self("origin", namespaceVariable+"="+ns.Path()), self("gateway", namespaceVariable+"="+ns.Path())
-	gateway.Stdout = os.Stdout
-	stop, err := gateway.StdinPipe()
-	if err := errors.Join(err, origin.Start(), gateway.Start(), ns.Do(haproxy.Start), ns.Do(squid.Start)); err != nil {
+	origin, engine := self("origin", namespaceVariable+"="+ns.Path()), self("engine", namespaceVariable+"="+ns.Path())
+	engine.Stdout = os.Stdout
+	stop, err := engine.StdinPipe()
+	if err := errors.Join(err, origin.Start(), engine.Start(), ns.Do(haproxy.Start), ns.Do(squid.Start)); err != nil {
 		return err
 	}
 
 	direct := &route{label: "direct", name: inspectedName, address: peerOrigin}
-	passthrough := &route{label: "gateway, passthrough", name: passthroughName, pid: gateway.Process.Pid}
-	tcpMode := &route{label: "HAProxy, TCP mode", name: passthroughName, address: haproxyAddress, pid: haproxy.Process.Pid}
-	inspected := &route{label: "gateway, inspected", name: inspectedName, pid: gateway.Process.Pid}
-	bump := &route{label: "Squid, SSL bump", name: inspectedName, address: squidAddress, explicit: true, pid: squid.Process.Pid}
-	http2 := &route{label: "gateway, inspected, HTTP/2", name: inspectedName, http2: true, pid: gateway.Process.Pid}
+	passthrough := &route{label: "gateway, passthrough", name: passthroughName}
+	tcpMode := &route{label: "HAProxy, TCP mode", name: passthroughName, address: haproxyAddress, pids: []int{haproxy.Process.Pid}}
+	inspected := &route{label: "gateway, inspected", name: inspectedName}
+	bump := &route{label: "Squid, SSL bump", name: inspectedName, address: squidAddress, explicit: true, pids: []int{squid.Process.Pid}}
+	http2 := &route{label: "gateway, inspected, HTTP/2", name: inspectedName, http2: true}
 	for _, r := range []*route{direct, passthrough, tcpMode, inspected, bump, http2} {
 		r.ns, r.roots = ns, roots
 		if err := r.await(); err != nil {
@@ -57,20 +57,30 @@ func compare() error {
 			return fmt.Errorf("%w\nSquid's log:\n%s", err, log)
 		}
 	}
+	gateway, err := findGateway()
+	if err != nil {
+		return err
+	}
+	for _, r := range []*route{passthrough, inspected, http2} {
+		r.pids = []int{gateway, engine.Process.Pid}
+	}
 
 	load, _ := os.ReadFile("/proc/loadavg")
 	fmt.Printf("%d CPUs, load average %.4s; medians of %d rounds of %v\n\n", runtime.NumCPU(), load, *rounds, *length)
 	// Memory goes first: a heap that other work has grown would hide a rise.
 	if *only == "" {
-		if err := errors.Join(reportMemory(inspected), reportDecisions()); err != nil {
+		if err := errors.Join(reportIdle(gateway, "after its first requests"), reportMemory(inspected), reportDecisions()); err != nil {
 			return err
 		}
 		fmt.Println()
 	}
 	for _, w := range workloads {
 		routes, pairs := []*route{direct, inspected, bump, http2}, []pair{{inspected, bump, 1}}
+		if w.name == "requests" {
+			pairs[0].target = 1.2
+		}
 		if w.name == "download" {
-			routes, pairs = append(routes, passthrough, tcpMode), append(pairs, pair{passthrough, tcpMode, 0.9})
+			routes, pairs = append(routes, passthrough, tcpMode), append(pairs, pair{passthrough, tcpMode, 1})
 		}
 		if *only == "" || *only == w.name {
 			if err := w.report(routes, pairs); err != nil {
@@ -78,8 +88,11 @@ func compare() error {
 			}
 		}
 	}
+	if err := reportIdle(gateway, "after the workloads"); err != nil {
+		return err
+	}
 	stop.Close()
-	return gateway.Wait()
+	return engine.Wait()
 }
 
 // await looks the route's address up if it has none, and waits until it works.
@@ -158,31 +171,6 @@ func (w workload) report(routes []*route, pairs []pair) error {
 			p.ours.label, p.peer.label, median(rate), slices.Min(rate), slices.Max(rate), p.target, verdict(median(rate) >= p.target), median(cost))
 	}
 	fmt.Println()
-	return nil
-}
-
-// reportMemory samples the gateway's resident memory over a 1 GiB download.
-func reportMemory(r *route) error {
-	const size, step = 1 << 30, 16 << 20
-	var resident []float64
-	var failed error
-	got := 0
-	err := r.fetch(r.transport(false), size, make([]byte, 64<<10), func(n int) {
-		if got += n; got < len(resident)*step {
-			return
-		}
-		var total, pages int
-		statm, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.pid))
-		_, scanErr := fmt.Sscan(string(statm), &total, &pages)
-		failed = errors.Join(failed, err, scanErr)
-		resident = append(resident, float64(pages*os.Getpagesize())/(1<<20))
-	})
-	if err := errors.Join(err, failed); err != nil {
-		return err
-	}
-	const flat = 8 // MiB
-	fmt.Printf("memory over a 1 GiB inspected download: %.1f MiB at the start, %.1f at most (under %d more: %s)\n",
-		resident[0], slices.Max(resident), flat, verdict(slices.Max(resident)-resident[0] < flat))
 	return nil
 }
 

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -33,15 +32,14 @@ const (
 )
 
 var (
-	rounds  = flag.Int("rounds", 5, "how often each workload runs on each route")
-	length  = flag.Duration("time", time.Second, "the length of one run")
-	only    = flag.String("only", "", "run only this workload: download, requests or connections")
-	profile = flag.String("profile", "", "write the gateway's CPU profile to this `file`")
+	rounds = flag.Int("rounds", 5, "how often each workload runs on each route")
+	length = flag.Duration("time", time.Second, "the length of one run")
+	only   = flag.String("only", "", "run only this workload: download, requests or connections")
 )
 
 func main() {
 	flag.Parse()
-	roles := map[string]func() error{"": isolate, "client": compare, "origin": serveOrigin, "gateway": serveGateway}
+	roles := map[string]func() error{"": isolate, "client": compare, "origin": serveOrigin, "engine": serveEngine}
 	if err := roles[os.Getenv(roleVariable)](); err != nil {
 		fmt.Fprintln(os.Stderr, "benchgateway:", err)
 		os.Exit(1)
@@ -75,13 +73,6 @@ func isolate() error {
 		return err
 	}
 	cmd := self("client")
-	if *profile != "" {
-		path, err := filepath.Abs(*profile)
-		if err != nil {
-			return err
-		}
-		cmd.Args = append(cmd.Args, "-profile", path)
-	}
 	cmd.Dir, cmd.Stdout = dir, os.Stdout
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET | syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC, Unshareflags: syscall.CLONE_NEWNS}
 	interrupted := make(chan os.Signal, 1)

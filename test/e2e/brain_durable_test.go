@@ -170,6 +170,8 @@ func TestAgentOnADaemon(t *testing.T) {
 			shellTurn("echo x >> held; curl -sS http://ask.example.com/held; echo gave up"), shellTurn("cat held"), done)
 		b.question()
 		b.daemon.Restart()
+		// The gateway holds the connection meanwhile, and asks again.
+		b.MustRun("approval", "deny", b.question())
 		b.finishes(offset)
 		if got := modelWasTold(t, b.model, "gave up", "x")[1].Output; got != "x\n" || len(asked.Requests()) != 1 {
 			t.Errorf("the guest counted %q, and the server saw %v", got, asked.Requests())

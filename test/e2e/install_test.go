@@ -42,7 +42,7 @@ func TestInstalledCopyRunsTheMainJob(t *testing.T) {
 	buildTool(t, clone, "cp", "-rnT", prefix+"/bin", "bin")
 	buildTool(t, clone, "env", "-i", "SUDO_USER=someone", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "make", "install", "PREFIX="+prefix)
 	buildTool(t, dist, "sha256sum", "-c", "SHA256SUMS")
-	if list := buildTool(t, dist, "tar", "tf", "glovebox_1.2.3~rc1_linux_amd64.tar.gz"); !strings.Contains(list, "bin/glovebox-agent\n") {
+	if list := buildTool(t, dist, "tar", "tf", "glovebox_1.2.3~rc1_linux_amd64.tar.gz"); !strings.Contains(list, "bin/glovebox-agent\n") || !strings.Contains(list, "bin/glovebox-gateway\n") {
 		t.Errorf("the tarball has:\n%s", list)
 	}
 	dpkg := []string{"dpkg", "--root=" + root, "--log=/dev/null", "--force-depends", "--force-script-chrootless"}

@@ -64,7 +64,7 @@ network:
 		t.Run(name, func(t *testing.T) { test(&served{host.Daemon, host.h.For(t), t, host.api}, session) })
 	}
 	run("changes to files", checkFileChanges)
-	run("downloads that SIGKILL cuts", checkCutDownloads)
+	run("downloads that the gateway's death cuts", checkCutDownloads)
 	run("exits of detached processes", checkDetachedExits)
 	run("more exits at once than the guest lists", checkManyExits)
 	host.kill(session)
@@ -114,7 +114,7 @@ func checkCutDownloads(s *served, session client.Session) {
 	s.detach(session, "downloads", `get() { curl -sSk0N -o $1 $2://$1.example.com$3/big 2>$1.error; echo $1 $? >$1.status; }
 		get web http & get raw http :8000 & get pinned https & wait`)
 	s.sh(session, `until [ "$(cat web raw pinned 2>/dev/null | wc -c)" = 15000 ]; do sleep 0.1; done; sleep 0.5`)
-	s.Restart()
+	s.h.KillGateways()
 	const reset = "pinned 56\nraw 56\nweb 56\n"
 	if got := s.sh(session, `until [ "$(cat *.status 2>/dev/null | wc -l)" = 3 ]; do sleep 0.1; done; cat *.status *.error`); !strings.HasPrefix(got, reset) || strings.Count(got, "reset by peer") != 3 {
 		s.t.Errorf("curl ended with:\n%s", got)

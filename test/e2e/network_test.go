@@ -227,6 +227,7 @@ func TestNetworkOrdinaryClients(t *testing.T) {
 		}
 		before := web.Connections()
 		daemon.Kill()
+		h.KillGateways()
 		h.Eventually("the guest's attempts", func() bool { return slices.ContainsFunc(h.VMMs(), reassembledAPacket) })
 		if web.Connections() != before {
 			t.Errorf("the guest reached the server with no gateway: %+v", web.Requests())

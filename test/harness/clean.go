@@ -5,13 +5,36 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
 // VMMs returns the pids of the processes in this host's jails.
 func (h *Host) VMMs() []int {
 	_, jailed := h.trail.processes()
-	return jailed
+	return slices.DeleteFunc(jailed, isGateway)
+}
+
+// Gateways returns the pids of this host's gateways.
+func (h *Host) Gateways() []int {
+	_, jailed := h.trail.processes()
+	return slices.DeleteFunc(jailed, func(pid int) bool { return !isGateway(pid) })
+}
+
+// KillGateways ends this host's gateways with SIGKILL, and waits until they are gone.
+func (h *Host) KillGateways() {
+	h.t.Helper()
+	killed := h.Gateways()
+	for _, pid := range killed {
+		h.check(syscall.Kill(pid, syscall.SIGKILL))
+	}
+	h.Eventually("the gateways to end", func() bool {
+		return !slices.ContainsFunc(h.Gateways(), func(pid int) bool { return slices.Contains(killed, pid) })
+	})
+}
+
+func isGateway(pid int) bool {
+	return strings.HasPrefix(read("/proc", strconv.Itoa(pid), "comm"), "glovebox-gate")
 }
 
 // Leftovers lists this host's processes, namespaces, mounts, cgroups, jails and

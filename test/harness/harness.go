@@ -5,7 +5,7 @@
 //
 //	GLOVEBOX_TEST_VMM         qemu (the default) or firecracker
 //	GLOVEBOX_TEST_ASSETS_DIR  made by `glovebox setup`; default .cache/assets in the repository
-//	GLOVEBOX_TEST_BIN_DIR     has glovebox and glovebox-agent; by default they are built once
+//	GLOVEBOX_TEST_BIN_DIR     has glovebox, its agent and its gateway; by default they are built once
 //	GLOVEBOX_TEST_LAB         1 in the lab, which is slow and cannot build
 //	GLOVEBOX_TEST_RACE        1 when that glovebox was built with the race detector
 package harness
@@ -103,12 +103,12 @@ var binDir = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	// Without a revision stamp the agent stays the same, and so do its templates.
-	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", builtDir+"/", "./cmd/glovebox", "./cmd/glovebox-agent")
+	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", builtDir+"/", "./cmd/...")
 	build.Dir, build.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the binaries: %w\n%s", err, out)
 	}
-	return builtDir, os.Chmod(builtDir, 0o755)
+	return builtDir, errors.Join(os.Chmod(builtDir, 0o755), os.Chmod(filepath.Join(builtDir, "glovebox-gateway"), 0o755))
 })
 
 func assetsDir() (string, error) {

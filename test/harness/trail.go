@@ -86,7 +86,7 @@ func (t *trail) cgroups() (dirs []string) {
 	defer t.mu.Unlock()
 	for _, parent := range parents {
 		for _, dir := range glob(parent, "glovebox", "*") {
-			// A VM's cgroup is named ID-UID.
+			// A VM's cgroup is named ID-UID, and so is its gateway's.
 			if name := filepath.Base(dir); t.ids[strings.TrimSuffix(strings.TrimRight(name, "0123456789"), "-")] {
 				dirs = append(dirs, dir)
 			}

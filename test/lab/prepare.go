@@ -138,7 +138,7 @@ func commands(ctx context.Context, o options, tree string) ([]job.Command, error
 	return list, nil
 }
 
-// stageProduct puts the two binaries and the assets in the tree, with the
+// stageProduct puts the binaries and the assets in the tree, with the
 // initramfs for that agent already built.
 func stageProduct(ctx context.Context, o options, store *images.Store, tree string) error {
 	bin := filepath.Join(tree, "bin")
@@ -146,7 +146,7 @@ func stageProduct(ctx context.Context, o options, store *images.Store, tree stri
 		if err := stage(bin, prebuilt, nil); err != nil {
 			return err
 		}
-	} else if _, err := goOutput(ctx, "build", "-ldflags=-s -w", "-o", bin+"/", "glovebox/cmd/glovebox", "glovebox/cmd/glovebox-agent"); err != nil {
+	} else if _, err := goOutput(ctx, "build", "-ldflags=-s -w", "-o", bin+"/", "glovebox/cmd/..."); err != nil {
 		return err
 	}
 	if _, err := store.Boot(filepath.Join(bin, "glovebox-agent"), ""); err != nil {

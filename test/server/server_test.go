@@ -74,12 +74,14 @@ func install(t *testing.T) {
 	sh(t, makeProject)
 }
 
-// vmms maps the pid of each Firecracker to its cgroup.
-func vmms() map[string]string {
+func vmms() map[string]string { return cgroupsOf("firecracker") }
+
+// cgroupsOf maps the pid of each process that runs the program name to its cgroup.
+func cgroupsOf(name string) map[string]string {
 	found := map[string]string{}
 	dirs, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range dirs {
-		if program, _ := os.Readlink(dir + "/exe"); filepath.Base(program) == "firecracker" {
+		if program, _ := os.Readlink(dir + "/exe"); filepath.Base(program) == name {
 			cgroup, _ := os.ReadFile(dir + "/cgroup")
 			found[filepath.Base(dir)] = strings.TrimSpace(strings.TrimPrefix(string(cgroup), "0::"))
 		}
@@ -121,8 +123,14 @@ func otherWork(t *testing.T) {
 }
 
 func restart(t *testing.T) {
-	before := vmms()
+	before, gateways := vmms(), cgroupsOf("glovebox-gateway")
 	sh(t, "systemctl restart glovebox")
+	if after := cgroupsOf("glovebox-gateway"); len(after) == 0 || !maps.Equal(gateways, after) {
+		t.Errorf("the gateways were %v, and are %v", gateways, after)
+	}
+	for _, cgroup := range gateways {
+		wantText(t, cgroup, vmsCgroup)
+	}
 	for _, provider := range models {
 		release(t, sessionOf(t, provider), "restart")
 		awaitCommand(t, sessionOf(t, provider), "reboot")
