@@ -208,10 +208,14 @@ func TestExportedJournalReplays(t *testing.T) {
 	r := newRig(t, modelserver.InOrder(reply{Calls: calls{edit}}, reply{Text: "One."}, bash("cat f >> ran"), reply{Text: "Two."}))
 	r.ends(r.start(&v1.Task{Model: "anthropic:test", Setup: []string{"echo setup >> ran"}}), finished, "")
 	r.ends(r.send("more"), finished, "")
-	doc, err := replay.Export(r.events())
-	r.must(err)
+	var doc strings.Builder
+	exporter := replay.NewExporter(&doc)
+	for _, event := range r.events() {
+		r.must(exporter.Add(event))
+	}
+	r.must(exporter.Close())
 	r.put("f", "")
-	if end := r.ends(r.start(&v1.Task{Model: "replay:r.yaml", Replay: string(doc)}), finished, ""); end.GetAnswer() != "Two." {
+	if end := r.ends(r.start(&v1.Task{Model: "replay:r.yaml", Replay: doc.String()}), finished, ""); end.GetAnswer() != "Two." {
 		t.Errorf("got %v", end)
 	}
 	r.holds("ran", "setup\nedit\nsetup\nedit\n")

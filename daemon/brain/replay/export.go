@@ -95,19 +95,6 @@ func (x *Exporter) write(turns ...*yaml.Node) error {
 	return err
 }
 
-// Export is an Exporter for events that are in memory.
-func Export(events []*v1.Event) ([]byte, error) {
-	var out bytes.Buffer
-	x := NewExporter(&out)
-	for _, e := range events {
-		if err := x.Add(e); err != nil {
-			return nil, err
-		}
-	}
-	err := x.Close()
-	return out.Bytes(), err
-}
-
 // callNodes gives the short form where it reads back as the same call, and
 // otherwise the arguments as they were.
 func callNodes(call Call) []*yaml.Node {

@@ -1,12 +1,14 @@
 package replay
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
 
+	"glovebox/internal/must"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -79,10 +81,13 @@ func started(call Call, checkpoint *v1.Checkpoint) *v1.Event {
 
 func roundTrip(t *testing.T, events []*v1.Event, want []Turn) {
 	t.Helper()
-	doc, err := Export(events)
-	if err != nil {
-		t.Fatal(err)
+	var out bytes.Buffer
+	exporter := NewExporter(&out)
+	for _, event := range events {
+		must.Do(t, exporter.Add(event))
 	}
+	must.Do(t, exporter.Close())
+	doc := out.Bytes()
 	got, err := Parse("export", doc)
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Fatalf("error %v, difference %s in\n%s", err, diff, doc)
