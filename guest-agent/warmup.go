@@ -24,12 +24,12 @@ func warmUp(m *machine.Machine, session *account.Session, processes *process.Ser
 	if u, err := session.User(""); err == nil && m.FreshDisk {
 		_, _ = m.Settle(u)
 	}
-	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	const timeout = 10 * time.Second
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	attach := &v1.AttachProcessRequest{
 		ProcessId: ".agent-warm-up",
-		Spec:      &v1.ProcessSpec{Argv: []string{"true"}, Timeout: durationpb.New(patience), Env: map[string]string{"LANG": "C.UTF-8"}},
+		Spec:      &v1.ProcessSpec{Argv: []string{"true"}, Timeout: durationpb.New(timeout), Env: map[string]string{"LANG": "C.UTF-8"}},
 	}
 	_ = processes.AttachProcess(attach, recoder{ctx: ctx})
 	recode(attach)

@@ -108,3 +108,12 @@ func becomeOnThread(c *syscall.Credential) error {
 	}
 	return set(unix.SYS_SETRESUID, c.Uid)
 }
+
+// Open opens a file for reading, with the user's rights.
+func (u User) Open(name string) (f *os.File, err error) {
+	err = u.Do(func() error {
+		f, err = os.Open(name)
+		return err
+	})
+	return f, err
+}

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/net/idna"
 	"golang.org/x/net/publicsuffix"
+
+	"glovebox/internal/text"
 )
 
 var (
@@ -119,10 +121,4 @@ func displayHost(pattern string) string {
 }
 
 // clip bounds untrusted text in a message.
-func clip(s string) string {
-	const most = 200
-	if len(s) > most {
-		return strings.ToValidUTF8(s[:most], "") + "..."
-	}
-	return s
-}
+func clip(s string) string { return text.Clip(s, 200) }

@@ -7,6 +7,7 @@ import (
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/daemon/brain/tools"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -29,7 +30,7 @@ func (r *refusedCalls) observe(step *v1.AgentEvent) {
 	if call == nil || !denied {
 		return
 	}
-	switch line := fmt.Sprintf("denied the call %q: %s", output.Clip(describe.Call(call), 200), why); {
+	switch line := fmt.Sprintf("denied the call %q: %s", text.Clip(describe.Call(call), 200), why); {
 	case slices.Contains(r.lines, line):
 	case len(r.lines) == output.MaxListed:
 		r.more++

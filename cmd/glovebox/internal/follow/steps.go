@@ -6,15 +6,15 @@ import (
 	"strings"
 
 	"glovebox/cmd/glovebox/internal/describe"
-	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // How much of a step is shown. The journal has all of it.
 const (
 	stepLines   = 12
-	stepColumns = 400
+	maxStepLine = 400
 )
 
 // printStep shows an event of a run. Every line of a model's or a guest's text
@@ -43,18 +43,18 @@ func printStep(w io.Writer, event *v1.Event) {
 	}
 }
 
-func printMarked(w io.Writer, first, rest, text string) {
-	if strings.TrimSpace(text) == "" {
+func printMarked(w io.Writer, first, rest, content string) {
+	if strings.TrimSpace(content) == "" {
 		return
 	}
-	lines := strings.Split(strings.TrimRight(strings.ReplaceAll(text, "\r\n", "\n"), "\n"), "\n")
+	lines := strings.Split(strings.TrimRight(strings.ReplaceAll(content, "\r\n", "\n"), "\n"), "\n")
 	if skipped := len(lines) - stepLines; skipped > 1 {
 		tail := lines[len(lines)-stepLines/2:]
 		lines = append(append(lines[:stepLines/2:stepLines/2], fmt.Sprintf("[%d more lines]", skipped)), tail...)
 	}
 	var b strings.Builder
 	for _, line := range lines {
-		b.WriteString(first + termsafe.Text(output.Clip(line, stepColumns)) + "\n")
+		b.WriteString(first + termsafe.Text(text.Clip(line, maxStepLine)) + "\n")
 		first = rest
 	}
 	_, _ = io.WriteString(w, b.String())

@@ -20,6 +20,7 @@ import (
 	"glovebox/images"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/text"
 	"glovebox/internal/units"
 	"glovebox/jailer"
 	"glovebox/jailer/firecracker"
@@ -95,11 +96,11 @@ func (d *doctor) add(check, status, detail, fix string) {
 
 // addError takes the fix from the end of an error of the form "problem: fix".
 func (d *doctor) addError(check, status string, err error) {
-	text := client.Message(err)
-	if at := strings.LastIndex(text, ": "); at >= 0 {
-		d.add(check, status, text[:at], text[at+2:])
+	message := client.Message(err)
+	if at := strings.LastIndex(message, ": "); at >= 0 {
+		d.add(check, status, message[:at], message[at+2:])
 	} else {
-		d.add(check, status, text, "")
+		d.add(check, status, message, "")
 	}
 }
 
@@ -215,7 +216,7 @@ func (d *doctor) tryGuest(cmd *cobra.Command) (vmm, release string, err error) {
 	defer func() { err = cmp.Or(err, s.Kill()) }()
 	command := s.Command(&v1.ProcessSpec{Argv: []string{"uname", "-r"}, Timeout: durationpb.New(time.Minute)})
 	command.Stdout = output.WriterFunc(func(p []byte) (int, error) {
-		release = output.Clip(release+string(p), 100)
+		release = text.Clip(release+string(p), 100)
 		return len(p), nil
 	})
 	ended, err := command.Run(ctx)

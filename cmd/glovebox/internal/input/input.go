@@ -22,16 +22,12 @@ const maxText = 8 << 20
 
 // Open opens a file that a command names. Under sudo it takes the
 // invoking user's rights, so that no error can quote a file of root's.
-func Open(name string) (f *os.File, err error) {
+func Open(name string) (*os.File, error) {
 	user, err := workspace.InvokingUser()
 	if err != nil {
 		return nil, err
 	}
-	err = user.Do(func() error {
-		f, err = os.Open(name)
-		return err
-	})
-	return f, err
+	return user.Open(name)
 }
 
 // File reads the text file that a flag names.

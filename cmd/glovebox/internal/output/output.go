@@ -65,14 +65,6 @@ func Document(w io.Writer, text string) error {
 	return err
 }
 
-// Clip cuts text to a number of characters, and marks the cut.
-func Clip(text string, characters int) string {
-	if clipped := fmt.Sprintf("%.*s", characters, text); len(clipped) < len(text) {
-		return clipped + "…"
-	}
-	return text
-}
-
 // Table prints rows in aligned columns.
 func Table(w io.Writer, rows [][]any) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

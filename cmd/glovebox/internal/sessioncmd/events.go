@@ -17,12 +17,13 @@ import (
 	"glovebox/daemon/brain/replay"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 const (
 	eventTime    = time.DateTime + ".000"
-	eventColumns = 400
+	maxEventLine = 400
 )
 
 func newEvents(a *app.App) *cobra.Command {
@@ -100,13 +101,13 @@ func printEvent(a *app.App, w io.Writer, event *v1.Event) error {
 	if a.JSON {
 		return output.Message(w, event)
 	}
-	text := output.Clip(describe.Event(event), eventColumns)
+	line := text.Clip(describe.Event(event), maxEventLine)
 	if cmp.Or(event.GetNetwork(), event.GetNetworkOpened()) != nil && len(event.CallIds) > 0 {
-		text += " [" + strings.Join(event.CallIds, " ") + "]"
+		line += " [" + strings.Join(event.CallIds, " ") + "]"
 	}
 	if step := event.GetAgent(); step.GetRunId() != "" && (step.GetUserMessage() != nil || step.GetRunEnded() != nil) {
-		text += " [run " + step.RunId + "]"
+		line += " [run " + step.RunId + "]"
 	}
-	_, err := fmt.Fprintf(w, "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(text))
+	_, err := fmt.Fprintf(w, "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(line))
 	return err
 }

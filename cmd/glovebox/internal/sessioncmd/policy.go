@@ -4,12 +4,11 @@ import (
 	"context"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/cmd/glovebox/internal/sessionflags"
+	"glovebox/daemon/fault"
 	"glovebox/internal/client"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -64,7 +63,7 @@ func changePolicy(ctx context.Context, s client.Session, flags *sessionflags.Pol
 			return nil, err
 		}
 		reply, err := s.Sessions.UpdatePolicy(ctx, &v1.UpdatePolicyRequest{SessionId: s.ID, Policy: document, PreviousPolicy: &previous})
-		if status.Code(err) != codes.Aborted {
+		if fault.Of(err) != fault.Conflict {
 			return reply, err
 		}
 	}

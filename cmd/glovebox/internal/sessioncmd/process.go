@@ -16,6 +16,7 @@ import (
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
+	"glovebox/internal/text"
 	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -34,7 +35,7 @@ func newProcesses(a *app.App) *cobra.Command {
 			if p.Exit != nil {
 				state = describe.Exit(p.Exit)
 			}
-			rows = append(rows, []any{p.Id, p.Pid, humanize.Time(p.StartTime.AsTime()), state, units.Bytes(p.OutputSize), output.Clip(strings.Join(p.Spec.GetArgv(), " "), 80)})
+			rows = append(rows, []any{p.Id, p.Pid, humanize.Time(p.StartTime.AsTime()), state, units.Bytes(p.OutputSize), text.Clip(strings.Join(p.Spec.GetArgv(), " "), 80)})
 		}
 		return a.Print(cmd, reply, rows)
 	})

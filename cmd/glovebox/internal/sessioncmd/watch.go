@@ -11,6 +11,7 @@ import (
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -20,8 +21,8 @@ func newWatch(a *app.App) *cobra.Command {
 			if a.JSON {
 				return output.Message(cmd.OutOrStdout(), change)
 			}
-			text := output.Clip(describe.Change(change), eventColumns)
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), time.Now().Format(eventTime), termsafe.Line(text))
+			line := text.Clip(describe.Change(change), maxEventLine)
+			_, err := fmt.Fprintln(cmd.OutOrStdout(), time.Now().Format(eventTime), termsafe.Line(line))
 			return err
 		})
 	})

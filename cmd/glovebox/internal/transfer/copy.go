@@ -43,11 +43,8 @@ func (t *Copy) In(ctx context.Context) error {
 	source := os.Stdin
 	var mode *uint32
 	if t.Host != "-" {
-		err := t.HostUser.Do(func() (err error) {
-			source, err = os.Open(t.Host)
-			return err
-		})
-		if err != nil {
+		var err error
+		if source, err = t.HostUser.Open(t.Host); err != nil {
 			return err
 		}
 		defer source.Close()
