@@ -220,5 +220,9 @@ func TestDoctorBootsAGuest(t *testing.T) {
 	if r := h.Run("doctor", "--assets-dir", "no-assets"); r.Code != 1 || !strings.Contains(r.Stdout, "fix: run `sudo glovebox setup`") {
 		t.Errorf("without set-up: %v", r)
 	}
+	alone := h.Program("sh", "-c", `cp "$(command -v glovebox)" alone && exec ./alone doctor`)
+	if r := h.StartCmd(alone).Wait(); r.Code != 1 || !strings.Contains(r.Stdout, "fail  gateway") {
+		t.Errorf("without the gateway's binary: %v", r)
+	}
 	wantNothingLeft(t, h)
 }

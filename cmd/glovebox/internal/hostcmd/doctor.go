@@ -17,6 +17,7 @@ import (
 	"glovebox/cmd/glovebox/internal/exit"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/daemon/egress"
 	"glovebox/images"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
@@ -130,6 +131,11 @@ func (d *doctor) host() {
 	}
 	if _, err := exec.LookPath("git"); err != nil {
 		d.add("git", checkWarn, "git is missing, which --patch and a --workspace in a repository need", "run `sudo apt-get install git`")
+	}
+	if path, err := egress.FindProgram(); err != nil {
+		d.addError("gateway", checkFail, err)
+	} else {
+		d.add("gateway", checkOK, path, "")
 	}
 	store, err := images.Open(d.AssetsDir)
 	if err != nil {
