@@ -6,11 +6,11 @@ WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 .PHONY: build tools generate lint lint-go lint-proto
 
 # The agent carries no version, so an upgrade that leaves it alone keeps every template.
-# The gateway runs under a uid of its own, whatever the umask here.
+# The front and the gateway run under uids of their own, whatever the umask here.
 build:
-	$(GOBUILD) -o bin/ ./cmd/glovebox
+	$(GOBUILD) -o bin/ ./cmd/glovebox ./cmd/glovebox-front
 	CGO_ENABLED=0 go build -buildvcs=false -ldflags '-s -w' -o bin/ ./cmd/glovebox-agent ./cmd/glovebox-gateway
-	chmod 755 bin/glovebox-gateway
+	chmod 755 bin/glovebox-front bin/glovebox-gateway
 
 tools:
 	@.ci/tools

@@ -51,7 +51,6 @@ type Options struct {
 type Daemon struct {
 	Options
 	api       *api.Server
-	metrics   *metrics.Metrics // nil unless Serving
 	listeners listeners
 	// closers undo Open, and run last first.
 	closers []func() error
@@ -103,8 +102,13 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 		}
 	}
 	if d.Mode == Serving {
-		d.metrics = metrics.New(c.Engine, c.VMM)
-		c.Observe = d.metrics.Observe
+		m := metrics.New(c.Engine, c.VMM)
+		c.Observe, c.Front = m.Observe, api.Front{Metrics: m.Text, Certificate: d.listeners.ports.Certificate}
+		if _, on := d.Config.Listeners()["e2b"]; on {
+			if c.Front.Tokens, err = access.OpenSandboxTokens(c.Store, stateDir); err != nil {
+				return err
+			}
+		}
 	}
 	d.api = api.New(c)
 	d.onClose(func() error {
@@ -122,12 +126,6 @@ func (d *Daemon) onClose(fn func() error) { d.closers = append(d.closers, fn) }
 // the caller closes.
 func (d *Daemon) Operator(options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return d.api.Connect(api.ListenerAuth{Operator: true}, options...)
-}
-
-// Keyed returns an in-memory connection with no rights of its own: as on TCP,
-// each call needs the metadata "authorization: Bearer KEY". The caller closes it.
-func (d *Daemon) Keyed(options ...grpc.DialOption) (*grpc.ClientConn, error) {
-	return d.api.Connect(api.ListenerAuth{}, options...)
 }
 
 // Close ends the calls in flight and closes everything. It leaves a Serving

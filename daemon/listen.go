@@ -1,42 +1,28 @@
 package daemon
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"sync"
-	"time"
 
-	"golang.org/x/net/netutil"
 	"golang.org/x/sys/unix"
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/api"
 	"glovebox/daemon/config"
+	"glovebox/daemon/ports"
 )
-
-// maxConnections is for each TCP listener. Later ones wait in its backlog.
-const maxConnections = 4096
-
-// port is a bound TCP listener.
-type port struct {
-	net.Listener
-	tls *tls.Config // nil on loopback, unless it has a certificate
-}
 
 // listeners are bound before the engine opens, so that a mistake in one stops
 // the daemon before it has touched a session.
 type listeners struct {
 	socket net.Listener
 	group  *api.Group
-	ports  map[string]port // by the name of their config section
+	ports  *ports.Ports
 }
 
 func (d *Daemon) listen() (err error) {
@@ -49,14 +35,9 @@ func (d *Daemon) listen() (err error) {
 			return err
 		}
 	}
-	l.ports = map[string]port{}
-	for name, c := range d.Config.Listeners() {
-		p, err := bind(c)
-		if err != nil {
-			return fmt.Errorf("%s listener on %s: %w", name, c.Listen, err)
-		}
-		l.ports[name] = p
-		d.onClose(func() error { return closeListener(p) })
+	l.ports, err = ports.Bind(d.Config.Listeners())
+	if d.onClose(l.ports.Close); err != nil {
+		return err
 	}
 	path := filepath.Join(string(d.Config.StateDir), api.SocketName)
 	if l.socket, err = api.ListenSocket(path, l.group); err != nil {
@@ -114,70 +95,7 @@ func socketGroup(c config.Socket) (*api.Group, error) {
 // certificate. It changes nothing and binds no port.
 func Check(c config.Config) error {
 	_, err := socketGroup(c.Socket)
-	problems := []error{err, gatewayConfig(c.Gateway).Validate()}
-	listeners := c.Listeners()
-	for _, name := range slices.Sorted(maps.Keys(listeners)) {
-		if _, _, err := secure(listeners[name]); err != nil {
-			problems = append(problems, fmt.Errorf("%s listener on %s: %w", name, listeners[name].Listen, err))
-		}
-	}
-	return errors.Join(problems...)
-}
-
-func bind(c config.Listener) (port, error) {
-	address, security, err := secure(c)
-	if err != nil {
-		return port{}, err
-	}
-	l, err := net.ListenTCP("tcp", address)
-	if err != nil {
-		return port{}, err
-	}
-	return port{netutil.LimitListener(l, maxConnections), security}, nil
-}
-
-// secure returns a listener's address, and the TLS that it must have beyond loopback.
-func secure(c config.Listener) (address *net.TCPAddr, security *tls.Config, err error) {
-	if c.TLSCert != "" || c.TLSKey != "" {
-		pair := &keyPair{certFile: string(c.TLSCert), keyFile: string(c.TLSKey)}
-		if _, err := pair.get(nil); err != nil {
-			return nil, nil, fmt.Errorf("load the TLS certificate and key, which are two PEM files: %w", err)
-		}
-		security = &tls.Config{GetCertificate: pair.get, MinVersion: tls.VersionTLS12}
-	}
-	// The rule is about the address that is bound, whatever its name suggests.
-	if address, err = net.ResolveTCPAddr("tcp", string(c.Listen)); err != nil {
-		return nil, nil, err
-	}
-	if security == nil && !address.IP.IsLoopback() {
-		return nil, nil, errors.New("an address beyond loopback needs TLS: set tls_cert and tls_key (--tls-cert and --tls-key), or listen on 127.0.0.1")
-	}
-	return address, security, nil
-}
-
-// keyPair follows a certificate's files as they are renewed.
-type keyPair struct {
-	certFile, keyFile string
-
-	mu      sync.Mutex
-	cert    *tls.Certificate
-	changed time.Time // of certFile, when cert was read
-}
-
-func (k *keyPair) get(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	info, err := os.Stat(k.certFile)
-	if err == nil && (k.cert == nil || !info.ModTime().Equal(k.changed)) {
-		var cert tls.Certificate
-		if cert, err = tls.LoadX509KeyPair(k.certFile, k.keyFile); err == nil {
-			k.cert, k.changed = &cert, info.ModTime()
-		}
-	}
-	if k.cert == nil {
-		return nil, err
-	}
-	return k.cert, nil // halfway through a renewal, the old pair still serves
+	return errors.Join(err, gatewayConfig(c.Gateway).Validate(), ports.Check(c.Listeners()))
 }
 
 // lock makes this the state folder's only daemon.

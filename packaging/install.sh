@@ -4,7 +4,7 @@
 set -eu
 action=$1 bin=$2 prefix=$4 root=$3$4
 umask 022
-programs='glovebox-agent glovebox-gateway glovebox'
+programs='glovebox-agent glovebox-front glovebox-gateway glovebox'
 for program in $programs; do
 	if [ "$action" = install ] && ! [ -x "$bin/$program" ]; then
 		echo "$bin lacks $program: run \`make\` first, without sudo" >&2

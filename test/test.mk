@@ -68,10 +68,10 @@ test-setup: test-needs
 	@[ "$$(id -u)" = 0 ] || { echo 'The tests make namespaces and VMs, which needs root: use sudo, or run `make test`.' >&2; exit 1; }
 	bin/glovebox setup --assets-dir '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' $(SETUP_FLAGS)
 
-# The agent and the gateway must be static, which the detector does not allow.
+# The other programs must be static, which the detector does not allow.
 race-build: build
 	CGO_ENABLED=1 go build $(RACE_FLAGS) -ldflags '-s -w' -o .cache/race/ ./cmd/glovebox
-	cp -p bin/glovebox-agent bin/glovebox-gateway .cache/race/
+	cp -p bin/glovebox-agent bin/glovebox-front bin/glovebox-gateway .cache/race/
 
 test-unit: test-setup
 	$(HOST_TEST) $$(go list ./... | grep -vxF "$$(go list $(VM_SUITES) $(GUEST_PACKAGES))")

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -21,6 +23,10 @@ type Identity struct {
 	Operator bool
 	// KeyID is set when the caller sent a key.
 	KeyID string
+	// Session is the only one that the caller may reach, if it is set.
+	Session string
+	// Expires is when the key does, if it does.
+	Expires *timestamppb.Timestamp
 	// Name is for logs and the journal: "operator", "key ID" or "uid N".
 	Name string
 }

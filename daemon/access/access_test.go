@@ -38,7 +38,7 @@ func must(t *testing.T, err error) {
 func TestKeysAreStoredHashed(t *testing.T) {
 	dir := t.TempDir()
 	r, ctx := open(t, dir), t.Context()
-	key, token, err := r.CreateKey(ctx, DefaultTenant, 0, "ci")
+	key, token, err := r.CreateKey(ctx, Identity{Tenant: DefaultTenant}, &v1.CreateKeyRequest{Label: "ci"})
 	must(t, err)
 	if !regexp.MustCompile(`^e2b_[0-9a-f]{40}$`).MatchString(token) {
 		t.Errorf("token %q", token)
@@ -60,7 +60,7 @@ func TestKeysAreStoredHashed(t *testing.T) {
 
 func TestRevocationStaysWithinItsTenant(t *testing.T) {
 	r, ctx := open(t, t.TempDir()), t.Context()
-	key, token, err := r.CreateKey(ctx, DefaultTenant, 0, "")
+	key, token, err := r.CreateKey(ctx, Identity{Tenant: DefaultTenant}, &v1.CreateKeyRequest{})
 	must(t, err)
 	ended := 0
 	r.OnRevoke(key.Id, func() { ended++ })
@@ -78,7 +78,7 @@ func TestRevocationStaysWithinItsTenant(t *testing.T) {
 func TestWatchSeesAnotherProcess(t *testing.T) {
 	dir := t.TempDir()
 	daemon, command, ctx := open(t, dir), open(t, dir), t.Context()
-	key, _, err := command.CreateKey(ctx, DefaultTenant, 0, "")
+	key, _, err := command.CreateKey(ctx, Identity{Tenant: DefaultTenant}, &v1.CreateKeyRequest{})
 	must(t, err)
 	_, err = daemon.Tenant(ctx, DefaultTenant)
 	must(t, err)
@@ -140,7 +140,7 @@ func TestDeleteTenantTakesItsKeys(t *testing.T) {
 	r, ctx := open(t, t.TempDir()), t.Context()
 	agree, busy := func(*store.Tx) error { return nil }, errors.New("busy")
 	must(t, r.CreateTenant(ctx, &v1.Tenant{Name: "acme"}))
-	key, token, err := r.CreateKey(ctx, "acme", 0, "")
+	key, token, err := r.CreateKey(ctx, Identity{Tenant: "acme"}, &v1.CreateKeyRequest{})
 	must(t, err)
 	ended := false
 	r.OnRevoke(key.Id, func() { ended = true })

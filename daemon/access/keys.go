@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -8,6 +9,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -20,13 +22,15 @@ const (
 	// The E2B SDKs refuse a key that is not this prefix and hex digits.
 	tokenPrefix = "e2b_"
 	// tokenBytes of randomness make a fast, unsalted hash safe to store.
-	tokenBytes       = 20
-	maxKeysPerTenant = 1000
-	maxLabel         = 256
+	tokenBytes = 20
+	// maxKeys is for each session, and again for a tenant's keys that are bound to none.
+	maxKeys     = 1000
+	maxLifetime = 100 * 365 * 24 * time.Hour
+	maxLabel    = 256
 )
 
 // ErrBadKey does not say whether the key ever existed.
-var ErrBadKey = fault.BadKey.New("the API key is unknown or revoked: get one with `glovebox key create`")
+var ErrBadKey = fault.BadKey.New("the API key is unknown, expired or revoked: get one with `glovebox key create`")
 
 func randomHex(bytes int) string {
 	b := make([]byte, bytes)
@@ -39,27 +43,48 @@ func hash(token string) []byte {
 	return sum[:]
 }
 
-// CreateKey returns a new key and its token, which cannot be had again.
-func (r *Registry) CreateKey(ctx context.Context, tenant string, scope v1.Scope, label string) (*v1.Key, string, error) {
-	if scope == v1.Scope_SCOPE_UNSPECIFIED {
-		scope = v1.Scope_SCOPE_USE
+func newKey(maker Identity, req *v1.CreateKeyRequest) (*v1.Key, error) {
+	key := &v1.Key{
+		Id: randomHex(8), Tenant: maker.Tenant, Scope: cmp.Or(req.Scope, v1.Scope_SCOPE_USE), Label: req.Label,
+		CreateTime: timestamppb.Now(), ExpireTime: maker.Expires, SessionId: req.SessionId,
 	}
-	if _, known := v1.Scope_name[int32(scope)]; !known {
-		return nil, "", fault.Invalid.New("scope %d is not known: give use, approve or administer", scope)
+	lifetime := req.Lifetime.AsDuration()
+	switch _, known := included[key.Scope]; {
+	case !known:
+		return nil, fault.Invalid.New("scope %d is not known: give read, use, approve or administer", key.Scope)
+	case len(key.Label) > maxLabel:
+		return nil, fault.Invalid.New("a key's label is at most %d bytes", maxLabel)
+	case key.SessionId != "" && key.Scope == v1.Scope_SCOPE_ADMINISTER:
+		return nil, fault.Invalid.New("a key for one session cannot administer its tenant: give read, use or approve")
+	case req.Lifetime == nil:
+	case lifetime <= 0 || lifetime > maxLifetime:
+		return nil, fault.Invalid.New("a key's lifetime is above zero and at most 100 years: leave it out for a key that does not expire")
+	case maker.Expires == nil || lifetime < time.Until(maker.Expires.AsTime()):
+		key.ExpireTime = timestamppb.New(time.Now().Add(lifetime))
 	}
-	if len(label) > maxLabel {
-		return nil, "", fault.Invalid.New("a key's label is at most %d bytes", maxLabel)
+	return key, nil
+}
+
+// CreateKey returns a new key of the maker's tenant, and its token, which cannot be
+// had again. The caller has checked that the request's session is that tenant's.
+func (r *Registry) CreateKey(ctx context.Context, maker Identity, req *v1.CreateKeyRequest) (*v1.Key, string, error) {
+	key, err := newKey(maker, req)
+	if err != nil {
+		return nil, "", err
 	}
-	key := &v1.Key{Id: randomHex(8), Tenant: tenant, Scope: scope, Label: label, CreateTime: timestamppb.Now()}
+	tenant := maker.Tenant
 	token := tokenPrefix + randomHex(tokenBytes)
-	err := r.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) error {
+	err = r.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) error {
 		if _, err := tx.Tenant(tenant); err != nil {
 			return tenantError(tenant, err)
 		}
-		if count, err := tx.CountKeys(tenant); err != nil {
+		if err := tx.DeleteExpiredKeys(); err != nil {
 			return err
-		} else if count >= maxKeysPerTenant {
-			return fault.OverLimit.New("a tenant has at most %d keys: revoke one with `glovebox key revoke`", maxKeysPerTenant)
+		}
+		if count, err := tx.CountKeys(tenant, key.SessionId); err != nil {
+			return err
+		} else if count >= maxKeys {
+			return fault.OverLimit.New("a tenant has at most %d keys, and as many for each session: revoke one with `glovebox key revoke`", maxKeys)
 		}
 		return tx.AddKey(key, hash(token))
 	})
@@ -102,11 +127,11 @@ func holderOf(key *v1.Key, err error) (Identity, error) {
 	} else if err != nil {
 		return Identity{}, err
 	}
-	return Identity{Tenant: key.Tenant, Scope: key.Scope, KeyID: key.Id, Name: "key " + key.Id}, nil
+	return Identity{Tenant: key.Tenant, Scope: key.Scope, KeyID: key.Id, Session: key.SessionId, Expires: key.ExpireTime, Name: "key " + key.Id}, nil
 }
 
 // OnRevoke runs end, which must not block, if the key is revoked before stop.
-// Watch catches a revocation that came between Authenticate and this call.
+// Watch catches an expiry, and a revocation that came between Authenticate and this call.
 func (r *Registry) OnRevoke(keyID string, end func()) (stop func()) {
 	c := &call{end}
 	r.mu.Lock()

@@ -5,11 +5,11 @@ import (
 	"strings"
 
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/tap"
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	"glovebox/daemon/front/link"
 	"glovebox/internal/transport"
 )
 
@@ -39,7 +39,7 @@ func caller(ctx context.Context) access.Identity { return callOf(ctx).who }
 // It holds up the call's own connection, and no other.
 func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	r, known := rights[info.FullMethodName]
-	if !known {
+	if !known || r.front && !peerOf(ctx).front {
 		return nil, fault.Unsupported.New("this server has no method %.128q", info.FullMethodName)
 	}
 	call := &admittedCall{right: r}
@@ -79,14 +79,12 @@ func (s *Server) identify(ctx context.Context, header metadata.MD) (who access.I
 		if who, err = s.Access.Authenticate(ctx, token); err != nil {
 			return who, err
 		}
-	} else if p, ok := peer.FromContext(ctx); ok {
-		v, _ := p.AuthInfo.(peerInfo)
-		who = v.Identity
-		if ids := header.Get(KeyIDHeader); v.trustKeyID && len(ids) > 0 {
-			if who, err = s.Access.Holder(ctx, ids[0]); err != nil {
-				return who, err
-			}
+	} else if sessions, tokens := header.Get(link.SandboxHeader), header.Get(link.SandboxTokenHeader); peerOf(ctx).front && len(sessions) > 0 && len(tokens) > 0 {
+		if who, err = s.sandboxCaller(ctx, sessions[0], tokens[0]); err != nil {
+			return who, err
 		}
+	} else {
+		who = peerOf(ctx).Identity
 	}
 	if who.Tenant == "" {
 		return who, fault.BadKey.New("this call needs an API key: set GLOVEBOX_API_KEY, or send the metadata \"authorization: Bearer KEY\"")

@@ -1,7 +1,9 @@
 package api
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -21,7 +23,7 @@ type approvalService struct {
 // ListApprovals returns the oldest that fit in a page. The rest follow as those
 // are answered.
 func (s approvalService) ListApprovals(ctx context.Context, req *v1.ListApprovalsRequest) (*v1.ListApprovalsResponse, error) {
-	if req.SessionId != "" {
+	if req.SessionId = cmp.Or(req.SessionId, caller(ctx).Session); req.SessionId != "" {
 		if _, err := s.session(ctx, req.SessionId); err != nil {
 			return nil, err
 		}
@@ -39,6 +41,9 @@ func (s approvalService) ListApprovals(ctx context.Context, req *v1.ListApproval
 func (s approvalService) AnswerApproval(ctx context.Context, req *v1.AnswerApprovalRequest) (*v1.AnswerApprovalResponse, error) {
 	if _, known := v1.ApprovalScope_name[int32(req.Scope)]; !known {
 		return nil, fault.Invalid.New("approval scope %d is not known: give CALL or SESSION", req.Scope)
+	}
+	if who := caller(ctx); who.Session != "" && !slices.ContainsFunc(s.Engine.Approvals(who.Tenant, who.Session), func(a *v1.Approval) bool { return a.Id == req.ApprovalId }) {
+		return nil, fault.NotFound.New("no approval %.64q is waiting in session %s", req.ApprovalId, who.Session)
 	}
 	answer := &v1.ApprovalAnswer{ApprovalId: req.ApprovalId, Allow: req.Allow, Scope: req.Scope, By: caller(ctx).Name}
 	return &v1.AnswerApprovalResponse{}, s.Engine.Answer(ctx, caller(ctx).Tenant, answer)

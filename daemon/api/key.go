@@ -17,16 +17,26 @@ type keyService struct {
 }
 
 func (s keyService) CreateKey(ctx context.Context, req *v1.CreateKeyRequest) (*v1.CreateKeyResponse, error) {
-	key, token, err := s.Access.CreateKey(ctx, caller(ctx).Tenant, req.Scope, req.Label)
+	if req.SessionId != "" {
+		if _, err := s.storedSession(ctx, req.SessionId); err != nil {
+			return nil, err
+		}
+	}
+	key, token, err := s.Access.CreateKey(ctx, caller(ctx), req)
 	if err != nil {
 		return nil, err
 	}
-	s.audit(ctx, "key created", "tenant", key.Tenant, "key", key.Id, "scope", access.ScopeName(key.Scope))
+	s.audit(ctx, "key created", "tenant", key.Tenant, "key", key.Id, "scope", access.ScopeName(key.Scope), "session", key.SessionId)
 	return &v1.CreateKeyResponse{Key: key, Token: token}, nil
 }
 
-func (s keyService) ListKeys(ctx context.Context, _ *v1.ListKeysRequest) (*v1.ListKeysResponse, error) {
-	keys, err := s.Store.Keys(ctx, caller(ctx).Tenant)
+func (s keyService) ListKeys(ctx context.Context, req *v1.ListKeysRequest) (*v1.ListKeysResponse, error) {
+	if req.SessionId != "" {
+		if _, err := s.storedSession(ctx, req.SessionId); err != nil {
+			return nil, err
+		}
+	}
+	keys, err := s.Store.Keys(ctx, caller(ctx).Tenant, req.SessionId)
 	return &v1.ListKeysResponse{Keys: keys}, err
 }
 

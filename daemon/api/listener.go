@@ -1,7 +1,7 @@
 package api
 
 import (
-	"crypto/tls"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/peer"
 
 	"glovebox/daemon/access"
 	v1 "glovebox/proto/glovebox/v1"
@@ -21,13 +22,11 @@ import (
 type ListenerAuth struct {
 	// Operator trusts every connection: it is for those within this process.
 	Operator bool
-	// TrustKeyID is for a front in this process that has itself checked who holds
-	// the key that a call names in KeyIDHeader.
-	TrustKeyID bool
+	// Front marks the front's private link, which has the FrontService and takes sandbox tokens.
+	Front bool
 	// Peers, on a Unix socket, takes root as the operator, and members of Group.
 	Peers bool
 	Group *Group
-	TLS   *tls.Config
 }
 
 // Group gives a Unix group a tenant's rights.
@@ -62,7 +61,14 @@ func (l authListener) Accept() (net.Conn, error) {
 type peerInfo struct {
 	credentials.CommonAuthInfo
 	access.Identity
-	trustKeyID bool
+	front bool
+}
+
+func peerOf(ctx context.Context) (info peerInfo) {
+	if p, ok := peer.FromContext(ctx); ok {
+		info, _ = p.AuthInfo.(peerInfo)
+	}
+	return info
 }
 
 func (peerInfo) AuthType() string { return "glovebox" }
@@ -84,10 +90,8 @@ func (serverCredentials) ServerHandshake(raw net.Conn) (conn net.Conn, _ credent
 		who = operator
 	case a.auth.Peers:
 		who, err = peerIdentity(conn, a.auth.Group)
-	case a.auth.TLS != nil:
-		conn, _, err = credentials.NewTLS(a.auth.TLS).ServerHandshake(conn)
 	}
-	return conn, peerInfo{Identity: who, trustKeyID: a.auth.TrustKeyID}, err
+	return conn, peerInfo{Identity: who, front: a.auth.Front}, err
 }
 
 // peerIdentity uses the ids that the kernel recorded at connect.

@@ -26,6 +26,11 @@ func (s processService) StartProcess(ctx context.Context, req *v1.StartProcessRe
 }
 
 func (s processService) AttachProcess(req *v1.AttachProcessRequest, out grpc.ServerStreamingServer[v1.AttachProcessResponse]) error {
+	if req.Spec != nil {
+		if err := bound(use).permits(caller(out.Context())); err != nil {
+			return err
+		}
+	}
 	target, err := s.session(out.Context(), req.SessionId)
 	if err != nil {
 		return err

@@ -16,7 +16,18 @@ import (
 
 // session returns one of the caller's sessions. Another tenant's is NotFound.
 func (s *Server) session(ctx context.Context, id string) (*session.Session, error) {
+	if err := checkBinding(ctx, id); err != nil {
+		return nil, err
+	}
 	return s.Engine.Get(ctx, caller(ctx).Tenant, id)
+}
+
+// checkBinding says the same of every other session, whether or not it exists.
+func checkBinding(ctx context.Context, id string) error {
+	if who := caller(ctx); who.Session != "" && who.Session != id {
+		return fault.SessionNotFound.New("%s is for session %s alone", who.Name, who.Session)
+	}
+	return nil
 }
 
 // guest returns a lease on the guest of one of the caller's sessions.

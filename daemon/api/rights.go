@@ -3,6 +3,7 @@ package api
 import (
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	frontv1 "glovebox/proto/glovebox/front/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -12,6 +13,11 @@ type right struct {
 	public   bool
 	scope    v1.Scope
 	operator bool
+	// bound marks a method that a key for one session may call. Its handler finds
+	// sessions only through Server.session and Server.storedSession.
+	bound bool
+	// front marks a method of the front's private link.
+	front bool
 	// endless marks a call that may never finish by itself.
 	endless bool
 	// storeOnly marks a method that needs no engine.
@@ -21,63 +27,66 @@ type right struct {
 }
 
 var (
+	read         = right{scope: v1.Scope_SCOPE_READ}
 	use          = right{scope: v1.Scope_SCOPE_USE}
 	approve      = right{scope: v1.Scope_SCOPE_APPROVE}
 	administer   = right{scope: v1.Scope_SCOPE_ADMINISTER}
 	operatorOnly = right{scope: v1.Scope_SCOPE_ADMINISTER, operator: true}
 )
 
+func bound(r right) right     { r.bound = true; return r }
+func front(r right) right     { r.front = true; return r }
 func endless(r right) right   { r.endless = true; return r }
 func unlimited(r right) right { r.unlimited = true; return r }
 func storeOnly(r right) right { r.storeOnly = true; return r }
 
 // rights is the whole of authorization by method. One that is absent is refused
-// to everyone. Handlers add only ownership, and the rule on widening a policy.
+// to everyone. Handlers add only ownership, and what widens a policy or starts a process.
 var rights = map[string]right{
 	v1.SessionService_CreateSession_FullMethodName: use,
-	v1.SessionService_GetSession_FullMethodName:    use,
-	v1.SessionService_ListSessions_FullMethodName:  use,
-	v1.SessionService_ExtendSession_FullMethodName: use,
-	v1.SessionService_KillSession_FullMethodName:   unlimited(use),
-	v1.SessionService_UpdatePolicy_FullMethodName:  use,
-	v1.SessionService_PauseSession_FullMethodName:  unlimited(use),
-	v1.SessionService_ResumeSession_FullMethodName: use,
+	v1.SessionService_GetSession_FullMethodName:    bound(read),
+	v1.SessionService_ListSessions_FullMethodName:  read,
+	v1.SessionService_ExtendSession_FullMethodName: bound(use),
+	v1.SessionService_KillSession_FullMethodName:   bound(unlimited(use)),
+	v1.SessionService_UpdatePolicy_FullMethodName:  bound(use),
+	v1.SessionService_PauseSession_FullMethodName:  bound(unlimited(use)),
+	v1.SessionService_ResumeSession_FullMethodName: bound(use),
 	v1.SessionService_ForkSession_FullMethodName:   use,
-	v1.SessionService_DiffSession_FullMethodName:   use,
-	v1.SessionService_WatchSessions_FullMethodName: endless(use),
-	v1.SessionService_ForwardPort_FullMethodName:   endless(use),
+	v1.SessionService_DiffSession_FullMethodName:   bound(read),
+	v1.SessionService_WatchSessions_FullMethodName: endless(read),
+	v1.SessionService_ForwardPort_FullMethodName:   bound(endless(use)),
 
-	v1.ProcessService_StartProcess_FullMethodName:   use,
-	v1.ProcessService_AttachProcess_FullMethodName:  endless(use),
-	v1.ProcessService_WriteStdin_FullMethodName:     endless(use),
-	v1.ProcessService_SignalProcess_FullMethodName:  use,
-	v1.ProcessService_ResizeTerminal_FullMethodName: use,
-	v1.ProcessService_ListProcesses_FullMethodName:  use,
+	v1.ProcessService_StartProcess_FullMethodName:   bound(use),
+	v1.ProcessService_AttachProcess_FullMethodName:  bound(endless(read)),
+	v1.ProcessService_WriteStdin_FullMethodName:     bound(endless(use)),
+	v1.ProcessService_SignalProcess_FullMethodName:  bound(use),
+	v1.ProcessService_ResizeTerminal_FullMethodName: bound(use),
+	v1.ProcessService_ListProcesses_FullMethodName:  bound(read),
 
-	v1.FileService_ReadFile_FullMethodName:      use,
-	v1.FileService_WriteFile_FullMethodName:     use,
-	v1.FileService_StatFile_FullMethodName:      use,
-	v1.FileService_ListFiles_FullMethodName:     use,
-	v1.FileService_RemoveFile_FullMethodName:    use,
-	v1.FileService_MakeDirectory_FullMethodName: use,
-	v1.FileService_RenameFile_FullMethodName:    use,
-	v1.FileService_WatchFiles_FullMethodName:    endless(use),
-	v1.FileService_ImportArchive_FullMethodName: use,
-	v1.FileService_ExportArchive_FullMethodName: use,
+	v1.FileService_ReadFile_FullMethodName:      bound(read),
+	v1.FileService_WriteFile_FullMethodName:     bound(use),
+	v1.FileService_StatFile_FullMethodName:      bound(read),
+	v1.FileService_ListFiles_FullMethodName:     bound(read),
+	v1.FileService_RemoveFile_FullMethodName:    bound(use),
+	v1.FileService_MakeDirectory_FullMethodName: bound(use),
+	v1.FileService_RenameFile_FullMethodName:    bound(use),
+	v1.FileService_WatchFiles_FullMethodName:    bound(endless(read)),
+	v1.FileService_ImportArchive_FullMethodName: bound(use),
+	v1.FileService_ExportArchive_FullMethodName: bound(read),
 
-	v1.EventService_ListEvents_FullMethodName:   storeOnly(use),
-	v1.EventService_FollowEvents_FullMethodName: storeOnly(endless(use)),
+	v1.EventService_ListEvents_FullMethodName:   bound(storeOnly(read)),
+	v1.EventService_FollowEvents_FullMethodName: bound(storeOnly(endless(read))),
 
-	v1.ApprovalService_ListApprovals_FullMethodName:  use,
-	v1.ApprovalService_AnswerApproval_FullMethodName: approve,
+	v1.ApprovalService_ListApprovals_FullMethodName:  bound(read),
+	v1.ApprovalService_AnswerApproval_FullMethodName: bound(approve),
 
-	v1.AgentService_StartTask_FullMethodName:     use,
-	v1.AgentService_ReleaseTools_FullMethodName:  use,
-	v1.AgentService_SendMessage_FullMethodName:   use,
-	v1.AgentService_InterruptTask_FullMethodName: use,
-	v1.AgentService_CallTool_FullMethodName:      endless(use),
+	v1.AgentService_StartTask_FullMethodName:     bound(use),
+	v1.AgentService_ReleaseTools_FullMethodName:  bound(use),
+	v1.AgentService_SendMessage_FullMethodName:   bound(use),
+	v1.AgentService_InterruptTask_FullMethodName: bound(use),
+	v1.AgentService_CallTool_FullMethodName:      bound(endless(use)),
 
-	v1.ImageService_ListImages_FullMethodName:  storeOnly(use),
+	v1.ImageService_ListImages_FullMethodName:  storeOnly(read),
 	v1.ImageService_PullImage_FullMethodName:   storeOnly(administer),
 	v1.ImageService_ImportImage_FullMethodName: storeOnly(administer),
 	v1.ImageService_CommitImage_FullMethodName: administer,
@@ -97,25 +106,35 @@ var rights = map[string]right{
 	v1.TenantService_ListTenants_FullMethodName:  storeOnly(operatorOnly),
 	v1.TenantService_DeleteTenant_FullMethodName: storeOnly(operatorOnly),
 
-	v1.ServerService_GetServer_FullMethodName:      storeOnly(use),
-	v1.ServerService_GetUsage_FullMethodName:       storeOnly(use),
-	v1.ServerService_ListTokenUsage_FullMethodName: storeOnly(use),
-	v1.ServerService_Drain_FullMethodName:          operatorOnly,
+	v1.ServerService_GetServer_FullMethodName:        bound(storeOnly(read)),
+	v1.ServerService_GetDefaultPolicy_FullMethodName: storeOnly(read),
+	v1.ServerService_GetUsage_FullMethodName:         storeOnly(read),
+	v1.ServerService_ListTokenUsage_FullMethodName:   storeOnly(read),
+	v1.ServerService_Drain_FullMethodName:            operatorOnly,
+
+	frontv1.FrontService_GetCertificate_FullMethodName:  front(right{public: true}),
+	frontv1.FrontService_GetMetrics_FullMethodName:      front(right{public: true}),
+	frontv1.FrontService_FindSigner_FullMethodName:      front(storeOnly(right{public: true})),
+	frontv1.FrontService_GetSandboxToken_FullMethodName: front(bound(storeOnly(read))),
+	frontv1.FrontService_GetPauseWish_FullMethodName:    front(bound(storeOnly(read))),
+	frontv1.FrontService_SetPauseWish_FullMethodName:    front(bound(storeOnly(use))),
 
 	// Load balancers' probes carry no key.
 	"/grpc.health.v1.Health/Check": {public: true, storeOnly: true},
-	"/grpc.health.v1.Health/List":  storeOnly(use),
-	"/grpc.health.v1.Health/Watch": storeOnly(endless(use)),
+	"/grpc.health.v1.Health/List":  storeOnly(read),
+	"/grpc.health.v1.Health/Watch": storeOnly(endless(read)),
 
-	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      storeOnly(endless(use)),
-	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": storeOnly(endless(use)),
+	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      bound(storeOnly(endless(read))),
+	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": bound(storeOnly(endless(read))),
 }
 
 func (r right) permits(who access.Identity) error {
 	switch {
 	case r.operator && !who.Operator:
 		return fault.NotAllowed.New("only the operator can do this: run it as root on the daemon's host, with no API key")
-	case who.Scope < r.scope:
+	case who.Session != "" && !r.bound:
+		return fault.NotAllowed.New("%s is for session %s alone, and this call is about the whole tenant", who.Name, who.Session)
+	case !who.Has(r.scope):
 		return fault.NotAllowed.New("this needs the %s scope and %s has %s: see `glovebox key create --scope %[1]s`",
 			access.ScopeName(r.scope), who.Name, access.ScopeName(who.Scope))
 	}

@@ -47,6 +47,7 @@ type Config struct {
 	Brain  *brain.Brain
 	VMM    jailer.Info
 	Logger hclog.Logger
+	Front  Front
 	// Observe, when set, hears of each finished or refused call of a known method.
 	Observe func(method string, code codes.Code, took time.Duration)
 }

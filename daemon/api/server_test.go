@@ -49,7 +49,7 @@ func newRig(t testing.TB) *rig {
 	r.must(err)
 	r.Server = New(Config{
 		Store: db, Access: access.New(db), Secrets: secrets.New(db, dir), Images: catalog, Journal: journal.New(db, hclog.NewNullLogger()),
-		Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log}),
+		Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log}), Front: Front{Tokens: must.Get(access.OpenSandboxTokens(db, dir))(t)},
 	})
 	r.operator, err = r.Connect(ListenerAuth{Operator: true})
 	r.must(err)
@@ -79,7 +79,7 @@ func (r *rig) want(code codes.Code, err error) {
 }
 
 func (r *rig) key() (token string, ctx context.Context) {
-	_, token, err := r.Access.CreateKey(r.t.Context(), access.DefaultTenant, v1.Scope_SCOPE_ADMINISTER, "")
+	_, token, err := r.Access.CreateKey(r.t.Context(), operator, &v1.CreateKeyRequest{Scope: v1.Scope_SCOPE_ADMINISTER})
 	r.must(err)
 	return token, metadata.AppendToOutgoingContext(r.t.Context(), "authorization", "Bearer "+token)
 }
@@ -89,7 +89,7 @@ func TestRightsMatchTheServices(t *testing.T) {
 	for service, info := range newRig(t).grpc.GetServiceInfo() {
 		for _, m := range info.Methods {
 			name := "/" + service + "/" + m.Name
-			if r, ok := left[name]; !ok || r.scope == v1.Scope_SCOPE_UNSPECIFIED && name != healthv1.Health_Check_FullMethodName {
+			if r, ok := left[name]; !ok || r.scope == v1.Scope_SCOPE_UNSPECIFIED && !r.front && name != healthv1.Health_Check_FullMethodName {
 				t.Errorf("%s has no scope in rights", name)
 			}
 			delete(left, name)
@@ -243,28 +243,4 @@ func TestUsageIsPagedAndGoesWithItsTenant(t *testing.T) {
 	if proto.Size(used) != 0 || len(events) != 0 || must.Get(r.Store.TokensSpent(ctx, "default"))(t) != 5 {
 		t.Errorf("a new tenant of the same name has %v, and %d events are left", used, len(events))
 	}
-}
-
-func TestOnlyATrustingListenerTakesAKeyID(t *testing.T) {
-	r := newRig(t)
-	key, token, err := r.Access.CreateKey(t.Context(), access.DefaultTenant, v1.Scope_SCOPE_APPROVE, "")
-	r.must(err)
-	trustKeyID, err := r.Connect(ListenerAuth{TrustKeyID: true})
-	r.must(err)
-	defer trustKeyID.Close()
-	named := metadata.AppendToOutgoingContext(t.Context(), KeyIDHeader, key.Id)
-	ask := func(ctx context.Context, conn *grpc.ClientConn, code codes.Code) *v1.GetServerResponse {
-		t.Helper()
-		reply, err := v1.NewServerServiceClient(conn).GetServer(ctx, &v1.GetServerRequest{})
-		r.want(code, err)
-		return reply
-	}
-	if who := ask(named, trustKeyID, codes.OK); who.GetScope() != v1.Scope_SCOPE_APPROVE || who.GetOperator() {
-		t.Errorf("the caller is %v", who)
-	}
-	ask(t.Context(), trustKeyID, codes.Unauthenticated)
-	ask(named, r.keyed, codes.Unauthenticated)
-	_, err = r.Access.RevokeKey(t.Context(), "", token)
-	r.must(err)
-	ask(named, trustKeyID, codes.Unauthenticated)
 }

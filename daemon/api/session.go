@@ -52,6 +52,9 @@ func (s sessionService) GetSession(ctx context.Context, req *v1.GetSessionReques
 
 // storedSession describes one of the caller's sessions with no engine.
 func (s *Server) storedSession(ctx context.Context, id string) (*v1.Session, error) {
+	if err := checkBinding(ctx, id); err != nil {
+		return nil, err
+	}
 	return session.Stored(ctx, s.Store, caller(ctx).Tenant, id)
 }
 
@@ -85,7 +88,9 @@ func (s sessionService) UpdatePolicy(ctx context.Context, req *v1.UpdatePolicyRe
 			switch {
 			case req.PreviousPolicy != nil && *req.PreviousPolicy != t.Info().GetSpec().GetPolicy():
 				return fault.Conflict.New("the session's policy has changed since it was read: read it again")
-			case approve.permits(caller(ctx)) != nil && !policy.Narrows(old, next):
+			case caller(ctx).Session != "" && !policy.Narrows(old, next):
+				return fault.NotAllowed.New("the new policy may allow more than the session's does, and a key for one session can only narrow it")
+			case !caller(ctx).Has(v1.Scope_SCOPE_APPROVE) && !policy.Narrows(old, next):
 				return fault.NotAllowed.New("the new policy may allow more than the session's does, and the use scope can only narrow it: use a key with the approve scope")
 			}
 			return nil

@@ -21,8 +21,13 @@ func (s serverService) GetServer(ctx context.Context, _ *v1.GetServerRequest) (*
 	who := caller(ctx)
 	return &v1.GetServerResponse{
 		Version: version.Version, Vmm: s.VMM.Name, VmmVersion: s.VMM.Version, VmmVerified: s.VMM.Verified,
-		Tenant: who.Tenant, Scope: who.Scope, Operator: who.Operator, Held: s.Engine != nil && s.Engine.Held(),
+		Tenant: who.Tenant, Scope: who.Scope, SessionId: who.Session, Operator: who.Operator, Held: s.Engine != nil && s.Engine.Held(),
 	}, nil
+}
+
+func (s serverService) GetDefaultPolicy(ctx context.Context, _ *v1.GetDefaultPolicyRequest) (*v1.GetDefaultPolicyResponse, error) {
+	tenant, err := s.Access.Tenant(ctx, caller(ctx).Tenant)
+	return &v1.GetDefaultPolicyResponse{Policy: tenant.GetDefaultPolicy()}, err
 }
 
 func (s serverService) Drain(ctx context.Context, req *v1.DrainRequest) (*v1.DrainResponse, error) {

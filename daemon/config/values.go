@@ -83,7 +83,7 @@ func (f *Format) UnmarshalText(text []byte) error { return oneOf(f, text, "text"
 
 // UnmarshalText takes the known names, in any case.
 func (s *Scope) UnmarshalText(text []byte) error {
-	return oneOf(s, text, "use", "approve", "administer")
+	return oneOf(s, text, "read", "use", "approve", "administer")
 }
 
 func oneOf[T ~string](p *T, text []byte, known ...string) error {

@@ -10,12 +10,10 @@ package egress
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/netip"
 	"net/url"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -106,17 +104,9 @@ func FindProgram() (string, error) {
 
 func openProgram(path string) (*os.File, error) {
 	if path == "" {
-		self, err := os.Executable()
-		if err != nil {
-			return nil, fmt.Errorf("find the gateway: %w", err)
-		}
-		path = filepath.Join(filepath.Dir(self), programName)
+		return confine.OpenBeside(programName)
 	}
-	program, err := confine.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("find the gateway: %w: keep %s beside glovebox, as `make` leaves it", err, programName)
-	}
-	return program, nil
+	return confine.Open(path)
 }
 
 // Service opens gateways.

@@ -1,11 +1,9 @@
 package egress
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -16,7 +14,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
-	"glovebox/internal/termsafe"
 	"glovebox/internal/wait"
 	"glovebox/jailer"
 	"glovebox/jailer/confine"
@@ -28,8 +25,6 @@ const (
 	// process and in its sockets.
 	baseMemory          = 128 << 20
 	memoryPerConnection = 640 << 10
-	// maxOutput is how much of one process's standard error is logged.
-	maxOutput = 16 << 10
 	// After a burst, a gateway that keeps failing is started once a second.
 	startBurst = 3
 )
@@ -205,14 +200,13 @@ func (g *Gateway) start(sockets netns.Sockets) error {
 		return err
 	}
 	defer control.Close()
-	output, outputEnd, err := os.Pipe()
+	output, err := confine.LogOutput(g.logger, "the gateway printed")
 	if err != nil {
 		return errors.Join(err, conn.Close())
 	}
-	defer outputEnd.Close()
-	go g.logOutput(output)
-	err = confine.Start(confine.Command{
-		Program: g.program, UID: sidecar.UID, Cgroup: sidecar.Cgroup, Output: outputEnd, Files: append([]*os.File{control}, sockets[:]...),
+	defer output.Close()
+	_, err = confine.Start(confine.Command{
+		Program: g.program, UID: sidecar.UID, Cgroup: sidecar.Cgroup, Output: output, Files: append([]*os.File{control}, sockets[:]...),
 		// It cannot read its cgroup's limits. A huge page would be most of an idle gateway's memory.
 		Env: []string{fmt.Sprint("GOMAXPROCS=", min(g.vm.cpus(), runtime.NumCPU())), fmt.Sprint("GOMEMLIMIT=", g.memoryLimit()/3*2), "GOGC=200", "GODEBUG=disablethp=1"},
 	})
@@ -245,11 +239,4 @@ func openControl(dir string) (control *os.File, conn net.Conn, err error) {
 		return err
 	})
 	return control, conn, err
-}
-
-func (g *Gateway) logOutput(output *os.File) {
-	defer output.Close()
-	for lines := bufio.NewScanner(io.LimitReader(output, maxOutput)); lines.Scan(); {
-		g.logger.Warn("the gateway printed", "line", termsafe.Line(lines.Text()))
-	}
 }

@@ -3,14 +3,15 @@
 package metrics
 
 import (
-	"net/http"
+	"bytes"
+	"errors"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/prometheus/common/expfmt"
 	"google.golang.org/grpc/codes"
 
 	"glovebox/daemon/session"
@@ -57,11 +58,15 @@ func (m *Metrics) Observe(method string, code codes.Code, took time.Duration) {
 	}
 }
 
-// Handler serves /metrics.
-func (m *Metrics) Handler() http.Handler {
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	return mux
+// Text returns every metric in Prometheus's text format.
+func (m *Metrics) Text() ([]byte, error) {
+	families, err := m.registry.Gather()
+	var text bytes.Buffer
+	for _, family := range families {
+		_, writeErr := expfmt.MetricFamilyToText(&text, family)
+		err = errors.Join(err, writeErr)
+	}
+	return text.Bytes(), err
 }
 
 func collect(stats session.Stats, out chan<- prometheus.Metric) {

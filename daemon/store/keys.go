@@ -12,13 +12,21 @@ import (
 
 // AddKey stores an API key with the hash of its token.
 func (tx *Tx) AddKey(key *v1.Key, hash []byte) error {
-	_, err := tx.Exec("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?)", key.Id, hash, key.Tenant, int32(key.Scope), key.Label, key.CreateTime.AsTime().UnixNano())
+	expires := sql.NullInt64{Int64: key.ExpireTime.AsTime().UnixNano(), Valid: key.ExpireTime != nil}
+	_, err := tx.Exec("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
+		key.Id, hash, key.Tenant, int32(key.Scope), key.Label, key.CreateTime.AsTime().UnixNano(), expires, key.SessionId)
 	return err
 }
 
-// CountKeys counts a tenant's keys.
-func (tx *Tx) CountKeys(tenant string) (int, error) {
-	return queryValue[int](context.Background(), tx, "SELECT count(*) FROM api_keys WHERE tenant = ?", tenant)
+// DeleteExpiredKeys removes what no query returns any more.
+func (tx *Tx) DeleteExpiredKeys() error {
+	_, err := tx.Exec("DELETE FROM api_keys WHERE expires <= ?", time.Now().UnixNano())
+	return err
+}
+
+// CountKeys counts a tenant's keys for one session, or those for none.
+func (tx *Tx) CountKeys(tenant, session string) (int, error) {
+	return queryValue[int](context.Background(), tx, "SELECT count(*) FROM api_keys WHERE tenant = ? AND session IS nullif(?, '')", tenant, session)
 }
 
 // DeleteKey removes the key with this id or hash and returns its id, or
@@ -27,9 +35,9 @@ func (tx *Tx) DeleteKey(tenant, id string, hash []byte) (string, error) {
 	return queryValue[string](context.Background(), tx, "DELETE FROM api_keys WHERE (id = ? OR hash = ?) AND ? IN ('', tenant) RETURNING id", id, hash, tenant)
 }
 
-// Keys lists a tenant's keys, oldest first.
-func (s *Store) Keys(ctx context.Context, tenant string) ([]*v1.Key, error) {
-	return s.keys(ctx, "tenant = ? ORDER BY created, id", tenant)
+// Keys lists a tenant's keys for one session, or those for none, oldest first.
+func (s *Store) Keys(ctx context.Context, tenant, session string) ([]*v1.Key, error) {
+	return s.keys(ctx, "tenant = ? AND session IS nullif(?, '') ORDER BY created, id", tenant, session)
 }
 
 // KeyByID returns a key, or ErrNotFound.
@@ -42,12 +50,18 @@ func (s *Store) KeyByHash(ctx context.Context, hash []byte) (*v1.Key, error) {
 	return first(s.keys(ctx, "hash = ?", hash))
 }
 
-func (s *Store) keys(ctx context.Context, where string, value any) ([]*v1.Key, error) {
+// keys leaves out those that have expired.
+func (s *Store) keys(ctx context.Context, where string, values ...any) ([]*v1.Key, error) {
 	return queryAll(ctx, s.Read, func(rows *sql.Rows) (*v1.Key, error) {
 		var created int64
+		var expires sql.NullInt64
 		key := &v1.Key{}
-		err := rows.Scan(&key.Id, &key.Tenant, &key.Scope, &key.Label, &created)
+		err := rows.Scan(&key.Id, &key.Tenant, &key.Scope, &key.Label, &created, &expires, &key.SessionId)
 		key.CreateTime = timestamppb.New(time.Unix(0, created))
+		if expires.Valid {
+			key.ExpireTime = timestamppb.New(time.Unix(0, expires.Int64))
+		}
 		return key, err
-	}, "SELECT id, tenant, scope, label, created FROM api_keys WHERE "+where, value)
+	}, "SELECT id, tenant, scope, label, created, expires, coalesce(session, '') FROM api_keys WHERE (expires IS NULL OR expires > ?) AND "+where,
+		append([]any{time.Now().UnixNano()}, values...)...)
 }

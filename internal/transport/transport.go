@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
@@ -59,4 +60,9 @@ func WithShortName(path string, fn func(string) error) error {
 	}
 	defer unix.Close(dir)
 	return fn(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path)))
+}
+
+// IsHeaderValue reports whether a client's text can be passed on as metadata.
+func IsHeaderValue(s string) bool {
+	return len(s) <= 512 && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
 }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -39,6 +40,19 @@ func Open(path string) (*os.File, error) {
 	return program, nil
 }
 
+// OpenBeside is Open for a program that is installed beside this one.
+func OpenBeside(name string) (*os.File, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	program, err := Open(filepath.Join(filepath.Dir(self), name))
+	if err != nil {
+		return nil, fmt.Errorf("%w: keep %s beside glovebox, as `make` leaves it", err, name)
+	}
+	return program, nil
+}
+
 // Command is a program to start.
 type Command struct {
 	// Program comes from Open.
@@ -46,7 +60,8 @@ type Command struct {
 	// Env is the whole environment.
 	Env []string
 	// UID is the gid too. No other process should have it.
-	UID    int
+	UID int
+	// Cgroup may be zero, for the caller's own.
 	Cgroup cgroup.Group
 	// Output takes standard output and standard error.
 	Output *os.File
@@ -54,21 +69,29 @@ type Command struct {
 	Files []*os.File
 }
 
-// Start starts c, and collects it when it exits. Its cgroup is the way to end it.
-func Start(c Command) error {
+// Process is a program that was started.
+type Process struct {
+	// Kill can be called at any time.
+	Kill func()
+	// Wait returns how it ended, and can be repeated.
+	Wait func() error
+}
+
+// Start starts c, and collects it when it exits.
+func Start(c Command) (started Process, err error) {
 	if c.UID <= 0 {
-		return fmt.Errorf("uid %d cannot run a confined program", c.UID)
+		return started, fmt.Errorf("uid %d cannot run a confined program", c.UID)
 	}
 	done := make(chan error, 1)
-	process.OnSpareThread(func() { done <- c.start() })
+	process.OnSpareThread(func() { done <- c.start(&started) })
 	if err := <-done; err != nil {
-		return fmt.Errorf("start %s: %w", c.Program.Name(), err)
+		return Process{}, fmt.Errorf("start %s: %w", c.Program.Name(), err)
 	}
-	return nil
+	return started, nil
 }
 
 // start changes the calling thread for good, and the child inherits that.
-func (c Command) start() error {
+func (c Command) start(started *Process) error {
 	null, err := os.Open(os.DevNull)
 	if err != nil {
 		return err
@@ -113,10 +136,17 @@ func (c Command) start() error {
 	if err = errors.Join(err, emptyRoot(name)); err != nil {
 		child.Kill()
 	}
-	go func() {
+	started.Kill, started.Wait = child.Kill, sync.OnceValue(func() error {
 		defer child.Close()
-		_, _ = child.Wait()
-	}()
+		status, err := child.Wait()
+		if status != nil && status.Signaled() {
+			return fmt.Errorf("%s was killed by %s", name, unix.SignalName(status.Signal()))
+		} else if status != nil && *status != 0 {
+			return fmt.Errorf("%s exited with status %d", name, status.ExitStatus())
+		}
+		return err
+	})
+	go started.Wait() //nolint:errcheck // the caller may ask for it
 	return err
 }
 

@@ -75,7 +75,7 @@ func TestConfinedProgramReachesNothing(t *testing.T) {
 		holdEnd, hold, err := os.Pipe()
 		must.Do(t, err)
 		t.Cleanup(func() { hold.Close() })
-		must.Do(t, Start(Command{Program: program, Env: env, UID: sidecar.UID, Cgroup: sidecar.Cgroup, Output: outputEnd, Files: []*os.File{holdEnd}}))
+		must.Get(Start(Command{Program: program, Env: env, UID: sidecar.UID, Cgroup: sidecar.Cgroup, Output: outputEnd, Files: []*os.File{holdEnd}}))(t)
 		outputEnd.Close()
 		holdEnd.Close()
 		return outcomes(t, output)

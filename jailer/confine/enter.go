@@ -20,11 +20,11 @@ var runtimeCalls = []string{
 	"clone", "getpid", "gettid", "tgkill", "exit", "exit_group",
 }
 
-// NetworkCalls let a program use the sockets that it was handed, and dial TCP.
-// It cannot listen anew, or make any other kind of socket.
-var NetworkCalls = []string{
-	"accept4", "recvmsg", "sendmsg", "shutdown", "getsockname", "getpeername", "getsockopt", "setsockopt", "socket", "connect",
-}
+// SocketCalls let a program use the sockets that it was handed.
+var SocketCalls = []string{"accept4", "recvmsg", "sendmsg", "shutdown", "getsockname", "getpeername", "getsockopt", "setsockopt"}
+
+// NetworkCalls also let it dial TCP. It cannot listen anew, or make any other kind of socket.
+var NetworkCalls = append([]string{"socket", "connect"}, SocketCalls...)
 
 // refusedArguments narrows allowed calls. A call is refused if it meets all the
 // conditions of any one entry.

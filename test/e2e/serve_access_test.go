@@ -25,11 +25,11 @@ import (
 
 // rpcsByScope is written apart from the server's table, which it checks.
 var rpcsByScope = []struct{ scope, methods string }{
-	{"use", `CreateSession GetSession ListSessions ExtendSession KillSession UpdatePolicy PauseSession ResumeSession
-		ForkSession DiffSession WatchSessions ForwardPort StartProcess AttachProcess WriteStdin SignalProcess ResizeTerminal ListProcesses
-		ReadFile WriteFile StatFile ListFiles RemoveFile MakeDirectory RenameFile WatchFiles ImportArchive ExportArchive
-		ListEvents FollowEvents ListApprovals StartTask ReleaseTools SendMessage InterruptTask CallTool
-		ListImages ListSecrets GetServer GetUsage ListTokenUsage`},
+	{"read", `GetSession ListSessions DiffSession WatchSessions AttachProcess ListProcesses ReadFile StatFile ListFiles WatchFiles
+		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage`},
+	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
+		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
+		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets`},
 	{"approve", `AnswerApproval`},
 	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage DeleteImage`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
@@ -78,7 +78,7 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 	s.h.MustRun("tenant", "create", "stranger", "--max-memory", "1MiB") // so that it boots nothing
 	revoked, stranger := s.key("--scope", "administer"), s.key("--scope", "administer", "--tenant", "stranger")
 	s.h.MustRun("key", "revoke", revoked)
-	keys := []string{s.key(), s.key("--scope", "approve"), s.key("--scope", "administer")}
+	keys := []string{s.key("--scope", "read"), s.key(), s.key("--scope", "approve"), s.key("--scope", "administer")}
 
 	// The default tenant's session, waiting approval, secret, image and key.
 	session := s.create(&v1.SessionSpec{Policy: "version: 1\ntools:\n  ask: [{tool: bash, match: '*'}]\n", ApprovalTimeout: durationpb.New(time.Hour)})
@@ -93,11 +93,16 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		return approval != ""
 	})
 	const name = "owned-by-default"
-	_, err := v1.NewSecretServiceClient(conn).SetSecret(s.as(keys[2]), &v1.SetSecretRequest{Name: name, Value: "value"})
+	_, err := v1.NewSecretServiceClient(conn).SetSecret(s.as(keys[3]), &v1.SetSecretRequest{Name: name, Value: "value"})
 	s.must(err)
-	spare, err := v1.NewKeyServiceClient(conn).CreateKey(s.as(keys[2]), &v1.CreateKeyRequest{})
+	spare, err := v1.NewKeyServiceClient(conn).CreateKey(s.as(keys[3]), &v1.CreateKeyRequest{})
 	s.must(err)
 	owned := map[string]string{"session_id": session.ID, "approval_id": approval, "id": spare.Key.Id, "name": name}
+
+	// One key is bound to another session of the same tenant, and one to this.
+	other := s.create(nil)
+	s.kill(other)
+	elsewhere, bound := s.key("--scope", "approve", "--session", other.ID), s.key("--scope", "approve", "--session", session.ID, "--lifetime", "1h")
 
 	rpcs := publicRPCs()
 	listed := 0
@@ -128,6 +133,14 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		try("a key that claims another tenant", metadata.AppendToOutgoingContext(s.as(stranger), "glovebox-tenant", "default"), codes.PermissionDenied)
 
 		has := func(field protoreflect.Name) bool { return m.Input().Fields().ByName(field) != nil }
+		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && (has("session_id") || has("approval_id")) {
+			try("another session's key", s.as(elsewhere), codes.NotFound)
+		} else if method != "GetServer" {
+			try("a session's key", s.as(bound), codes.PermissionDenied)
+		}
+		if reply, _ := tryRPC(s.as(elsewhere), conn, m, nil); strings.Contains(reply, session.ID) {
+			t.Errorf("%s showed another session's key %s", method, reply)
+		}
 		switch {
 		case level == len(keys):
 			try("another tenant's key", s.as(stranger), codes.PermissionDenied)
@@ -151,14 +164,20 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		}
 	}
 
-	_, err = v1.NewSessionServiceClient(conn).ListSessions(s.as(keys[2]), &v1.ListSessionsRequest{AllTenants: true})
+	_, err = v1.NewSessionServiceClient(conn).ListSessions(s.as(keys[3]), &v1.ListSessionsRequest{AllTenants: true})
 	s.wantCode("a key's list of every tenant's sessions", err, codes.PermissionDenied)
+	attach, err := v1.NewProcessServiceClient(conn).AttachProcess(s.as(keys[0]), &v1.AttachProcessRequest{SessionId: session.ID, Spec: shellSpec("true")})
+	s.must(err)
+	_, err = attach.Recv()
+	s.wantCode("a command from a key that only reads", err, codes.PermissionDenied)
 	wantText(t, s.h.MustRun("session", "list", "-q", "--tenant", "stranger"), "")
 	wantText(t, s.h.MustRun("session", "list", "-q", "--tenant", "stranger", "--all-tenants"), session.ID)
 
 	// The control for NotFound: all of it is still there for its owner.
-	owner := s.as(keys[2])
-	_, err = v1.NewApprovalServiceClient(conn).AnswerApproval(s.as(keys[1]), &v1.AnswerApprovalRequest{ApprovalId: approval})
+	owner := s.as(keys[3])
+	_, err = v1.NewSessionServiceClient(conn).UpdatePolicy(s.as(bound), &v1.UpdatePolicyRequest{SessionId: session.ID, Policy: "version: 1\n"})
+	s.wantCode("a wider policy from a session's key", err, codes.PermissionDenied)
+	_, err = v1.NewApprovalServiceClient(conn).AnswerApproval(s.as(bound), &v1.AnswerApprovalRequest{ApprovalId: approval})
 	s.must(err)
 	_, err = v1.NewSecretServiceClient(conn).DeleteSecret(owner, &v1.DeleteSecretRequest{Name: name})
 	s.must(err)

@@ -33,13 +33,21 @@ func (h *Host) KillGateways() {
 	})
 }
 
+// Fronts returns the pids of this host's fronts.
+func (h *Host) Fronts() []int {
+	onHost, _ := h.trail.processes()
+	return slices.DeleteFunc(onHost, func(pid int) bool { return !isFront(pid) })
+}
+
+func isFront(pid int) bool { return read("/proc", strconv.Itoa(pid), "comm") == "glovebox-front\n" }
+
 func isGateway(pid int) bool {
 	return strings.HasPrefix(read("/proc", strconv.Itoa(pid), "comm"), "glovebox-gate")
 }
 
 // Leftovers lists this host's processes, namespaces, mounts, cgroups, jails and
-// session folders. It leaves out the processes in running, such as a daemon, but
-// not the namespaces that they hold.
+// session folders. It leaves out the processes in running, such as a daemon with
+// its front, but not the namespaces that they hold.
 //
 // A namespace lives only by a process, a descriptor or a mount, so once those
 // are gone it is too.
@@ -52,6 +60,9 @@ func (h *Host) Leftovers(running ...*Process) []string {
 	}
 	onHost, jailed := h.trail.processes()
 	for _, pid := range append(onHost, jailed...) {
+		if len(running) > 0 && isFront(pid) {
+			continue
+		}
 		if !slices.ContainsFunc(running, func(p *Process) bool { return p.Cmd.Process.Pid == pid }) {
 			left = append(left, describe(pid))
 			continue

@@ -5,7 +5,7 @@
 //
 //	GLOVEBOX_TEST_VMM         qemu (the default) or firecracker
 //	GLOVEBOX_TEST_ASSETS_DIR  made by `glovebox setup`; default .cache/assets in the repository
-//	GLOVEBOX_TEST_BIN_DIR     has glovebox, its agent and its gateway; by default they are built once
+//	GLOVEBOX_TEST_BIN_DIR     has glovebox and the programs beside it; by default they are built once
 //	GLOVEBOX_TEST_LAB         1 in the lab, which is slow and cannot build
 //	GLOVEBOX_TEST_RACE        1 when that glovebox was built with the race detector
 package harness
@@ -108,7 +108,7 @@ var binDir = sync.OnceValues(func() (string, error) {
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the binaries: %w\n%s", err, out)
 	}
-	return builtDir, errors.Join(os.Chmod(builtDir, 0o755), os.Chmod(filepath.Join(builtDir, "glovebox-gateway"), 0o755))
+	return builtDir, errors.Join(os.Chmod(builtDir, 0o755), os.Chmod(builtDir+"/glovebox-gateway", 0o755), os.Chmod(builtDir+"/glovebox-front", 0o755))
 })
 
 func assetsDir() (string, error) {

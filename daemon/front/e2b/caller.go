@@ -6,14 +6,15 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"glovebox/daemon/access"
+	"glovebox/daemon/front/link"
 	"glovebox/internal/client"
+	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -28,7 +29,6 @@ const (
 // tenant has a connection of its own, so that its streams cannot crowd out another's.
 type tenant struct {
 	name string
-	conn *grpc.ClientConn
 	api  *client.Client
 	open atomic.Int32
 	held atomic.Int64
@@ -42,7 +42,7 @@ func (h *Handler) tenant(name string) (*tenant, error) {
 		if err != nil {
 			return nil, err
 		}
-		h.tenants[name] = &tenant{name: name, conn: conn, api: client.New(conn)}
+		h.tenants[name] = &tenant{name: name, api: client.New(conn)}
 	}
 	return h.tenants[name], nil
 }
@@ -56,11 +56,8 @@ func (t *tenant) reserve() (release func(), err error) {
 	return sync.OnceFunc(func() { t.open.Add(-1) }), nil
 }
 
-// caller is the holder of a key.
-type caller struct {
-	keyID string
-	*tenant
-}
+// caller is the holder of a key or a token.
+type caller struct{ *tenant }
 
 // sandbox is a session that its caller may use, as it was when the request came.
 type sandbox struct {
@@ -68,8 +65,18 @@ type sandbox struct {
 	*v1.Session
 }
 
-// act runs serve with a request whose context gives each call the key's rights.
-func (h *Handler) act(r *http.Request, who access.Identity, serve func(*http.Request, caller) error) error {
+// act runs serve with a request whose context gives each call these credentials.
+func (h *Handler) act(r *http.Request, credentials metadata.MD, serve func(*http.Request, caller) error) error {
+	for _, values := range credentials {
+		if !transport.IsHeaderValue(values[0]) {
+			return status.Error(codes.Unauthenticated, "that is not an API key, an access token or a sandbox's id")
+		}
+	}
+	ctx := metadata.NewOutgoingContext(r.Context(), credentials)
+	who, err := v1.NewServerServiceClient(h.config.Conn).GetServer(ctx, &v1.GetServerRequest{})
+	if err != nil {
+		return err
+	}
 	t, err := h.tenant(who.Tenant)
 	if err != nil {
 		return err
@@ -79,8 +86,7 @@ func (h *Handler) act(r *http.Request, who access.Identity, serve func(*http.Req
 		return err
 	}
 	defer release()
-	ctx := metadata.NewOutgoingContext(r.Context(), metadata.Pairs(h.config.KeyHeader, who.KeyID))
-	return serve(r.WithContext(ctx), caller{who.KeyID, t})
+	return serve(r.WithContext(ctx), caller{t})
 }
 
 // keyed adds a route that needs an API key.
@@ -90,11 +96,7 @@ func (h *Handler) keyed(pattern string, serve func(http.ResponseWriter, *http.Re
 		if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
 			key = bearer
 		}
-		who, err := h.config.Access.Authenticate(r.Context(), strings.TrimSpace(key))
-		if err == nil {
-			err = h.act(r, who, func(r *http.Request, c caller) error { return serve(w, r, c) })
-		}
-		h.fail(w, err)
+		h.fail(w, h.act(r, metadata.Pairs("authorization", "Bearer "+strings.TrimSpace(key)), func(r *http.Request, c caller) error { return serve(w, r, c) }))
 	})
 }
 
@@ -117,19 +119,23 @@ func (h *Handler) inside(pattern string, serve sandboxFunc) {
 }
 
 func (h *Handler) enter(w http.ResponseWriter, r *http.Request, serve sandboxFunc) error {
-	g, err := h.tokens.admit(r)
-	if err != nil {
-		return err
+	id, token := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("X-Access-Token")
+	if token == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
+		signature, err := parseSignature(r, time.Now())
+		if err != nil {
+			return err
+		}
+		signer, err := h.front.FindSigner(r.Context(), signature)
+		if err != nil {
+			return err
+		}
+		id, token = signer.SessionId, signer.Token
 	}
-	if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != envdPort {
-		return unsupported("E2b-Sandbox-Port", "reach a sandbox's ports with `glovebox session forward`")
-	}
-	who, err := h.config.Access.Holder(r.Context(), g.keyID)
-	if err != nil {
-		return err
-	}
-	return h.act(r, who, func(r *http.Request, c caller) error {
-		s, err := c.find(r.Context(), g.session)
+	return h.act(r, metadata.Pairs(link.SandboxHeader, id, link.SandboxTokenHeader, token), func(r *http.Request, c caller) error {
+		if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != envdPort {
+			return unsupported("E2b-Sandbox-Port", "reach a sandbox's ports with `glovebox session forward`")
+		}
+		s, err := c.find(r.Context(), id)
 		if status.Code(err) == codes.NotFound {
 			return notRunning(status.Convert(err).Message())
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	frontv1 "glovebox/proto/glovebox/front/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -42,8 +43,8 @@ type handle struct {
 }
 
 func (h *Handler) handle(ctx context.Context, s *sandbox) (handle, error) {
-	token, err := h.tokens.issue(ctx, grant{s.Id, s.keyID})
-	return handle{identify(s.Session), domain, token}, err
+	issued, err := h.front.GetSandboxToken(ctx, &frontv1.GetSandboxTokenRequest{SessionId: s.Id})
+	return handle{identify(s.Session), domain, issued.GetToken()}, err
 }
 
 // summary is a sandbox in a list.

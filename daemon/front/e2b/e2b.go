@@ -8,7 +8,6 @@
 package e2b
 
 import (
-	"errors"
 	"net/http"
 	"strings"
 	"sync"
@@ -18,26 +17,21 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"glovebox/daemon/access"
-	"glovebox/daemon/store"
+	frontv1 "glovebox/proto/glovebox/front/v1"
 )
 
 // Config is what the front works on.
 type Config struct {
-	Access   *access.Registry
-	Store    *store.Store
-	StateDir string
-	// Dial opens a connection on which each call names its key by id, in the
-	// metadata KeyHeader, and has that key's rights.
-	Dial      func() (*grpc.ClientConn, error)
-	KeyHeader string
-	Logger    hclog.Logger
+	// Conn has no rights of its own, and Dial opens another like it.
+	Conn   *grpc.ClientConn
+	Dial   func() (*grpc.ClientConn, error)
+	Logger hclog.Logger
 }
 
 // Handler is the front. Only polled watches are lost when it is replaced.
 type Handler struct {
 	config  Config
-	tokens  *tokens
+	front   frontv1.FrontServiceClient
 	watches watchTable
 	mux     *http.ServeMux
 
@@ -45,13 +39,9 @@ type Handler struct {
 	tenants map[string]*tenant
 }
 
-// New returns a handler, which the caller closes.
-func New(c Config) (*Handler, error) {
-	tokens, err := openTokens(c.Store, c.StateDir)
-	if err != nil {
-		return nil, err
-	}
-	h := &Handler{config: c, tokens: tokens, mux: http.NewServeMux(), tenants: map[string]*tenant{}}
+// New returns a handler, whose connections last as long as the process.
+func New(c Config) *Handler {
+	h := &Handler{config: c, front: frontv1.NewFrontServiceClient(c.Conn), mux: http.NewServeMux(), tenants: map[string]*tenant{}}
 	for _, version := range []string{"", "/v2"} {
 		h.keyed("POST "+version+"/sandboxes", h.create)
 		h.about("POST "+version+"/sandboxes/{id}/connect", h.connect)
@@ -73,7 +63,7 @@ func New(c Config) (*Handler, error) {
 	h.serveWatches()
 
 	h.mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { h.fail(w, unsupportedRoute(r)) })
-	return h, nil
+	return h
 }
 
 // ServeHTTP implements http.Handler.
@@ -85,16 +75,6 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 	}
 	h.mux.ServeHTTP(w, r)
-}
-
-// Close ends the calls and watches that are still open.
-func (h *Handler) Close() (err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	for _, t := range h.tenants {
-		err = errors.Join(err, t.conn.Close())
-	}
-	return err
 }
 
 func preflight(w http.ResponseWriter, _ *http.Request) {

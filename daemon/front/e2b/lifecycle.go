@@ -3,7 +3,6 @@ package e2b
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/daemon/fault"
-	"glovebox/daemon/store"
+	frontv1 "glovebox/proto/glovebox/front/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -67,17 +66,21 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 		}
 	}
 	// The intent comes first, so that no call finds the sandbox paused and wakes it.
-	if err := h.config.Store.PutE2BPause(ctx, s.Id, cold); err != nil {
+	wish := frontv1.PauseWish_PAUSE_WISH_KEEP_MEMORY
+	if cold {
+		wish = frontv1.PauseWish_PAUSE_WISH_COLD
+	}
+	if err := h.setPauseWish(ctx, s, wish); err != nil {
 		return err
 	}
-	// A pause that has begun goes on without its client, and the row must agree.
+	// A pause that has begun goes on without its client, and the stored wish must agree.
 	ctx = context.WithoutCancel(ctx)
 	if _, err := s.api.Sessions.PauseSession(ctx, &v1.PauseSessionRequest{SessionId: s.Id}); err != nil {
 		if status.Code(err) == codes.FailedPrecondition {
 			// To the SDKs, a conflict means that it is paused.
 			err = status.Error(codes.NotFound, status.Convert(err).Message())
 		}
-		return cmp.Or(h.config.Store.DeleteE2BPause(ctx, s.Id), err)
+		return cmp.Or(h.setPauseWish(ctx, s, noPauseWish), err)
 	}
 	return noContent(w)
 }
@@ -85,11 +88,18 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 // pauseOf says whether a paused sandbox is so by its client's wish, and not for
 // the host's sake, and whether that wish was to keep only its disk.
 func (h *Handler) pauseOf(ctx context.Context, s *sandbox) (wished, cold bool, err error) {
-	cold, err = h.config.Store.E2BPause(ctx, s.Id)
-	if errors.Is(err, store.ErrNotFound) {
-		return s.Spec.PauseWhenExpired, s.has(coldPauseLabel), nil
+	stored, err := h.front.GetPauseWish(ctx, &frontv1.GetPauseWishRequest{SessionId: s.Id})
+	if stored.GetWish() == noPauseWish {
+		return s.Spec.PauseWhenExpired, s.has(coldPauseLabel), err
 	}
-	return true, cold, err
+	return true, stored.Wish == frontv1.PauseWish_PAUSE_WISH_COLD, nil
+}
+
+const noPauseWish = frontv1.PauseWish_PAUSE_WISH_UNSPECIFIED
+
+func (h *Handler) setPauseWish(ctx context.Context, s *sandbox, wish frontv1.PauseWish) error {
+	_, err := h.front.SetPauseWish(ctx, &frontv1.SetPauseWishRequest{SessionId: s.Id, Wish: wish})
+	return err
 }
 
 func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *durationpb.Duration) error {
@@ -103,7 +113,7 @@ func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *d
 	if err != nil {
 		return err
 	}
-	return h.config.Store.DeleteE2BPause(ctx, s.Id)
+	return h.setPauseWish(ctx, s, noPauseWish)
 }
 
 // wake readies a sandbox for a call into it. Any call wakes a session, but one

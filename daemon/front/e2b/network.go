@@ -120,11 +120,11 @@ func (h *Handler) updateNetwork(w http.ResponseWriter, r *http.Request, s *sandb
 		return err
 	}
 	if document == "" {
-		tenant, err := h.config.Access.Tenant(r.Context(), s.Tenant)
+		tenant, err := v1.NewServerServiceClient(h.config.Conn).GetDefaultPolicy(r.Context(), &v1.GetDefaultPolicyRequest{})
 		if err != nil {
 			return err
 		}
-		document = tenant.DefaultPolicy
+		document = tenant.Policy
 	}
 	if _, err := s.api.Sessions.UpdatePolicy(r.Context(), &v1.UpdatePolicyRequest{SessionId: s.Id, Policy: document}); err != nil {
 		return err

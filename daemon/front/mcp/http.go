@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -66,9 +67,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	t := target{ctx, strings.TrimSpace(key), strings.Trim(strings.TrimPrefix(r.URL.Path, "/mcp"), "/")}
 	var err error
 	switch {
-	case !strings.EqualFold(scheme, "Bearer") || t.key == "" || !printable(t.key):
+	case !strings.EqualFold(scheme, "Bearer") || t.key == "" || !transport.IsHeaderValue(t.key):
 		err = status.Error(codes.Unauthenticated, "send an API key as \"Authorization: Bearer KEY\": see `glovebox key create`")
-	case !printable(t.session):
+	case !transport.IsHeaderValue(t.session):
 		err = status.Error(codes.NotFound, "that is not a session id")
 	case t.session == "":
 		_, err = h.own(t.as(ctx), t)
@@ -82,10 +83,6 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(context.WithValue(ctx, targetKey{}, t))
 	defer h.calls.track(w, r, t, cancel)()
 	h.protocol.ServeHTTP(w, r)
-}
-
-func printable(s string) bool {
-	return len(s) <= 512 && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 func refuse(w http.ResponseWriter, why *status.Status) {

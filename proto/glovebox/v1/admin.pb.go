@@ -9,6 +9,7 @@ package gloveboxv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	fieldmaskpb "google.golang.org/protobuf/types/known/fieldmaskpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
@@ -23,7 +24,8 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Scope is what a key may do. Each includes those before it.
+// Scope is what a key may do. READ, USE, APPROVE and ADMINISTER each include the
+// one before. Their numbers are in no order.
 type Scope int32
 
 const (
@@ -34,6 +36,8 @@ const (
 	Scope_SCOPE_APPROVE Scope = 2
 	// Manage the tenant's keys, secrets and images.
 	Scope_SCOPE_ADMINISTER Scope = 3
+	// See sessions, with their journals, files and processes' output.
+	Scope_SCOPE_READ Scope = 4
 )
 
 // Enum value maps for Scope.
@@ -43,12 +47,14 @@ var (
 		1: "SCOPE_USE",
 		2: "SCOPE_APPROVE",
 		3: "SCOPE_ADMINISTER",
+		4: "SCOPE_READ",
 	}
 	Scope_value = map[string]int32{
 		"SCOPE_UNSPECIFIED": 0,
 		"SCOPE_USE":         1,
 		"SCOPE_APPROVE":     2,
 		"SCOPE_ADMINISTER":  3,
+		"SCOPE_READ":        4,
 	}
 )
 
@@ -82,11 +88,15 @@ func (Scope) EnumDescriptor() ([]byte, []int) {
 type Key struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Not secret: logs and journals name a key by it.
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Tenant        string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	Scope         Scope                  `protobuf:"varint,3,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
-	Label         string                 `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	Id         string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Tenant     string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	Scope      Scope                  `protobuf:"varint,3,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
+	Label      string                 `protobuf:"bytes,4,opt,name=label,proto3" json:"label,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Unset for a key that does not expire.
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// The one session that the key is for, if any.
+	SessionId     string `protobuf:"bytes,7,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -156,11 +166,30 @@ func (x *Key) GetCreateTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Key) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *Key) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
 type CreateKeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unspecified is USE.
-	Scope         Scope  `protobuf:"varint,1,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
-	Label         string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
+	Scope Scope  `protobuf:"varint,1,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
+	Label string `protobuf:"bytes,2,opt,name=label,proto3" json:"label,omitempty"`
+	// Unset is no end. A key never outlasts the expiry of the one that made it.
+	Lifetime *durationpb.Duration `protobuf:"bytes,3,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	// Binds the key to one session. It then sees no other, creates and forks none,
+	// and cannot widen the policy. Its scope cannot be ADMINISTER.
+	SessionId     string `protobuf:"bytes,4,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -205,6 +234,20 @@ func (x *CreateKeyRequest) GetScope() Scope {
 func (x *CreateKeyRequest) GetLabel() string {
 	if x != nil {
 		return x.Label
+	}
+	return ""
+}
+
+func (x *CreateKeyRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+func (x *CreateKeyRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
 	}
 	return ""
 }
@@ -263,7 +306,9 @@ func (x *CreateKeyResponse) GetToken() string {
 }
 
 type ListKeysRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Lists this session's keys, in place of those that are bound to none.
+	SessionId     string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,9 +343,16 @@ func (*ListKeysRequest) Descriptor() ([]byte, []int) {
 	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *ListKeysRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
 type ListKeysResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// All of them, oldest first.
+	// Those that have not expired, oldest first.
 	Keys          []*Key `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -931,7 +983,9 @@ type GetServerResponse struct {
 	Scope    Scope  `protobuf:"varint,6,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
 	Operator bool   `protobuf:"varint,7,opt,name=operator,proto3" json:"operator,omitempty"`
 	// A drain holds the host, so no VM can start.
-	Held          bool `protobuf:"varint,8,opt,name=held,proto3" json:"held,omitempty"`
+	Held bool `protobuf:"varint,8,opt,name=held,proto3" json:"held,omitempty"`
+	// The session that the caller's key is bound to, if any.
+	SessionId     string `protobuf:"bytes,9,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1022,6 +1076,93 @@ func (x *GetServerResponse) GetHeld() bool {
 	return false
 }
 
+func (x *GetServerResponse) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GetDefaultPolicyRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDefaultPolicyRequest) Reset() {
+	*x = GetDefaultPolicyRequest{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDefaultPolicyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDefaultPolicyRequest) ProtoMessage() {}
+
+func (x *GetDefaultPolicyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDefaultPolicyRequest.ProtoReflect.Descriptor instead.
+func (*GetDefaultPolicyRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{19}
+}
+
+type GetDefaultPolicyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Policy        string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDefaultPolicyResponse) Reset() {
+	*x = GetDefaultPolicyResponse{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDefaultPolicyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDefaultPolicyResponse) ProtoMessage() {}
+
+func (x *GetDefaultPolicyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDefaultPolicyResponse.ProtoReflect.Descriptor instead.
+func (*GetDefaultPolicyResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *GetDefaultPolicyResponse) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
 type GetUsageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1030,7 +1171,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1042,7 +1183,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1055,7 +1196,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 // Usage is counted as Quota is.
@@ -1077,7 +1218,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1089,7 +1230,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1102,7 +1243,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Usage) GetSessions() uint32 {
@@ -1187,7 +1328,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1199,7 +1340,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1212,7 +1353,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetUsageResponse) GetTenant() string {
@@ -1250,7 +1391,7 @@ type ListTokenUsageRequest struct {
 
 func (x *ListTokenUsageRequest) Reset() {
 	*x = ListTokenUsageRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1262,7 +1403,7 @@ func (x *ListTokenUsageRequest) String() string {
 func (*ListTokenUsageRequest) ProtoMessage() {}
 
 func (x *ListTokenUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1275,7 +1416,7 @@ func (x *ListTokenUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokenUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListTokenUsageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListTokenUsageRequest) GetStartTime() *timestamppb.Timestamp {
@@ -1317,7 +1458,7 @@ type SessionTokenUsage struct {
 
 func (x *SessionTokenUsage) Reset() {
 	*x = SessionTokenUsage{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1470,7 @@ func (x *SessionTokenUsage) String() string {
 func (*SessionTokenUsage) ProtoMessage() {}
 
 func (x *SessionTokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1483,7 @@ func (x *SessionTokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionTokenUsage.ProtoReflect.Descriptor instead.
 func (*SessionTokenUsage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SessionTokenUsage) GetSessionId() string {
@@ -1377,7 +1518,7 @@ type ListTokenUsageResponse struct {
 
 func (x *ListTokenUsageResponse) Reset() {
 	*x = ListTokenUsageResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1389,7 +1530,7 @@ func (x *ListTokenUsageResponse) String() string {
 func (*ListTokenUsageResponse) ProtoMessage() {}
 
 func (x *ListTokenUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1402,7 +1543,7 @@ func (x *ListTokenUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokenUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListTokenUsageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListTokenUsageResponse) GetUsage() []*SessionTokenUsage {
@@ -1432,7 +1573,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1444,7 +1585,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1457,7 +1598,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DrainRequest) GetHold() bool {
@@ -1484,7 +1625,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1637,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1650,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DrainResponse) GetPaused() uint32 {
@@ -1523,21 +1664,30 @@ var File_glovebox_v1_admin_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/admin.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x18glovebox/v1/tenant.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xaa\x01\n" +
+	"\x17glovebox/v1/admin.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x18glovebox/v1/tenant.proto\x1a\x1egoogle/protobuf/duration.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x02\n" +
 	"\x03Key\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12(\n" +
 	"\x05scope\x18\x03 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x12\x14\n" +
 	"\x05label\x18\x04 \x01(\tR\x05label\x12;\n" +
 	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"R\n" +
+	"createTime\x12;\n" +
+	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\a \x01(\tR\tsessionId\"\xa8\x01\n" +
 	"\x10CreateKeyRequest\x12(\n" +
 	"\x05scope\x18\x01 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x12\x14\n" +
-	"\x05label\x18\x02 \x01(\tR\x05label\"R\n" +
+	"\x05label\x18\x02 \x01(\tR\x05label\x125\n" +
+	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x04 \x01(\tR\tsessionId\"R\n" +
 	"\x11CreateKeyResponse\x12\"\n" +
 	"\x03key\x18\x01 \x01(\v2\x10.glovebox.v1.KeyR\x03key\x12\x19\n" +
-	"\x05token\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05token\"\x11\n" +
-	"\x0fListKeysRequest\"8\n" +
+	"\x05token\x18\x02 \x01(\tB\x03\x80\x01\x01R\x05token\"0\n" +
+	"\x0fListKeysRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"8\n" +
 	"\x10ListKeysResponse\x12$\n" +
 	"\x04keys\x18\x01 \x03(\v2\x10.glovebox.v1.KeyR\x04keys\"'\n" +
 	"\x10RevokeKeyRequest\x12\x13\n" +
@@ -1567,7 +1717,7 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x13DeleteTenantRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14DeleteTenantResponse\"\x12\n" +
-	"\x10GetServerRequest\"\xf5\x01\n" +
+	"\x10GetServerRequest\"\x94\x02\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03vmm\x18\x02 \x01(\tR\x03vmm\x12\x1f\n" +
@@ -1577,7 +1727,12 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x06tenant\x18\x05 \x01(\tR\x06tenant\x12(\n" +
 	"\x05scope\x18\x06 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x12\x1a\n" +
 	"\boperator\x18\a \x01(\bR\boperator\x12\x12\n" +
-	"\x04held\x18\b \x01(\bR\x04held\"\x11\n" +
+	"\x04held\x18\b \x01(\bR\x04held\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\t \x01(\tR\tsessionId\"\x19\n" +
+	"\x17GetDefaultPolicyRequest\"2\n" +
+	"\x18GetDefaultPolicyResponse\x12\x16\n" +
+	"\x06policy\x18\x01 \x01(\tR\x06policy\"\x11\n" +
 	"\x0fGetUsageRequest\"\xd9\x02\n" +
 	"\x05Usage\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
@@ -1615,12 +1770,14 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x04hold\x18\x01 \x01(\bR\x04hold\x12\x18\n" +
 	"\arelease\x18\x02 \x01(\bR\arelease\"'\n" +
 	"\rDrainResponse\x12\x16\n" +
-	"\x06paused\x18\x01 \x01(\rR\x06paused*V\n" +
+	"\x06paused\x18\x01 \x01(\rR\x06paused*f\n" +
 	"\x05Scope\x12\x15\n" +
 	"\x11SCOPE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tSCOPE_USE\x10\x01\x12\x11\n" +
 	"\rSCOPE_APPROVE\x10\x02\x12\x14\n" +
-	"\x10SCOPE_ADMINISTER\x10\x032\xed\x01\n" +
+	"\x10SCOPE_ADMINISTER\x10\x03\x12\x0e\n" +
+	"\n" +
+	"SCOPE_READ\x10\x042\xed\x01\n" +
 	"\n" +
 	"KeyService\x12J\n" +
 	"\tCreateKey\x12\x1d.glovebox.v1.CreateKeyRequest\x1a\x1e.glovebox.v1.CreateKeyResponse\x12G\n" +
@@ -1631,9 +1788,10 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\tGetTenant\x12\x1d.glovebox.v1.GetTenantRequest\x1a\x1e.glovebox.v1.GetTenantResponse\x12S\n" +
 	"\fUpdateTenant\x12 .glovebox.v1.UpdateTenantRequest\x1a!.glovebox.v1.UpdateTenantResponse\x12P\n" +
 	"\vListTenants\x12\x1f.glovebox.v1.ListTenantsRequest\x1a .glovebox.v1.ListTenantsResponse\x12S\n" +
-	"\fDeleteTenant\x12 .glovebox.v1.DeleteTenantRequest\x1a!.glovebox.v1.DeleteTenantResponse2\xbf\x02\n" +
+	"\fDeleteTenant\x12 .glovebox.v1.DeleteTenantRequest\x1a!.glovebox.v1.DeleteTenantResponse2\xa0\x03\n" +
 	"\rServerService\x12J\n" +
-	"\tGetServer\x12\x1d.glovebox.v1.GetServerRequest\x1a\x1e.glovebox.v1.GetServerResponse\x12G\n" +
+	"\tGetServer\x12\x1d.glovebox.v1.GetServerRequest\x1a\x1e.glovebox.v1.GetServerResponse\x12_\n" +
+	"\x10GetDefaultPolicy\x12$.glovebox.v1.GetDefaultPolicyRequest\x1a%.glovebox.v1.GetDefaultPolicyResponse\x12G\n" +
 	"\bGetUsage\x12\x1c.glovebox.v1.GetUsageRequest\x1a\x1d.glovebox.v1.GetUsageResponse\x12Y\n" +
 	"\x0eListTokenUsage\x12\".glovebox.v1.ListTokenUsageRequest\x1a#.glovebox.v1.ListTokenUsageResponse\x12>\n" +
 	"\x05Drain\x12\x19.glovebox.v1.DrainRequest\x1a\x1a.glovebox.v1.DrainResponseB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
@@ -1651,91 +1809,98 @@ func file_glovebox_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_glovebox_v1_admin_proto_goTypes = []any{
-	(Scope)(0),                     // 0: glovebox.v1.Scope
-	(*Key)(nil),                    // 1: glovebox.v1.Key
-	(*CreateKeyRequest)(nil),       // 2: glovebox.v1.CreateKeyRequest
-	(*CreateKeyResponse)(nil),      // 3: glovebox.v1.CreateKeyResponse
-	(*ListKeysRequest)(nil),        // 4: glovebox.v1.ListKeysRequest
-	(*ListKeysResponse)(nil),       // 5: glovebox.v1.ListKeysResponse
-	(*RevokeKeyRequest)(nil),       // 6: glovebox.v1.RevokeKeyRequest
-	(*RevokeKeyResponse)(nil),      // 7: glovebox.v1.RevokeKeyResponse
-	(*CreateTenantRequest)(nil),    // 8: glovebox.v1.CreateTenantRequest
-	(*CreateTenantResponse)(nil),   // 9: glovebox.v1.CreateTenantResponse
-	(*GetTenantRequest)(nil),       // 10: glovebox.v1.GetTenantRequest
-	(*GetTenantResponse)(nil),      // 11: glovebox.v1.GetTenantResponse
-	(*UpdateTenantRequest)(nil),    // 12: glovebox.v1.UpdateTenantRequest
-	(*UpdateTenantResponse)(nil),   // 13: glovebox.v1.UpdateTenantResponse
-	(*ListTenantsRequest)(nil),     // 14: glovebox.v1.ListTenantsRequest
-	(*ListTenantsResponse)(nil),    // 15: glovebox.v1.ListTenantsResponse
-	(*DeleteTenantRequest)(nil),    // 16: glovebox.v1.DeleteTenantRequest
-	(*DeleteTenantResponse)(nil),   // 17: glovebox.v1.DeleteTenantResponse
-	(*GetServerRequest)(nil),       // 18: glovebox.v1.GetServerRequest
-	(*GetServerResponse)(nil),      // 19: glovebox.v1.GetServerResponse
-	(*GetUsageRequest)(nil),        // 20: glovebox.v1.GetUsageRequest
-	(*Usage)(nil),                  // 21: glovebox.v1.Usage
-	(*GetUsageResponse)(nil),       // 22: glovebox.v1.GetUsageResponse
-	(*ListTokenUsageRequest)(nil),  // 23: glovebox.v1.ListTokenUsageRequest
-	(*SessionTokenUsage)(nil),      // 24: glovebox.v1.SessionTokenUsage
-	(*ListTokenUsageResponse)(nil), // 25: glovebox.v1.ListTokenUsageResponse
-	(*DrainRequest)(nil),           // 26: glovebox.v1.DrainRequest
-	(*DrainResponse)(nil),          // 27: glovebox.v1.DrainResponse
-	(*timestamppb.Timestamp)(nil),  // 28: google.protobuf.Timestamp
-	(*Tenant)(nil),                 // 29: glovebox.v1.Tenant
-	(*fieldmaskpb.FieldMask)(nil),  // 30: google.protobuf.FieldMask
-	(*Quota)(nil),                  // 31: glovebox.v1.Quota
-	(*TokenUsage)(nil),             // 32: glovebox.v1.TokenUsage
+	(Scope)(0),                       // 0: glovebox.v1.Scope
+	(*Key)(nil),                      // 1: glovebox.v1.Key
+	(*CreateKeyRequest)(nil),         // 2: glovebox.v1.CreateKeyRequest
+	(*CreateKeyResponse)(nil),        // 3: glovebox.v1.CreateKeyResponse
+	(*ListKeysRequest)(nil),          // 4: glovebox.v1.ListKeysRequest
+	(*ListKeysResponse)(nil),         // 5: glovebox.v1.ListKeysResponse
+	(*RevokeKeyRequest)(nil),         // 6: glovebox.v1.RevokeKeyRequest
+	(*RevokeKeyResponse)(nil),        // 7: glovebox.v1.RevokeKeyResponse
+	(*CreateTenantRequest)(nil),      // 8: glovebox.v1.CreateTenantRequest
+	(*CreateTenantResponse)(nil),     // 9: glovebox.v1.CreateTenantResponse
+	(*GetTenantRequest)(nil),         // 10: glovebox.v1.GetTenantRequest
+	(*GetTenantResponse)(nil),        // 11: glovebox.v1.GetTenantResponse
+	(*UpdateTenantRequest)(nil),      // 12: glovebox.v1.UpdateTenantRequest
+	(*UpdateTenantResponse)(nil),     // 13: glovebox.v1.UpdateTenantResponse
+	(*ListTenantsRequest)(nil),       // 14: glovebox.v1.ListTenantsRequest
+	(*ListTenantsResponse)(nil),      // 15: glovebox.v1.ListTenantsResponse
+	(*DeleteTenantRequest)(nil),      // 16: glovebox.v1.DeleteTenantRequest
+	(*DeleteTenantResponse)(nil),     // 17: glovebox.v1.DeleteTenantResponse
+	(*GetServerRequest)(nil),         // 18: glovebox.v1.GetServerRequest
+	(*GetServerResponse)(nil),        // 19: glovebox.v1.GetServerResponse
+	(*GetDefaultPolicyRequest)(nil),  // 20: glovebox.v1.GetDefaultPolicyRequest
+	(*GetDefaultPolicyResponse)(nil), // 21: glovebox.v1.GetDefaultPolicyResponse
+	(*GetUsageRequest)(nil),          // 22: glovebox.v1.GetUsageRequest
+	(*Usage)(nil),                    // 23: glovebox.v1.Usage
+	(*GetUsageResponse)(nil),         // 24: glovebox.v1.GetUsageResponse
+	(*ListTokenUsageRequest)(nil),    // 25: glovebox.v1.ListTokenUsageRequest
+	(*SessionTokenUsage)(nil),        // 26: glovebox.v1.SessionTokenUsage
+	(*ListTokenUsageResponse)(nil),   // 27: glovebox.v1.ListTokenUsageResponse
+	(*DrainRequest)(nil),             // 28: glovebox.v1.DrainRequest
+	(*DrainResponse)(nil),            // 29: glovebox.v1.DrainResponse
+	(*timestamppb.Timestamp)(nil),    // 30: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 31: google.protobuf.Duration
+	(*Tenant)(nil),                   // 32: glovebox.v1.Tenant
+	(*fieldmaskpb.FieldMask)(nil),    // 33: google.protobuf.FieldMask
+	(*Quota)(nil),                    // 34: glovebox.v1.Quota
+	(*TokenUsage)(nil),               // 35: glovebox.v1.TokenUsage
 }
 var file_glovebox_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: glovebox.v1.Key.scope:type_name -> glovebox.v1.Scope
-	28, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 2: glovebox.v1.CreateKeyRequest.scope:type_name -> glovebox.v1.Scope
-	1,  // 3: glovebox.v1.CreateKeyResponse.key:type_name -> glovebox.v1.Key
-	1,  // 4: glovebox.v1.ListKeysResponse.keys:type_name -> glovebox.v1.Key
-	29, // 5: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	29, // 6: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	29, // 7: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	29, // 8: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	30, // 9: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
-	29, // 10: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	29, // 11: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
-	0,  // 12: glovebox.v1.GetServerResponse.scope:type_name -> glovebox.v1.Scope
-	21, // 13: glovebox.v1.GetUsageResponse.usage:type_name -> glovebox.v1.Usage
-	31, // 14: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
-	28, // 15: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
-	28, // 16: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
-	32, // 17: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
-	24, // 18: glovebox.v1.ListTokenUsageResponse.usage:type_name -> glovebox.v1.SessionTokenUsage
-	2,  // 19: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
-	4,  // 20: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
-	6,  // 21: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
-	8,  // 22: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
-	10, // 23: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
-	12, // 24: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
-	14, // 25: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
-	16, // 26: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
-	18, // 27: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
-	20, // 28: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
-	23, // 29: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
-	26, // 30: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
-	3,  // 31: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
-	5,  // 32: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
-	7,  // 33: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
-	9,  // 34: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
-	11, // 35: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
-	13, // 36: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
-	15, // 37: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
-	17, // 38: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
-	19, // 39: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
-	22, // 40: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
-	25, // 41: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
-	27, // 42: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
-	31, // [31:43] is the sub-list for method output_type
-	19, // [19:31] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	30, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	30, // 2: glovebox.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	0,  // 3: glovebox.v1.CreateKeyRequest.scope:type_name -> glovebox.v1.Scope
+	31, // 4: glovebox.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
+	1,  // 5: glovebox.v1.CreateKeyResponse.key:type_name -> glovebox.v1.Key
+	1,  // 6: glovebox.v1.ListKeysResponse.keys:type_name -> glovebox.v1.Key
+	32, // 7: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	32, // 8: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	32, // 9: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	32, // 10: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	33, // 11: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
+	32, // 12: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	32, // 13: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
+	0,  // 14: glovebox.v1.GetServerResponse.scope:type_name -> glovebox.v1.Scope
+	23, // 15: glovebox.v1.GetUsageResponse.usage:type_name -> glovebox.v1.Usage
+	34, // 16: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
+	30, // 17: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
+	30, // 18: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
+	35, // 19: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
+	26, // 20: glovebox.v1.ListTokenUsageResponse.usage:type_name -> glovebox.v1.SessionTokenUsage
+	2,  // 21: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
+	4,  // 22: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
+	6,  // 23: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
+	8,  // 24: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
+	10, // 25: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
+	12, // 26: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
+	14, // 27: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
+	16, // 28: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
+	18, // 29: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
+	20, // 30: glovebox.v1.ServerService.GetDefaultPolicy:input_type -> glovebox.v1.GetDefaultPolicyRequest
+	22, // 31: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
+	25, // 32: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
+	28, // 33: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
+	3,  // 34: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
+	5,  // 35: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
+	7,  // 36: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
+	9,  // 37: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
+	11, // 38: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
+	13, // 39: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
+	15, // 40: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
+	17, // 41: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
+	19, // 42: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
+	21, // 43: glovebox.v1.ServerService.GetDefaultPolicy:output_type -> glovebox.v1.GetDefaultPolicyResponse
+	24, // 44: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
+	27, // 45: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
+	29, // 46: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
+	34, // [34:47] is the sub-list for method output_type
+	21, // [21:34] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_admin_proto_init() }
@@ -1751,7 +1916,7 @@ func file_glovebox_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_admin_proto_rawDesc), len(file_glovebox_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -467,10 +467,11 @@ var TenantService_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
-	ServerService_GetServer_FullMethodName      = "/glovebox.v1.ServerService/GetServer"
-	ServerService_GetUsage_FullMethodName       = "/glovebox.v1.ServerService/GetUsage"
-	ServerService_ListTokenUsage_FullMethodName = "/glovebox.v1.ServerService/ListTokenUsage"
-	ServerService_Drain_FullMethodName          = "/glovebox.v1.ServerService/Drain"
+	ServerService_GetServer_FullMethodName        = "/glovebox.v1.ServerService/GetServer"
+	ServerService_GetDefaultPolicy_FullMethodName = "/glovebox.v1.ServerService/GetDefaultPolicy"
+	ServerService_GetUsage_FullMethodName         = "/glovebox.v1.ServerService/GetUsage"
+	ServerService_ListTokenUsage_FullMethodName   = "/glovebox.v1.ServerService/ListTokenUsage"
+	ServerService_Drain_FullMethodName            = "/glovebox.v1.ServerService/Drain"
 )
 
 // ServerServiceClient is the client API for ServerService service.
@@ -480,6 +481,8 @@ const (
 // ServerService is about the server as a whole.
 type ServerServiceClient interface {
 	GetServer(ctx context.Context, in *GetServerRequest, opts ...grpc.CallOption) (*GetServerResponse, error)
+	// GetDefaultPolicy returns what the tenant's sessions get when they name no policy.
+	GetDefaultPolicy(ctx context.Context, in *GetDefaultPolicyRequest, opts ...grpc.CallOption) (*GetDefaultPolicyResponse, error)
 	// GetUsage reports what the caller's tenant holds, beside its quota.
 	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
@@ -501,6 +504,16 @@ func (c *serverServiceClient) GetServer(ctx context.Context, in *GetServerReques
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetServerResponse)
 	err := c.cc.Invoke(ctx, ServerService_GetServer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *serverServiceClient) GetDefaultPolicy(ctx context.Context, in *GetDefaultPolicyRequest, opts ...grpc.CallOption) (*GetDefaultPolicyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetDefaultPolicyResponse)
+	err := c.cc.Invoke(ctx, ServerService_GetDefaultPolicy_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -544,6 +557,8 @@ func (c *serverServiceClient) Drain(ctx context.Context, in *DrainRequest, opts 
 // ServerService is about the server as a whole.
 type ServerServiceServer interface {
 	GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error)
+	// GetDefaultPolicy returns what the tenant's sessions get when they name no policy.
+	GetDefaultPolicy(context.Context, *GetDefaultPolicyRequest) (*GetDefaultPolicyResponse, error)
 	// GetUsage reports what the caller's tenant holds, beside its quota.
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
@@ -563,6 +578,9 @@ type UnimplementedServerServiceServer struct{}
 
 func (UnimplementedServerServiceServer) GetServer(context.Context, *GetServerRequest) (*GetServerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetServer not implemented")
+}
+func (UnimplementedServerServiceServer) GetDefaultPolicy(context.Context, *GetDefaultPolicyRequest) (*GetDefaultPolicyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetDefaultPolicy not implemented")
 }
 func (UnimplementedServerServiceServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
@@ -608,6 +626,24 @@ func _ServerService_GetServer_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(ServerServiceServer).GetServer(ctx, req.(*GetServerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ServerService_GetDefaultPolicy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetDefaultPolicyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ServerServiceServer).GetDefaultPolicy(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ServerService_GetDefaultPolicy_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ServerServiceServer).GetDefaultPolicy(ctx, req.(*GetDefaultPolicyRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -676,6 +712,10 @@ var ServerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetServer",
 			Handler:    _ServerService_GetServer_Handler,
+		},
+		{
+			MethodName: "GetDefaultPolicy",
+			Handler:    _ServerService_GetDefaultPolicy_Handler,
 		},
 		{
 			MethodName: "GetUsage",

@@ -1,15 +1,18 @@
 package admincmd
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/daemon/access"
 	"glovebox/internal/client"
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -17,13 +20,22 @@ import (
 func Key(a *app.App) *cobra.Command {
 	keys := app.TenantGroup("key", "Manage API keys")
 
-	var scopeName, label string
+	var scopeName, label, session string
+	var lifetime units.Duration
 	create := a.StoreCommand("create", "Print a new key, which is never shown again", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		scope, err := access.ParseScope(scopeName)
 		if err != nil {
 			return err
 		}
-		reply, err := c.Keys.CreateKey(cmd.Context(), &v1.CreateKeyRequest{Scope: scope, Label: label})
+		req := &v1.CreateKeyRequest{Scope: scope, Label: label, SessionId: session}
+		if cmd.Flags().Changed("lifetime") {
+			req.Lifetime = durationpb.New(time.Duration(lifetime))
+		}
+		// An empty variable in a script must not give a key for the whole tenant.
+		if cmd.Flags().Changed("session") && session == "" {
+			return errors.New("--session is empty: give a session's id")
+		}
+		reply, err := c.Keys.CreateKey(cmd.Context(), req)
 		if err != nil {
 			return err
 		}
@@ -33,21 +45,28 @@ func Key(a *app.App) *cobra.Command {
 		_, err = fmt.Fprintln(cmd.OutOrStdout(), reply.Token)
 		return err
 	})
-	create.Flags().StringVar(&scopeName, "scope", "use", "use, approve or administer")
+	create.Flags().StringVar(&scopeName, "scope", "use", "read, use, approve or administer")
 	create.Flags().StringVar(&label, "label", "", "a note on what the key is for")
-	_ = create.RegisterFlagCompletionFunc("scope", cobra.FixedCompletions([]string{"use", "approve", "administer"}, cobra.ShellCompDirectiveNoFileComp))
+	create.Flags().StringVar(&session, "session", "", "the one session that the key is for")
+	create.Flags().TextVar(&lifetime, "lifetime", units.Duration(0), "how long the key works, such as 15m or 30d (default: until it is revoked)")
+	_ = create.RegisterFlagCompletionFunc("scope", cobra.FixedCompletions([]string{"read", "use", "approve", "administer"}, cobra.ShellCompDirectiveNoFileComp))
 
 	list := a.StoreCommand("list", "List a tenant's keys", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		reply, err := c.Keys.ListKeys(cmd.Context(), &v1.ListKeysRequest{})
+		reply, err := c.Keys.ListKeys(cmd.Context(), &v1.ListKeysRequest{SessionId: session})
 		if err != nil {
 			return err
 		}
-		rows := [][]any{{"ID", "TENANT", "SCOPE", "CREATED", "LABEL"}}
+		rows := [][]any{{"ID", "TENANT", "SCOPE", "CREATED", "EXPIRES", "LABEL"}}
 		for _, k := range reply.Keys {
-			rows = append(rows, []any{k.Id, k.Tenant, access.ScopeName(k.Scope), k.CreateTime.AsTime().Format(time.RFC3339), k.Label})
+			expires := "never"
+			if k.ExpireTime != nil {
+				expires = k.ExpireTime.AsTime().Format(time.RFC3339)
+			}
+			rows = append(rows, []any{k.Id, k.Tenant, access.ScopeName(k.Scope), k.CreateTime.AsTime().Format(time.RFC3339), expires, k.Label})
 		}
 		return a.Print(cmd, reply, rows)
 	})
+	list.Flags().StringVar(&session, "session", "", "list this session's keys, in place of the tenant's own")
 	list.Aliases = []string{"ls"}
 
 	revoke := a.StoreCommand("revoke ID|KEY", "Revoke a key and end its open calls", 1, func(cmd *cobra.Command, c *client.Client, args []string) error {

@@ -1,0 +1,182 @@
+// Package ports is the engine's side of the front: it binds the TCP ports, hands
+// them to a confined process, and starts that again when it dies.
+package ports
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"glovebox/daemon/config"
+	"glovebox/daemon/fault"
+	"glovebox/internal/wait"
+	"glovebox/jailer/confine"
+	frontv1 "glovebox/proto/glovebox/front/v1"
+)
+
+// portWait covers the moment in which the front of a killed daemon is still exiting.
+const portWait = time.Second
+
+// port is one listener. Only the front keeps its socket.
+type port struct {
+	name    string
+	address *net.TCPAddr
+	pair    *keyPair // nil on loopback, unless it has a certificate
+	// bound is set from bind until the front has it.
+	bound *os.File
+}
+
+// Ports is all of a daemon's.
+type Ports struct {
+	ports   []*port
+	program *os.File
+}
+
+// Check finds the mistakes that only this host can show, such as a missing
+// certificate. It binds nothing.
+func Check(listeners map[string]config.Listener) error {
+	_, err := resolve(listeners)
+	return err
+}
+
+func resolve(listeners map[string]config.Listener) (ports []*port, problems error) {
+	for _, name := range slices.Sorted(maps.Keys(listeners)) {
+		p := &port{name: name}
+		if err := p.resolve(listeners[name]); err != nil {
+			problems = errors.Join(problems, fmt.Errorf("%s listener on %s: %w", name, listeners[name].Listen, err))
+		}
+		ports = append(ports, p)
+	}
+	return ports, problems
+}
+
+func (p *port) resolve(c config.Listener) (err error) {
+	if c.TLSCert != "" || c.TLSKey != "" {
+		p.pair = &keyPair{certFile: string(c.TLSCert), keyFile: string(c.TLSKey)}
+		if _, err := p.pair.since(0); err != nil {
+			return fmt.Errorf("load the TLS certificate and key, which are two PEM files: %w", err)
+		}
+	}
+	// The rule is about the address that is bound, whatever its name suggests.
+	if p.address, err = net.ResolveTCPAddr("tcp", string(c.Listen)); err != nil {
+		return err
+	}
+	if p.pair == nil && !p.address.IP.IsLoopback() {
+		return errors.New("an address beyond loopback needs TLS: set tls_cert and tls_key (--tls-cert and --tls-key), or listen on 127.0.0.1")
+	}
+	return nil
+}
+
+// Bind accepts no connection: they wait until Serve has started the front.
+func Bind(listeners map[string]config.Listener) (all *Ports, err error) {
+	all = &Ports{}
+	if all.ports, err = resolve(listeners); err != nil || len(all.ports) == 0 {
+		return all, err
+	}
+	if all.program, err = confine.OpenBeside("glovebox-front"); err != nil {
+		return all, err
+	}
+	return all, all.bind()
+}
+
+func (all *Ports) bind() error {
+	ctx, cancel := context.WithTimeout(context.Background(), portWait)
+	defer cancel()
+	for _, p := range all.ports {
+		if p.bound != nil {
+			continue
+		}
+		var l *net.TCPListener
+		var err error
+		_ = wait.Poll(ctx, func() (bool, error) {
+			l, err = net.ListenTCP("tcp", p.address)
+			return !errors.Is(err, syscall.EADDRINUSE), nil
+		})
+		if err == nil {
+			// A later front gets the same port, if the kernel chose this one.
+			p.address.Port = l.Addr().(*net.TCPAddr).Port
+			p.bound, err = l.File()
+			l.Close()
+		}
+		if err != nil {
+			return fmt.Errorf("%s listener on %s: %w", p.name, p.address, err)
+		}
+	}
+	return nil
+}
+
+func (all *Ports) unbind() {
+	for _, p := range all.ports {
+		p.bound.Close()
+		p.bound = nil
+	}
+}
+
+// Close must follow the end of Serve's front, and also a Bind that failed.
+func (all *Ports) Close() error {
+	all.unbind()
+	all.program.Close()
+	return nil
+}
+
+// Certificate returns a listener's pair, unless the front has that version.
+func (all *Ports) Certificate(listener string, version int64) (*frontv1.GetCertificateResponse, error) {
+	for _, p := range all.ports {
+		if p.name == listener && p.pair != nil {
+			return p.pair.since(version)
+		}
+	}
+	return nil, fault.NotFound.New("listener %.64q has no certificate", listener)
+}
+
+// keyPair follows a certificate's files as they are renewed.
+type keyPair struct {
+	certFile, keyFile string
+
+	mu sync.Mutex
+	// current's version is certFile's time when it was read.
+	current *frontv1.GetCertificateResponse
+}
+
+func (k *keyPair) since(version int64) (*frontv1.GetCertificateResponse, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// Halfway through a renewal, the old pair still serves.
+	if err := k.refresh(); k.current == nil {
+		return nil, err
+	}
+	if k.current.Version == version {
+		return &frontv1.GetCertificateResponse{Version: version}, nil
+	}
+	return k.current, nil
+}
+
+func (k *keyPair) refresh() error {
+	info, err := os.Stat(k.certFile)
+	if err != nil {
+		return err
+	}
+	// Zero stands for none, and some packaging gives files that time.
+	version := info.ModTime().UnixNano() | 1
+	if version == k.current.GetVersion() {
+		return nil
+	}
+	cert, certErr := os.ReadFile(k.certFile)
+	key, err := os.ReadFile(k.keyFile)
+	if err = cmp.Or(certErr, err); err == nil {
+		_, err = tls.X509KeyPair(cert, key)
+	}
+	if err == nil {
+		k.current = &frontv1.GetCertificateResponse{Version: version, CertificatePem: cert, KeyPem: key}
+	}
+	return err
+}
