@@ -22,6 +22,7 @@ import (
 	"glovebox/daemon/secrets"
 	"glovebox/daemon/store"
 	"glovebox/images"
+	"glovebox/internal/transport"
 )
 
 // Mode is how much of Glovebox runs.
@@ -61,7 +62,7 @@ type Daemon struct {
 func Open(ctx context.Context, o Options) (*Daemon, error) {
 	if os.Geteuid() != 0 {
 		return nil, fmt.Errorf("this needs root, to jail VMs and give them networks: run it with sudo, or use a daemon with --server %s",
-			filepath.Join(string(o.Config.StateDir), api.SocketName))
+			filepath.Join(string(o.Config.StateDir), transport.SocketName))
 	}
 	if o.Logger == nil {
 		o.Logger = hclog.NewNullLogger()

@@ -15,6 +15,7 @@ import (
 	"glovebox/daemon/api"
 	"glovebox/daemon/config"
 	"glovebox/daemon/ports"
+	"glovebox/internal/transport"
 )
 
 // listeners are bound before the engine opens, so that a mistake in one stops
@@ -39,7 +40,7 @@ func (d *Daemon) listen() (err error) {
 	if d.onClose(l.ports.Close); err != nil {
 		return err
 	}
-	path := filepath.Join(string(d.Config.StateDir), api.SocketName)
+	path := filepath.Join(string(d.Config.StateDir), transport.SocketName)
 	if l.socket, err = api.ListenSocket(path, l.group); err != nil {
 		return fmt.Errorf("listen on %s: %w", path, err)
 	}

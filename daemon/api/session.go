@@ -8,6 +8,7 @@ import (
 
 	"glovebox/daemon/fault"
 	"glovebox/daemon/session"
+	"glovebox/internal/transport"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -115,7 +116,7 @@ func (s sessionService) ForkSession(ctx context.Context, req *v1.ForkSessionRequ
 		return nil, err
 	}
 	// The copies are described in one reply, which must not fail once they exist.
-	if size := proto.Size(parent.Info()) + 1024; int(req.Count) > MaxReply/size {
+	if size := proto.Size(parent.Info()) + 1024; int(req.Count) > transport.MaxReply/size {
 		return nil, fault.OverLimit.New("%d copies of this session do not fit in one reply: ask for fewer at a time", req.Count)
 	}
 	children, err := parent.Fork(ctx, req.Count, req.RequestId)

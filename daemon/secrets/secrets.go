@@ -16,6 +16,7 @@ import (
 
 	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -47,7 +48,8 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 		// A value given in place of a name must not come back in the error.
 		return nil, fault.Invalid.New("a secret's name is 1 to 128 letters, digits, dots, dashes or underscores, and starts with a letter or digit")
 	}
-	value, err := clean(value)
+	// A client may send a file as it was saved.
+	value, err := clean(string(text.Decode([]byte(value))))
 	if err != nil {
 		return nil, fault.Invalid.New("the value of secret %q %v", name, err)
 	}
@@ -138,8 +140,8 @@ func clean(value string) (string, error) {
 		return "", errors.New("is empty")
 	case !utf8.ValidString(value):
 		return "", errors.New("is not UTF-8 text: save it as UTF-8")
-	case strings.ContainsFunc(value, func(r rune) bool { return unicode.In(r, unicode.Cc, unicode.Cf) }):
-		return "", errors.New("has a line break or an invisible character, which no header can carry: give the token alone, on one line")
+	case strings.ContainsFunc(value, unicode.IsControl):
+		return "", errors.New("has a line break or control character, which no header can carry: give the token alone, on one line")
 	}
 	return value, nil
 }

@@ -109,7 +109,7 @@ func TestLostKeyIsNotReplaced(t *testing.T) {
 func TestBadInputKeepsTheOldValueAndIsNotEchoed(t *testing.T) {
 	v, _ := open(t)
 	for _, c := range [][2]string{
-		{"git", ""}, {"git", " \n"}, {"git", token + "\r\nX-Other: 1"}, {"git", token + "\xff"}, {"git", "\ufeff" + token},
+		{"git", ""}, {"git", " \n"}, {"git", token + "\r\nX-Other: 1"}, {"git", token + "\xff"},
 		{"git", token + strings.Repeat("x", MaxValue)}, {"", "x"}, {"../git", "x"}, {"git=" + token, "x"},
 	} {
 		_, err := v.Set(t.Context(), "default", c[0], c[1])
@@ -119,6 +119,10 @@ func TestBadInputKeepsTheOldValueAndIsNotEchoed(t *testing.T) {
 	}
 	if got, _ := v.Value(t.Context(), "default", "git"); got != token {
 		t.Errorf("got %q", got)
+	}
+	_, err := v.Set(t.Context(), "default", "saved", "\ufeff"+token+"\r\n")
+	if got, _ := v.Value(t.Context(), "default", "saved"); got != token {
+		t.Errorf("a file's text gave %q: %v", got, err)
 	}
 }
 

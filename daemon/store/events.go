@@ -74,7 +74,7 @@ func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
 
 // NextOffset returns the offset that a session's next event will have.
 func (s *Store) NextOffset(ctx context.Context, session string) (uint64, error) {
-	return queryValue[uint64](ctx, s.Read, statements[selectNextOffset], session)
+	return queryValue[uint64](ctx, s.read, statements[selectNextOffset], session)
 }
 
 func (tx *Tx) nextOffset(session string) (offset uint64, err error) {
@@ -100,7 +100,7 @@ func (s *Store) Events(ctx context.Context, q EventQuery) (events []*v1.Event, b
 	for i, kind := range q.Kinds {
 		selects = append(selects[:i], from+" AND "+ofKind(kind))
 	}
-	return readEvents(ctx, s.Read, q.Bytes, strings.Join(selects, " UNION ALL ")+" ORDER BY position LIMIT ?3", q.Session, min(q.Offset, math.MaxInt64), q.Limit)
+	return readEvents(ctx, s.read, q.Bytes, strings.Join(selects, " UNION ALL ")+" ORDER BY position LIMIT ?3", q.Session, min(q.Offset, math.MaxInt64), q.Limit)
 }
 
 // ofKind repeats the condition of events_by_kind where it holds, so that SQLite uses it.
@@ -118,12 +118,12 @@ func (s *Store) LastEvent(ctx context.Context, session string, kind int) (*v1.Ev
 
 // EventTotals counts a session's events of a kind, and the bytes of their bodies.
 func (s *Store) EventTotals(ctx context.Context, session string, kind int) (count, bytes int, err error) {
-	err = s.Read.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND "+ofKind(kind), session).Scan(&count, &bytes)
+	err = s.read.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND "+ofKind(kind), session).Scan(&count, &bytes)
 	return count, bytes, err
 }
 
 func (s *Store) readEvent(ctx context.Context, query string, args ...any) (*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.Read, 0, query, args...)
+	events, _, err := readEvents(ctx, s.read, 0, query, args...)
 	return first(events, err)
 }
 

@@ -44,7 +44,7 @@ func TestFormat1JournalsAreCountedIndexedAndFreed(t *testing.T) {
 		end, message)
 
 	s := must.Get(Open(ctx, dir))(t)
-	stored := must.Get(queryValue[uint64](ctx, s.Read, "SELECT sum(length(body) + 128) FROM events WHERE session != 'damaged'"))(t)
+	stored := must.Get(queryValue[uint64](ctx, s.read, "SELECT sum(length(body) + 128) FROM events WHERE session != 'damaged'"))(t)
 	if used, _, err := s.JournalUsage(ctx, "acme"); err != nil || used != stored {
 		t.Errorf("%d bytes are counted and %d stored: %v", used, stored, err)
 	}

@@ -23,12 +23,12 @@ func (tx *Tx) chargeJournal(session string, bytes int) error {
 
 // JournalTenant returns who is charged for a session's journal, or "" if no one is yet.
 func (s *Store) JournalTenant(ctx context.Context, session string) (string, error) {
-	return queryValue[string](ctx, s.Read, "SELECT coalesce(max(tenant), '') FROM journals WHERE session = ?", session)
+	return queryValue[string](ctx, s.read, "SELECT coalesce(max(tenant), '') FROM journals WHERE session = ?", session)
 }
 
 // JournalUsage returns the bytes of all of a tenant's journals, and its Quota.journal_bytes.
 func (s *Store) JournalUsage(ctx context.Context, tenant string) (bytes, quota uint64, err error) {
-	err = s.Read.QueryRowContext(ctx, "SELECT bytes, max_bytes FROM journal_usage WHERE tenant = ?", tenant).Scan(&bytes, &quota)
+	err = s.read.QueryRowContext(ctx, "SELECT bytes, max_bytes FROM journal_usage WHERE tenant = ?", tenant).Scan(&bytes, &quota)
 	if errors.Is(err, sql.ErrNoRows) {
 		return 0, 0, nil
 	}
@@ -46,7 +46,7 @@ func (tx *Tx) DropJournal(session string) error {
 // gives their space back to the file system. A later call finishes one that failed.
 func (s *Store) PurgeJournals(ctx context.Context) error {
 	for purged := false; ; purged = true {
-		session, err := queryValue[string](ctx, s.Read, "SELECT session FROM journals WHERE tenant IS NULL LIMIT 1")
+		session, err := queryValue[string](ctx, s.read, "SELECT session FROM journals WHERE tenant IS NULL LIMIT 1")
 		if errors.Is(err, ErrNotFound) && purged {
 			// The file shrinks only at a checkpoint.
 			_, err = s.write.ExecContext(ctx, "PRAGMA wal_checkpoint(PASSIVE)")

@@ -52,7 +52,7 @@ func (s *Store) KeyByHash(ctx context.Context, hash []byte) (*v1.Key, error) {
 
 // keys leaves out those that have expired.
 func (s *Store) keys(ctx context.Context, where string, values ...any) ([]*v1.Key, error) {
-	return queryAll(ctx, s.Read, func(rows *sql.Rows) (*v1.Key, error) {
+	return queryAll(ctx, s.read, func(rows *sql.Rows) (*v1.Key, error) {
 		var created int64
 		var expires sql.NullInt64
 		key := &v1.Key{}

@@ -10,7 +10,7 @@ import (
 // Names returns the names that a session's DNS has answered, by the index of
 // their synthetic address.
 func (s *Store) Names(ctx context.Context, session string) (names []string, _ error) {
-	err := queryRows(ctx, s.Read, "SELECT position, name FROM names WHERE session = ? ORDER BY position", []any{session}, func(rows *sql.Rows) (bool, error) {
+	err := queryRows(ctx, s.read, "SELECT position, name FROM names WHERE session = ? ORDER BY position", []any{session}, func(rows *sql.Rows) (bool, error) {
 		var index int
 		var name string
 		if err := rows.Scan(&index, &name); err != nil {
@@ -53,7 +53,7 @@ type GatewayPosition struct {
 // GatewayPosition returns the zero position for a session with no network events.
 func (s *Store) GatewayPosition(ctx context.Context, session string) (p GatewayPosition, _ error) {
 	var openings []byte
-	err := s.Read.QueryRowContext(ctx, "SELECT sequence, openings FROM gateways WHERE session = ?", session).Scan(&p.Sequence, &openings)
+	err := s.read.QueryRowContext(ctx, "SELECT sequence, openings FROM gateways WHERE session = ?", session).Scan(&p.Sequence, &openings)
 	if errors.Is(err, sql.ErrNoRows) {
 		return p, nil
 	} else if err == nil {

@@ -18,7 +18,7 @@ const unindexedSteps = "FROM events INDEXED BY events_unindexed WHERE kind = 12 
 // an older daemon goes on writing to a store that a newer command has migrated.
 func (s *Store) indexOldSteps(ctx context.Context) error {
 	for {
-		session, err := queryValue[string](ctx, s.Read, "SELECT session "+unindexedSteps+"LIMIT 1")
+		session, err := queryValue[string](ctx, s.read, "SELECT session "+unindexedSteps+"LIMIT 1")
 		if errors.Is(err, ErrNotFound) {
 			return nil
 		} else if err != nil {

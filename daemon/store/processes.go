@@ -4,17 +4,17 @@ import "context"
 
 // ProcessGeneration returns the generation of the VM that started a process, or ErrNotFound.
 func (s *Store) ProcessGeneration(ctx context.Context, session, id string) (uint32, error) {
-	return queryValue[uint32](ctx, s.Read, "SELECT generation FROM processes WHERE session = ? AND id = ?", session, id)
+	return queryValue[uint32](ctx, s.read, "SELECT generation FROM processes WHERE session = ? AND id = ?", session, id)
 }
 
 // HasProcesses reports whether a session has ever started a process.
 func (s *Store) HasProcesses(ctx context.Context, session string) (bool, error) {
-	return queryValue[bool](ctx, s.Read, "SELECT EXISTS (SELECT 1 FROM processes WHERE session = ?)", session)
+	return queryValue[bool](ctx, s.read, "SELECT EXISTS (SELECT 1 FROM processes WHERE session = ?)", session)
 }
 
 // RunningProcesses names a generation's processes whose exits are not on record.
 func (s *Store) RunningProcesses(ctx context.Context, session string, generation uint32) ([]string, error) {
-	return queryAll(ctx, s.Read, scanText, "SELECT id FROM processes WHERE session = ? AND generation = ? AND NOT exited", session, generation)
+	return queryAll(ctx, s.read, scanText, "SELECT id FROM processes WHERE session = ? AND generation = ? AND NOT exited", session, generation)
 }
 
 // AddProcess records a start, and reports whether it is the first with that id.

@@ -34,12 +34,12 @@ func (tx *Tx) DeleteSecret(tenant, name string) (bool, error) {
 
 // Secrets lists a tenant's secrets by name.
 func (s *Store) Secrets(ctx context.Context, tenant string) ([]*v1.Secret, error) {
-	return queryAll(ctx, s.Read, scanSecret, "SELECT name, version, updated FROM secrets WHERE tenant = ? ORDER BY name", tenant)
+	return queryAll(ctx, s.read, scanSecret, "SELECT name, version, updated FROM secrets WHERE tenant = ? ORDER BY name", tenant)
 }
 
 // SealedSecret returns a secret's value as it was put, or ErrNotFound.
 func (s *Store) SealedSecret(ctx context.Context, tenant, name string) ([]byte, error) {
-	return queryValue[[]byte](ctx, s.Read, "SELECT sealed FROM secrets WHERE tenant = ? AND name = ?", tenant, name)
+	return queryValue[[]byte](ctx, s.read, "SELECT sealed FROM secrets WHERE tenant = ? AND name = ?", tenant, name)
 }
 
 func scanSecret(rows *sql.Rows) (*v1.Secret, error) {

@@ -46,7 +46,7 @@ func scanText(rows *sql.Rows) (text string, err error) {
 }
 
 func (s *Store) sessions(ctx context.Context, where string, args ...any) ([]Session, error) {
-	return queryAll(ctx, s.Read, scanSession, sessionColumns+"WHERE "+where, args...)
+	return queryAll(ctx, s.read, scanSession, sessionColumns+"WHERE "+where, args...)
 }
 
 // Session returns a session's row, or ErrNotFound.
@@ -95,7 +95,7 @@ func (tx *Tx) ClearOrigin(id string) error {
 // Forks returns the sessions that a request made, and how many it asked for.
 // That count is zero unless FinishForks followed.
 func (s *Store) Forks(ctx context.Context, request string) (ids []string, count uint32, err error) {
-	ids, err = queryAll(ctx, s.Read, func(rows *sql.Rows) (id string, err error) {
+	ids, err = queryAll(ctx, s.read, func(rows *sql.Rows) (id string, err error) {
 		err = rows.Scan(&id, &count)
 		return id, err
 	}, "SELECT id, coalesce(fork_count, 0) FROM sessions WHERE fork_request = ? ORDER BY id", request)
@@ -142,7 +142,7 @@ func (f SessionFilter) query() (query string, args []any) {
 // ListSessions calls each for the chosen sessions, oldest first, until it returns false.
 func (s *Store) ListSessions(ctx context.Context, f SessionFilter, each func(Session) (more bool)) error {
 	query, args := f.query()
-	return queryRows(ctx, s.Read, query, args, func(rows *sql.Rows) (bool, error) {
+	return queryRows(ctx, s.read, query, args, func(rows *sql.Rows) (bool, error) {
 		row, err := scanSession(rows)
 		return err == nil && each(row), err
 	})
@@ -150,7 +150,7 @@ func (s *Store) ListSessions(ctx context.Context, f SessionFilter, each func(Ses
 
 // Owners names the engines that answer for a session or a VM.
 func (s *Store) Owners(ctx context.Context) ([]string, error) {
-	return queryAll(ctx, s.Read, scanText, "SELECT owner FROM sessions WHERE owner != '' UNION SELECT owner FROM vms")
+	return queryAll(ctx, s.read, scanText, "SELECT owner FROM sessions WHERE owner != '' UNION SELECT owner FROM vms")
 }
 
 // SessionsOf returns the sessions that an engine answers for.
@@ -165,7 +165,7 @@ func (s *Store) EndedSessionsOf(ctx context.Context, owner string) ([]Session, e
 
 // SessionIsOwned reports whether there is such a session, and an engine answers for it.
 func (s *Store) SessionIsOwned(ctx context.Context, id string) (bool, error) {
-	return queryValue[bool](ctx, s.Read, "SELECT EXISTS (SELECT 1 FROM sessions WHERE id = ? AND owner != '')", id)
+	return queryValue[bool](ctx, s.read, "SELECT EXISTS (SELECT 1 FROM sessions WHERE id = ? AND owner != '')", id)
 }
 
 // ChangeOwner gives one engine's sessions and VMs to another.
@@ -183,7 +183,7 @@ func (tx *Tx) DisownSession(id string) error {
 // ExpiredSessions names the disowned sessions that ended before a time: all of
 // them, or only those that no daemon made.
 func (s *Store) ExpiredSessions(ctx context.Context, before time.Time, all bool) ([]string, error) {
-	return queryAll(ctx, s.Read, scanText, "SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')", before.UnixMilli(), all)
+	return queryAll(ctx, s.read, scanText, "SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')", before.UnixMilli(), all)
 }
 
 // DeleteSession removes a session's row and its journal.

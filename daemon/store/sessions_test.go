@@ -38,7 +38,7 @@ func TestAListOfSessionsIsReadInOrderWithoutASort(t *testing.T) {
 			return true
 		}))
 		query, args := f.query()
-		plan := must.Get(queryAll(t.Context(), s.Read, func(rows *sql.Rows) (detail string, err error) {
+		plan := must.Get(queryAll(t.Context(), s.read, func(rows *sql.Rows) (detail string, err error) {
 			err = rows.Scan(new(int), new(int), new(int), &detail)
 			return detail, err
 		}, "EXPLAIN QUERY PLAN "+query, args...))(t)

@@ -59,13 +59,13 @@ func (s *Store) LastTask(ctx context.Context, session string) (*v1.Event, error)
 
 // ConversationSteps returns a page of them from offset, which is empty at their end.
 func (s *Store) ConversationSteps(ctx context.Context, session string, offset uint64) ([]*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.Read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? ORDER BY position", session, offset)
+	events, _, err := readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? ORDER BY position", session, offset)
 	return events, err
 }
 
 // RunIsOpen reports whether a run had begun before an offset, and not ended by then.
 func (s *Store) RunIsOpen(ctx context.Context, session string, before uint64) (bool, error) {
-	step, err := queryValue[int](ctx, s.Read, "SELECT step "+conversationSteps+"AND position < ? AND step IN (?, ?) "+latest,
+	step, err := queryValue[int](ctx, s.read, "SELECT step "+conversationSteps+"AND position < ? AND step IN (?, ?) "+latest,
 		session, min(before, math.MaxInt64), messageStep, runEndStep)
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
@@ -75,12 +75,12 @@ func (s *Store) RunIsOpen(ctx context.Context, session string, before uint64) (b
 
 // LastCallGeneration returns the generation in which a session's latest tool call started, or ErrNotFound.
 func (s *Store) LastCallGeneration(ctx context.Context, session string) (uint32, error) {
-	return queryValue[uint32](ctx, s.Read, "SELECT generation FROM events INDEXED BY events_by_generation WHERE session = ? AND generation IS NOT NULL "+latest, session)
+	return queryValue[uint32](ctx, s.read, "SELECT generation FROM events INDEXED BY events_by_generation WHERE session = ? AND generation IS NOT NULL "+latest, session)
 }
 
 // ExternalCall returns as many as there are of the start and the result of another harness's tool call.
 func (s *Store) ExternalCall(ctx context.Context, session, id string) ([]*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.Read, math.MaxInt, "SELECT position, body "+requestedSteps+"ORDER BY position LIMIT 2", session, callPrefix+id)
+	events, _, err := readEvents(ctx, s.read, math.MaxInt, "SELECT position, body "+requestedSteps+"ORDER BY position LIMIT 2", session, callPrefix+id)
 	return events, err
 }
 

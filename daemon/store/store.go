@@ -22,8 +22,8 @@ const FileName = "glovebox.db"
 
 // Store is an open database.
 type Store struct {
-	// Read serves queries, several at a time. It cannot write.
-	Read *sql.DB
+	// read serves queries, several at a time. It cannot write.
+	read *sql.DB
 	// write has one connection, so this process's writers wait in queue and not
 	// in SQLite's busy handler, which sleeps.
 	write    *sql.DB
@@ -64,7 +64,7 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.Read, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
+	if s.read, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
 		return nil, errors.Join(err, s.write.Close())
 	}
 	if err = s.migrate(ctx, schema); err == nil {
@@ -92,4 +92,4 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 }
 
 // Close closes the store.
-func (s *Store) Close() error { return errors.Join(s.Read.Close(), s.write.Close()) }
+func (s *Store) Close() error { return errors.Join(s.read.Close(), s.write.Close()) }

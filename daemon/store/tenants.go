@@ -13,7 +13,7 @@ import (
 
 // Tenant returns a tenant, or ErrNotFound.
 func (s *Store) Tenant(ctx context.Context, name string) (*v1.Tenant, error) {
-	return readTenant(ctx, s.Read, name)
+	return readTenant(ctx, s.read, name)
 }
 
 // Tenant returns a tenant, or ErrNotFound.
@@ -39,7 +39,7 @@ func decodeTenant(name string, body []byte) (*v1.Tenant, error) {
 // Tenants calls yield with each tenant whose name sorts after a given one,
 // until it returns false.
 func (s *Store) Tenants(ctx context.Context, after string, yield func(*v1.Tenant) bool) error {
-	return queryRows(ctx, s.Read, "SELECT name, body FROM tenants WHERE name > ? ORDER BY name", []any{after}, func(rows *sql.Rows) (bool, error) {
+	return queryRows(ctx, s.read, "SELECT name, body FROM tenants WHERE name > ? ORDER BY name", []any{after}, func(rows *sql.Rows) (bool, error) {
 		var name string
 		var body []byte
 		if err := rows.Scan(&name, &body); err != nil {

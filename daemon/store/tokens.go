@@ -21,7 +21,7 @@ func (s *Store) AddTokens(ctx context.Context, tenant string, spent *v1.SessionT
 
 // TokensSpent returns every model token that a tenant has used, cached or not.
 func (s *Store) TokensSpent(ctx context.Context, tenant string) (uint64, error) {
-	return queryValue[uint64](ctx, s.Read, "SELECT coalesce(sum(input + output + cache_read + cache_write), 0) FROM model_usage WHERE tenant = ?", tenant)
+	return queryValue[uint64](ctx, s.read, "SELECT coalesce(sum(input + output + cache_read + cache_write), 0) FROM model_usage WHERE tenant = ?", tenant)
 }
 
 // TokenQuery selects a page of a tenant's model tokens.
@@ -40,7 +40,7 @@ func (s *Store) TokenUsage(ctx context.Context, q TokenQuery) ([]*v1.SessionToke
 	if !q.Until.IsZero() {
 		until = q.Until.Unix()
 	}
-	return queryAll(ctx, s.Read, func(rows *sql.Rows) (*v1.SessionTokenUsage, error) {
+	return queryAll(ctx, s.read, func(rows *sql.Rows) (*v1.SessionTokenUsage, error) {
 		t := &v1.TokenUsage{}
 		u := &v1.SessionTokenUsage{Tokens: t}
 		return u, rows.Scan(&u.SessionId, &u.Model, &t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens)

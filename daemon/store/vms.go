@@ -16,13 +16,13 @@ func (tx *Tx) DeleteVM(id string) error {
 
 // VMs returns the records of an engine's VMs, oldest first.
 func (s *Store) VMs(ctx context.Context, owner string) ([]string, error) {
-	return queryAll(ctx, s.Read, scanText, "SELECT record FROM vms WHERE owner = ? ORDER BY rowid", owner)
+	return queryAll(ctx, s.read, scanText, "SELECT record FROM vms WHERE owner = ? ORDER BY rowid", owner)
 }
 
 // VMMsInUse names the VMM copies that a session or a VM depends on. A record of
 // version 1 gives a path in place of the name.
 func (s *Store) VMMsInUse(ctx context.Context) ([]string, error) {
-	return queryAll(ctx, s.Read, scanText, `
+	return queryAll(ctx, s.read, scanText, `
 		SELECT coalesce(detail ->> '$.shape.vmm', detail ->> '$.shape.vmm_dir', '') FROM sessions WHERE owner != ''
 		UNION SELECT coalesce(record ->> 'vmm', record ->> 'vmm_dir', '') FROM vms`)
 }

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"glovebox/daemon/api"
 	"glovebox/internal/sealed"
+	"glovebox/internal/transport"
 	"glovebox/test/harness"
 )
 
@@ -171,7 +171,7 @@ func TestNetworkOrdinaryClients(t *testing.T) {
 		if os.Getenv("GLOVEBOX_TEST_LONG") == "1" {
 			fewerRoots = ""
 		}
-		check(t, h.For(t).MustRun("run", "--server", filepath.Join(h.StateDir, api.SocketName), "--writable-root", "--user", "root", "--policy", policy, "--", "bash", "-ec", fewerRoots+`
+		check(t, h.For(t).MustRun("run", "--server", filepath.Join(h.StateDir, transport.SocketName), "--writable-root", "--user", "root", "--policy", policy, "--", "bash", "-ec", fewerRoots+`
 			update-ca-certificates
 			test ! -L /etc/ssl/certs/ca-certificates.crt
 			rm -f /etc/apt/sources.list.d/*

@@ -23,6 +23,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
+	"glovebox/daemon/store/storetest"
 	"glovebox/images"
 	"glovebox/network/ca"
 	v1 "glovebox/proto/glovebox/v1"
@@ -157,16 +158,7 @@ func (h *host) steps(id string) []*v1.Event {
 	return slices.DeleteFunc(events, func(e *v1.Event) bool { return e.GetAgent() == nil })
 }
 
-func (h *host) column(query string) (values []string) {
-	rows := must(h.Store.Read.Query(query))
-	defer rows.Close()
-	for rows.Next() {
-		var value string
-		check(rows.Scan(&value))
-		values = append(values, value)
-	}
-	return values
-}
+func (h *host) column(query string) []string { return storetest.Column(h.t, h.StateDir, query) }
 
 // wantOnly checks that the records and the host hold what the live sessions
 // need, and nothing more.

@@ -2,6 +2,8 @@
 package storetest
 
 import (
+	"database/sql"
+	"path/filepath"
 	"testing"
 
 	"glovebox/daemon/store"
@@ -30,4 +32,19 @@ func SetJournalQuota(t testing.TB, s *store.Store, tenant string, bytes uint64) 
 	must.Do(t, s.Write(t.Context(), func(tx *store.Tx) error {
 		return tx.PutTenant(&v1.Tenant{Name: tenant, Quota: &v1.Quota{JournalBytes: bytes}})
 	}))
+}
+
+// Column returns a query's one column, from the store in dir.
+func Column(t testing.TB, dir, query string) (values []string) {
+	t.Helper()
+	db := must.Get(sql.Open("sqlite", filepath.Join(dir, store.FileName)+"?_pragma=busy_timeout(60000)"))(t)
+	defer db.Close()
+	rows := must.Get(db.Query(query))(t)
+	defer rows.Close()
+	for rows.Next() {
+		var value string
+		must.Do(t, rows.Scan(&value))
+		values = append(values, value)
+	}
+	return values
 }
