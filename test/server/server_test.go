@@ -64,7 +64,7 @@ func install(t *testing.T) {
 	sh(t, `apt-get install -y "$1"`, job.Package)
 	check(t, os.WriteFile("/etc/glovebox/environment", []byte(modelEnvironment+"GLOVEBOX_STATE_DIR="+stateDir+"\n"), 0o600))
 	// The one emulated CPU is slow, and has no time for a pool.
-	sh(t, `printf 'boot_timeout: 10m\npool_size: 0\ndefaults: {memory: 256MiB}\n' >> /etc/glovebox/config.yaml
+	sh(t, `printf 'boot_timeout: 10m\npool_size: 0\ndefaults: {memory: 256MiB}\napi: {listen: 127.0.0.1:7070}\n' >> /etc/glovebox/config.yaml
 		mkdir -p /srv/state /var/lib/glovebox/state
 		echo '/srv/state /var/lib/glovebox/state none bind,noauto' >> /etc/fstab
 		systemctl daemon-reload
@@ -128,6 +128,10 @@ func restart(t *testing.T) {
 	if after := cgroupsOf("glovebox-gateway"); len(after) == 0 || !maps.Equal(gateways, after) {
 		t.Errorf("the gateways were %v, and are %v", gateways, after)
 	}
+	if fronts := cgroupsOf("glovebox-front"); len(fronts) != 1 {
+		t.Errorf("the fronts are %v", fronts)
+	}
+	wantText(t, sh(t, `GLOVEBOX_API_KEY=$(glovebox --server "$1/glovebox.sock" key create --scope read) glovebox --server 127.0.0.1:7070 session list`, stateDir), sessionOf(t, models[0]))
 	for _, cgroup := range gateways {
 		wantText(t, cgroup, vmsCgroup)
 	}
