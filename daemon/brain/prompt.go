@@ -5,8 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/dustin/go-humanize"
-
+	"glovebox/internal/units"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -21,7 +20,7 @@ func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string 
 		"Check your work, then end with a short answer that says what you did and what is left.")
 
 	say("\nFiles\nThe task's files are in %s, and only that folder is handed back. The disk holds %s and the memory %s.",
-		projectDir(spec), humanize.IBytes(spec.GetDiskBytes()), humanize.IBytes(spec.GetMemoryBytes()))
+		projectDir(spec), units.Bytes(spec.GetDiskBytes()), units.Bytes(spec.GetMemoryBytes()))
 	if spec.GetWritableRoot() {
 		say("The whole file system is writable, as far as its permissions allow.")
 	} else {

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/dustin/go-humanize"
-
 	"glovebox/daemon/fault"
+	"glovebox/internal/units"
 )
 
 // DefaultQuota bounds the journals of a tenant whose Quota.journal_bytes is zero.
@@ -26,9 +25,9 @@ func (j *Journal) checkRoomFor(ctx context.Context, tenant string, more uint64) 
 	}
 	needs := ""
 	if more > 0 {
-		needs = ", and this needs " + humanize.IBytes(more)
+		needs = ", and this needs " + units.Bytes(more)
 	}
 	return fault.JournalFull.New("tenant %s's journals are full: they hold %s of its quota of %s%s. "+
 		"An ended session's is freed when its retention passes, or the operator can raise the quota with `glovebox tenant update`",
-		tenant, humanize.IBytes(used), humanize.IBytes(quota), needs)
+		tenant, units.Bytes(used), units.Bytes(quota), needs)
 }

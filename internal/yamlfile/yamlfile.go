@@ -27,9 +27,9 @@ type Format struct {
 	// MaxBytes bounds the file. Its aliases may expand it to twice that.
 	MaxBytes  int
 	NoAliases bool
-	// PlainSpaces reads a no-break space, which comes with text copied from a web
-	// page, as a space. It changes values too.
-	PlainSpaces bool
+	// Forgiving reads a no-break space as a space, and a byte that is not UTF-8 as
+	// U+FFFD, which is harmless in a comment. The caller refuses it in a value.
+	Forgiving bool
 }
 
 // Error is a fault in a file. Message ends with the fix.
@@ -72,8 +72,8 @@ func (f Format) Parse(name string, data []byte) (*File, error) {
 // normalize returns UTF-8 with one kind of line end.
 func (f Format) normalize(data []byte) string {
 	doc := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text.Decode(data)))
-	if f.PlainSpaces {
-		doc = strings.ReplaceAll(doc, "\u00a0", " ")
+	if f.Forgiving {
+		doc = strings.ReplaceAll(strings.ToValidUTF8(doc, "\uFFFD"), "\u00a0", " ")
 	}
 	if json.Valid([]byte(doc)) {
 		// JSON has tabs only between tokens, where YAML does not always take them,

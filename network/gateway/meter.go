@@ -5,8 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"golang.org/x/time/rate"
+
+	"glovebox/internal/units"
 )
 
 // meter enforces a session's bandwidth and its allowance of bytes sent. It
@@ -50,5 +51,5 @@ func (m *meter) spent() *refusal {
 	if m.sent.Load() <= m.allowance {
 		return nil
 	}
-	return refuse(codeSentLimit, "the session has reached its limit of %s sent; the operator can raise it", humanize.IBytes(uint64(max(m.allowance, 0))))
+	return refuse(codeSentLimit, "the session has reached its limit of %s sent; the operator can raise it", units.Bytes(m.allowance))
 }

@@ -18,7 +18,7 @@ const (
 	maxToolRules = 1000
 )
 
-var format = yamlfile.Format{Noun: "policy", Version: 1, MaxBytes: MaxBytes, PlainSpaces: true}
+var format = yamlfile.Format{Noun: "policy", Version: 1, MaxBytes: MaxBytes, Forgiving: true}
 
 var networkKeys = []string{"allow", "ask", "deny", "public", "private_ranges"}
 

@@ -36,6 +36,7 @@ func TestSavedFormsMeanTheSame(t *testing.T) {
 		"CRLF":             crlf,
 		"CR":               strings.ReplaceAll(example, "\n", "\r"),
 		"BOM":              "\uFEFF" + crlf,
+		"Latin-1 comment":  "# caf\xe9\n" + example,
 		"no last newline":  strings.TrimSpace(example),
 		"UTF-16LE":         toUTF16("\uFEFF"+crlf, binary.LittleEndian),
 		"UTF-16BE":         toUTF16("\uFEFF"+example, binary.BigEndian),

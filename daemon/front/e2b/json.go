@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
+	"glovebox/internal/units"
 )
 
 const (
@@ -93,7 +93,7 @@ func (b patientBody) Read(p []byte) (int, error) {
 func bodyError(err error) error {
 	var tooLarge *http.MaxBytesError
 	if errors.As(err, &tooLarge) {
-		return &problem{http.StatusRequestEntityTooLarge, "the body is larger than " + humanize.IBytes(uint64(tooLarge.Limit))}
+		return &problem{http.StatusRequestEntityTooLarge, "the body is larger than " + units.Bytes(tooLarge.Limit)}
 	}
 	return invalid("read the body: %.200v", err)
 }
