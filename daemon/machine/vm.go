@@ -92,6 +92,11 @@ func (v *VM) OpenGateway(session egress.Session) error {
 // SyncGateway returns once the gateway has closed what its session no longer allows.
 func (v *VM) SyncGateway() error { return v.gateway.Sync() }
 
+// KillGateway takes SyncGateway's place for an inherited VM that is not attached.
+func (v *VM) KillGateway() error {
+	return v.host.cfg.Gateway.Kill(egress.VM{Host: v.host.jails, Spec: v.host.spec(v.record)})
+}
+
 // CloseGateway resets the guest's connections, and returns once their events are
 // with the journal. It can be repeated, and Destroy does it too.
 func (v *VM) CloseGateway() {

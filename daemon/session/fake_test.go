@@ -414,6 +414,11 @@ func (v *fakeVM) SyncGateway() error {
 	return err
 }
 
+func (v *fakeVM) KillGateway() error {
+	v.applied.Store("killed")
+	return nil
+}
+
 func (v *fakeVM) Prepare(ctx context.Context, req *guestv1.PrepareRequest) error {
 	return v.step("prepare the guest", func() error {
 		v.stoodStill.Store(false)

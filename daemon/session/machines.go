@@ -47,6 +47,7 @@ type vm interface {
 
 	OpenGateway(egress.Session) error
 	SyncGateway() error
+	KillGateway() error
 	CloseGateway()
 	Prepare(context.Context, *guestv1.PrepareRequest) error
 	NeedsPrepare() bool

@@ -27,8 +27,16 @@ func (n *network) connect(v vm) error {
 // sync returns once the gateway has closed what the rules or an ended grant no
 // longer allow. The gateway calls back, so no lock after transitionLock may be held.
 func (n *network) sync() error {
-	if v, _ := n.session.attachedVM(); v != nil {
+	s := n.session
+	s.mu.Lock()
+	v, st := s.vm, s.rec.State
+	s.mu.Unlock()
+	switch {
+	case v != nil && traits[st].attached:
 		return v.SyncGateway()
+	case v != nil && st.isUnattached():
+		// Its gateway cannot be told, and would carry its streams on under the old rules.
+		return v.KillGateway()
 	}
 	return nil
 }

@@ -149,6 +149,14 @@ func TestAPolicyReachesTheGatewayBeforeTheReply(t *testing.T) {
 	if v, _ := s.attachedVM(); v.vm.(*fakeVM).applied.Load() != text {
 		t.Error("the gateway has the old policy")
 	}
+	must.Do(t, r.Close())
+	r.failStep("attach to the VM")
+	r.open()
+	s = r.get(s.id)
+	must.Do(t, s.SetPolicy(r.ctx, operator, text, nil))
+	if s.vm.vm.(*fakeVM).applied.Load() != "killed" {
+		t.Error("a gateway that cannot be told was left running")
+	}
 }
 
 func TestTheOperatorsLimitsEndSessions(t *testing.T) {
