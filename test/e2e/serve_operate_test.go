@@ -67,7 +67,7 @@ func TestServeSeesWhatWasStoredWithoutIt(t *testing.T) {
 
 	h.MustRun("tenant", "delete", "acme")
 	h.MustRun("tenant", "create", "acme")
-	wantRefusal(t, runWithEnv(h, asTenant, "usage"), "unknown or revoked")
+	wantRefusal(t, runWithEnv(h, asTenant, "usage"), "unknown, expired or revoked")
 	if list := h.MustRun("secret", "list", "--tenant", "acme"); strings.Contains(list, "git") {
 		t.Errorf("a new tenant inherited %s", list)
 	}

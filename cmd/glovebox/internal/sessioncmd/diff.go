@@ -85,7 +85,7 @@ func printStat(w io.Writer, files []*v1.FileDiff) error {
 		rows = append(rows, []any{describe.Enum(f.Kind), counts, f.Path})
 	}
 	if len(files) > 0 {
-		rows = append(rows, []any{fmt.Sprintf("%s changed, %s(+), %s(-)\n",
+		rows = append(rows, []any{fmt.Sprintf("%s changed, %s(+), %s(-)",
 			english.Plural(len(files), "file", ""), english.Plural(added, "insertion", ""), english.Plural(deleted, "deletion", ""))})
 	}
 	return output.Table(w, rows)
