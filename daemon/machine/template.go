@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
+	"regexp"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,14 +75,17 @@ func (h *Host) templateFor(shape Shape) (templateID, error) {
 	return templateID{shape.Tenant, hex.EncodeToString(sum[:16])}, os.MkdirAll(quota.TemplateDir(h.cfg.Images, shape.Tenant), 0o700)
 }
 
+// kernelCrash matches the console after a panic, or after an oops that left the guest hung.
+var kernelCrash = regexp.MustCompile(`Fatal exception|Oops: `)
+
 // Clone starts a clone of the shape's template in a new directory and hands it
 // to ready, which owns it from then on. It builds a template that is missing,
 // and rebuilds one that does not come up.
 func (h *Host) Clone(ctx context.Context, shape Shape, dir string, ready func(*VM) error) error {
 	err := h.clone(ctx, shape, dir, ready)
-	// On a loaded host, an emulated guest's kernel has on rare occasions panicked as it
+	// On a loaded host, an emulated guest's kernel has on rare occasions crashed as it
 	// started. Nothing of a session has run by then, so a second try is safe.
-	if vmm, _, _ := h.VMM(); errors.Is(err, errNoAnswer) && vmm.Emulated && strings.Contains(err.Error(), "Fatal exception") {
+	if vmm, _, _ := h.VMM(); errors.Is(err, errNoAnswer) && vmm.Emulated && kernelCrash.MatchString(err.Error()) {
 		h.cfg.Logger.Warn("an emulated guest crashed as it started, and gets one more try", "error", err)
 		return h.clone(ctx, shape, dir, ready)
 	}
