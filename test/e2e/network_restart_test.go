@@ -90,6 +90,10 @@ func TestNetworkStreamsOutliveTheDaemon(t *testing.T) {
 		}
 	}
 	flows("at-first")
+	// An end names its opening only if that was committed first, and the steps below can outrun a commit.
+	h.Eventually("the three openings in the journal", func() bool {
+		return strings.Count(h.MustRun("session", "events", "--json", id), `"network_opened"`) >= 3
+	})
 	gateways := h.Gateways()
 	d.Kill()
 	flows("with-the-daemon-killed")
