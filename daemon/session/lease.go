@@ -57,7 +57,13 @@ func (s *Session) Wake(ctx context.Context) error {
 // Guest leases the session's VM. It waits for one that is starting, resumes a
 // paused session, and boots a stopped one.
 func (s *Session) Guest(ctx context.Context) (*Lease, error) {
-	return s.acquire(ctx, isContinuing(ctx), 0)
+	return s.GuestOf(ctx, 0)
+}
+
+// GuestOf is Guest for work that began under a lease of this Generation, or under
+// none for zero. Once that VM's processes are lost it boots nothing, and fails with fault.VMLost.
+func (s *Session) GuestOf(ctx context.Context, generation uint32) (*Lease, error) {
+	return s.acquire(ctx, isContinuing(ctx), generation)
 }
 
 // renew replaces a lease whose link dropped. That is Continuing work, and fails
@@ -79,7 +85,7 @@ func (l *Lease) renew(ctx context.Context) (*Lease, error) {
 func (s *Session) acquire(ctx context.Context, continuing bool, generation uint32) (*Lease, error) {
 	decide := func(r record) (access, error) {
 		if generation != 0 && r.info.Generation != generation {
-			return accessNone, fault.VMLost.New("the process was lost with its VM, and its outcome is unknown (%s)", r.Loss)
+			return accessNone, fault.VMLost.New("the session's VM was lost with its processes, so the outcome is unknown (%s)", r.Loss)
 		}
 		return r.State.accessFor(continuing, s.engine.drained.Load())
 	}
