@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -111,10 +112,26 @@ func splice(dst, src *socket, charge func(int) error) (total int64, err error) {
 		if err := charge(held); err != nil {
 			return total, err
 		}
+		piece := held
 		if err := dst.write(flush); err != nil {
 			return total, writeError{err}
 		}
 		pipes.Put(p)
 		p = nil
+		gather(piece)
+	}
+}
+
+// gathering lets one relay hold a thread in gather. When many are busy, their pieces gather anyway.
+var gathering sync.Mutex
+
+// gather lets a bulk stream's next pieces collect, since waking for each TLS record costs more than
+// moving it. Nothing waits after a small message, or while the relay is behind. Under time.Sleep,
+// the poller would still wake for each.
+func gather(lastPiece int) {
+	const bulk, delay = 16 << 10, 200 * time.Microsecond
+	if lastPiece >= bulk && lastPiece < pipeSize/2 && gathering.TryLock() {
+		defer gathering.Unlock()
+		_ = unix.Nanosleep(&unix.Timespec{Nsec: delay.Nanoseconds()}, nil)
 	}
 }
