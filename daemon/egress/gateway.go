@@ -208,7 +208,7 @@ func (g *Gateway) start(sockets netns.Sockets) error {
 	_, err = confine.Start(confine.Command{
 		Program: g.program, UID: sidecar.UID, Cgroup: sidecar.Cgroup, Output: output, Files: append([]*os.File{control}, sockets[:]...),
 		// It cannot read its cgroup's limits. A huge page would be most of an idle gateway's memory.
-		Env: []string{fmt.Sprint("GOMAXPROCS=", min(g.vm.cpus(), runtime.NumCPU())), fmt.Sprint("GOMEMLIMIT=", g.memoryLimit()/3*2), "GOGC=200", "GODEBUG=disablethp=1"},
+		Env: []string{fmt.Sprint("GOMAXPROCS=", min(g.vm.cpus(), runtime.NumCPU())), fmt.Sprint("GOMEMLIMIT=", g.memoryLimit()/3*2), "GOGC=400", "GODEBUG=disablethp=1"},
 	})
 	if err != nil {
 		return errors.Join(err, conn.Close())

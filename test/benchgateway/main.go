@@ -32,8 +32,8 @@ const (
 )
 
 var (
-	rounds = flag.Int("rounds", 5, "how often each workload runs on each route")
-	length = flag.Duration("time", time.Second, "the length of one run")
+	rounds = flag.Int("rounds", 15, "how often each workload runs on each route")
+	length = flag.Duration("time", time.Second/2, "the length of one run")
 	only   = flag.String("only", "", "run only this workload: download, requests or connections")
 )
 
