@@ -180,6 +180,19 @@ func TestGatewayExitsWithoutAnEngineOrUnderNewSettings(t *testing.T) {
 	r.open().stream("db.example.com")
 }
 
+func TestAdoptedGatewayMakesWayOnceItIsIdle(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.config.OrphanTimeout = 4 * time.Second
+	stream := r.open().stream("db.example.com")
+	r.Detach()
+	must.Do(t, r.open().Sync())
+	must.Do(t, echo(stream))
+	must.Do(t, stream.Close())
+	r.eventually("the gateway exits", func() bool { return r.pid() == 0 })
+	r.eventually("a new gateway answers", func() bool { _, err := r.get("https://web.example.com"); return err == nil })
+}
+
 func TestWithdrawnIsClosedWhenSyncReturns(t *testing.T) {
 	const narrow = "version: 1\nnetwork: {allow: [{host: db.example.com, ports: [7], protocol: tcp}], private_ranges: [10.1.0.0/16]}"
 	for name, withdraw := range map[string]func(r *rig, endGrant func()){

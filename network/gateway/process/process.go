@@ -33,9 +33,6 @@ const (
 	firstTimeout = time.Minute
 	// trimAfter is how many seconds without an event pass before free memory goes back to the host.
 	trimAfter = 3
-	// retireAfter is how many seconds without an event or a connection pass before
-	// a gateway that an earlier engine started makes way for the installed one.
-	retireAfter = 60
 )
 
 // process is the gateway.Engine of its gateway.
@@ -76,19 +73,25 @@ func Run(control *net.UnixListener, listeners *netns.Listeners, logger hclog.Log
 	}
 	p := &process{listeners: listeners, logger: logger, key: key, changed: make(chan struct{}), grants: map[uint64]grant{}}
 	defer p.stop()
-	for timeout := firstTimeout; !p.stopped; {
-		if err := control.SetDeadline(time.Now().Add(timeout)); err != nil {
+	for !p.stopped {
+		if err := control.SetDeadline(time.Now().Add(p.orphanTimeout())); err != nil {
 			return err
 		}
 		conn, err := control.Accept()
 		if err != nil {
 			return fmt.Errorf("wait for an engine: %w", err)
 		}
-		if p.serve(conn); p.first != nil {
-			timeout = time.Duration(p.first.Settings.GetOrphanTimeoutMs()) * time.Millisecond
-		}
+		p.serve(conn)
 	}
 	return nil
+}
+
+// orphanTimeout is how long to wait for an engine. It is called between two.
+func (p *process) orphanTimeout() time.Duration {
+	if p.first == nil {
+		return firstTimeout
+	}
+	return time.Duration(p.first.Settings.GetOrphanTimeoutMs()) * time.Millisecond
 }
 
 // serve returns when the connection has ended, and the work that it began.
@@ -100,7 +103,10 @@ func (p *process) serve(conn net.Conn) {
 		l.close()
 		p.locked(func() { p.link = nil })
 	}()
-	adopted := p.first != nil
+	var retireAfter time.Duration
+	if p.first != nil {
+		retireAfter = p.orphanTimeout() / 2
+	}
 	stop := func() {
 		p.stop()
 		p.locked(func() { l.last = true })
@@ -117,7 +123,7 @@ func (p *process) serve(conn net.Conn) {
 		case *gatewayv1.ToGateway_Hello:
 			p.greet(l, m.Hello)
 			work.Go(func() { p.write(l) })
-			work.Go(func() { p.tick(l, adopted, stop) })
+			work.Go(func() { p.tick(l, retireAfter, stop) })
 		case *gatewayv1.ToGateway_Update:
 			p.endGrants(m.Update.EndedGrants...)
 			work.Go(func() {
@@ -242,8 +248,10 @@ func (p *process) stop() {
 	}
 }
 
-// tick has the bytes sent reported each second, and acts on a quiet guest.
-func (p *process) tick(l *link, adopted bool, stop func()) {
+// tick has the bytes sent reported each second, and acts on a quiet guest. A gateway
+// that an earlier engine started has a retireAfter: once it has had no event or connection
+// for that long, it makes way for the installed one.
+func (p *process) tick(l *link, retireAfter time.Duration, stop func()) {
 	var last uint64
 	for quiet, ticks := 0, time.Tick(time.Second); ; quiet++ {
 		select {
@@ -262,7 +270,7 @@ func (p *process) tick(l *link, adopted bool, stop func()) {
 			runtime.GC()
 			debug.FreeOSMemory()
 		}
-		if adopted && quiet >= retireAfter && p.gateway.Idle() {
+		if retireAfter > 0 && time.Duration(quiet)*time.Second >= retireAfter && p.gateway.Idle() {
 			stop()
 		}
 	}
