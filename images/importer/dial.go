@@ -56,8 +56,8 @@ func readLine(conn net.Conn) (string, error) {
 }
 
 // serveDials must return before the importer starts, which owns the folder.
-func serveDials(ctx context.Context, o order, check func(netip.Addr) error) (stop func(), err error) {
-	dir, err := os.Open(o.Dir)
+func serveDials(ctx context.Context, scratch string, uid int, check func(netip.Addr) error) (stop func(), err error) {
+	dir, err := os.Open(scratch)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +69,7 @@ func serveDials(ctx context.Context, o order, check func(netip.Addr) error) (sto
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false)
-	if err := os.Chown(path, o.UID, o.UID); err != nil {
+	if err := os.Chown(path, uid, uid); err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
 	ctx, cancel := context.WithCancel(ctx)

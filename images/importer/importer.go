@@ -1,9 +1,5 @@
-// Package importer converts each image in a process of its own. That process has
-// its own uid, no network, and sees only the system's programs and one scratch
-// folder. Nothing that it says or writes is trusted.
-//
-// A program that imports this package may be started again as an importer. That
-// copy never reaches main.
+// Package importer converts each image in a worker, which sees only the system's
+// programs and one scratch folder. Nothing that it says or writes is trusted.
 package importer
 
 import (
@@ -11,12 +7,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"net/netip"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 
@@ -27,6 +21,7 @@ import (
 	"glovebox/images/oci"
 	"glovebox/internal/text"
 	"glovebox/jailer"
+	"glovebox/jailer/worker"
 )
 
 const (
@@ -34,6 +29,12 @@ const (
 	// maxMessageBytes leaves room for an image's settings, however JSON escapes them.
 	maxMessageBytes = 512 << 10
 	maxTextBytes    = 4 << 10
+)
+
+// Paths inside the importer's root.
+const (
+	scratchDir = "/scratch"
+	programDir = "/programs"
 )
 
 // Request is one image to convert.
@@ -49,14 +50,6 @@ type Request struct {
 	Progress func(oci.Progress)
 }
 
-// order is the one message to the importer.
-type order struct {
-	oci.Job
-	UID int
-	// Dir is the scratch folder, and Mksquashfs that program, as the host names them.
-	Dir, Mksquashfs string
-}
-
 // report is a line from the importer. The last has Image or Error.
 type report struct {
 	Progress *oci.Progress
@@ -70,8 +63,8 @@ var kinds = []error{syscall.ENOSPC, syscall.EDQUOT, failure.ErrTooLarge, failure
 
 // Run returns the squashfs that it made in work, a folder that only root can enter.
 func Run(ctx context.Context, work string, r Request) (root string, image oci.Image, err error) {
-	o := order{Job: r.Job, Dir: filepath.Join(work, "importer")}
-	if o.Mksquashfs, err = tool.Look("mksquashfs"); err != nil {
+	mksquashfs, err := tool.Look("mksquashfs")
+	if err != nil {
 		return "", image, tool.Need("mksquashfs")
 	}
 	input, err := os.Create(filepath.Join(work, "input"))
@@ -84,53 +77,59 @@ func Run(ctx context.Context, work string, r Request) (root string, image oci.Im
 			return "", image, err
 		}
 	}
-	var releaseUID func()
-	if o.UID, releaseUID, err = jailer.AllocateUID(); err != nil {
+	uid, releaseUID, err := jailer.AllocateUID()
+	if err != nil {
 		return "", image, err
 	}
 	defer releaseUID()
-	if err := errors.Join(os.Mkdir(o.Dir, 0o700), os.Chown(o.Dir, o.UID, o.UID)); err != nil {
+	scratch := filepath.Join(work, "importer")
+	if err := errors.Join(os.Mkdir(scratch, 0o700), os.Chown(scratch, uid, uid)); err != nil {
 		return "", image, err
 	}
 	if r.Remote != nil {
-		stop, err := serveDials(ctx, o, r.CheckAddress)
+		stop, err := serveDials(ctx, scratch, uid, r.CheckAddress)
 		if err != nil {
 			return "", image, err
 		}
 		defer stop()
 	}
-	if image, err = r.run(ctx, o, input); err != nil {
+	command := worker.Command{Name: processName, UID: uid, Mounts: mounts(scratch, mksquashfs), Env: r.environment(), Files: []*os.File{input}}
+	if image, err = r.run(ctx, command); err != nil {
 		return "", image, err
 	}
 	// The importer is gone, with all that it started, so what is checked here stays true.
-	root = filepath.Join(o.Dir, oci.RootName)
+	root = filepath.Join(scratch, oci.RootName)
 	if info, err := os.Lstat(root); err != nil || !info.Mode().IsRegular() {
 		return "", image, errors.New("the importer made no root")
 	}
 	return root, image, os.Chown(root, 0, 0)
 }
 
-func (r Request) run(ctx context.Context, o order, input *os.File) (image oci.Image, err error) {
-	cmd := exec.CommandContext(ctx, "/proc/self/exe")
-	cmd.Args, cmd.Env, cmd.ExtraFiles = []string{processName}, r.environment(), []*os.File{input}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS}
-	var log tool.Tail
-	cmd.Stderr = &log
-	orders, inErr := cmd.StdinPipe()
-	reports, err := cmd.StdoutPipe()
-	if err = errors.Join(inErr, err); err == nil {
-		err = cmd.Start()
+func mounts(scratch, mksquashfs string) []worker.Mount {
+	const readOnly = unix.MS_NODEV | unix.MS_RDONLY
+	all := []worker.Mount{
+		{From: scratch, To: scratchDir, Flags: unix.MS_NODEV | unix.MS_NOEXEC},
+		{From: mksquashfs, To: programDir + "/mksquashfs", Flags: readOnly},
+		{From: os.DevNull, To: os.DevNull},
 	}
-	if err != nil {
-		return image, fmt.Errorf("start the importer, which needs root: %w", err)
+	for _, libraries := range []string{"/usr", "/lib", "/lib64", "/etc/ld.so.cache"} {
+		if _, err := os.Stat(libraries); err == nil {
+			all = append(all, worker.Mount{From: libraries, To: libraries, Flags: readOnly})
+		}
 	}
-	_ = json.NewEncoder(orders).Encode(o) // an importer that is gone sends no report
-	last, done := r.follow(reports)
-	_ = cmd.Process.Kill()
-	status := cmd.Wait()
+	return all
+}
+
+func (r Request) run(ctx context.Context, command worker.Command) (image oci.Image, err error) {
+	var last report
+	err = worker.Run(ctx, command, func(in io.Writer, out *bufio.Reader) (err error) {
+		_ = json.NewEncoder(in).Encode(r.Job) // an importer that is gone sends no report
+		last, err = r.follow(out)
+		return err
+	})
 	switch {
-	case !done:
-		return image, fmt.Errorf("the importer ended early: %w: %s", status, log.String())
+	case err != nil:
+		return image, err
 	case last.Image != nil:
 		last.Image.Origin = text.Clip(last.Image.Origin, maxTextBytes)
 		return *last.Image, nil
@@ -141,7 +140,7 @@ func (r Request) run(ctx context.Context, o order, input *os.File) (image oci.Im
 }
 
 // follow passes on progress, and returns the last report.
-func (r Request) follow(reports io.Reader) (last report, done bool) {
+func (r Request) follow(reports io.Reader) (last report, err error) {
 	lines := bufio.NewScanner(reports)
 	lines.Buffer(nil, maxMessageBytes)
 	for lines.Scan() {
@@ -150,13 +149,13 @@ func (r Request) follow(reports io.Reader) (last report, done bool) {
 			break
 		}
 		if next.Progress == nil {
-			return next, true
+			return next, nil
 		}
 		if next.Progress.Step = text.Clip(next.Progress.Step, maxTextBytes); r.Progress != nil {
 			r.Progress(*next.Progress)
 		}
 	}
-	return report{}, false
+	return report{}, worker.ErrCutShort
 }
 
 // environment has only what a pull needs.

@@ -3,16 +3,10 @@ package importer
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net/netip"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
-	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 	"unicode/utf8"
 
@@ -23,20 +17,6 @@ import (
 	"glovebox/internal/imagetest"
 	"glovebox/internal/must"
 )
-
-// ownChild returns the /proc folder of this process's one child.
-func ownChild(t *testing.T) string {
-	lists, _ := filepath.Glob("/proc/self/task/*/children")
-	var pids []string
-	for _, list := range lists {
-		data, _ := os.ReadFile(list)
-		pids = append(pids, strings.Fields(string(data))...)
-	}
-	if len(pids) != 1 {
-		t.Fatalf("the children are %q", pids)
-	}
-	return "/proc/" + pids[0]
-}
 
 func TestTheImporterIsConfined(t *testing.T) {
 	must.BeRoot(t)
@@ -66,16 +46,7 @@ func TestTheImporterIsConfined(t *testing.T) {
 		close(looked)
 		check.WantError(t, <-ended, fs.ErrPermission, "not today")
 	}()
-	proc := ownChild(t)
-	status := must.Get(os.ReadFile(proc + "/status"))(t)
-	for _, line := range []string{`Uid:(\t19\d{8}){4}`, `Gid:(\t19\d{8}){4}`, `Groups:\s*`, `CapPrm:\t0+`, "NoNewPrivs:\t1", "Seccomp:\t2"} {
-		if !regexp.MustCompile("(?m)^" + line + "$").Match(status) {
-			t.Errorf("its status has no line %q:\n%s", line, status)
-		}
-	}
-	if must.Get(os.Readlink(proc+"/ns/net"))(t) == must.Get(os.Readlink("/proc/self/ns/net"))(t) {
-		t.Error("it has the host's network")
-	}
+	proc := must.ConfinedChild(t)
 	for path, want := range map[string]bool{scratchDir: true, hostFile: false, "/etc/passwd": false, "/proc/self": false} {
 		if _, err := os.Stat(proc + "/root" + path); (err == nil) != want {
 			t.Errorf("its %s: %v", path, err)
@@ -98,32 +69,8 @@ func FuzzReports(f *testing.F) {
 				t.Errorf("passed on the step %q", p.Step)
 			}
 		}}
-		if last, done := r.follow(strings.NewReader(reports)); done && last.Progress != nil {
+		if last, err := r.follow(strings.NewReader(reports)); err == nil && last.Progress != nil {
 			t.Errorf("took %+v for the last report", last)
 		}
 	})
-}
-
-func TestTheFilter(t *testing.T) {
-	attempts := func() string {
-		_, inet := unix.Socket(unix.AF_INET, unix.SOCK_STREAM, 0)
-		_, local := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-		plain, nested := exec.Command("true"), exec.Command("true")
-		nested.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER}
-		return fmt.Sprint(inet == nil, local == nil, plain.Run() == nil, nested.Run() == nil, unix.Unshare(0) == nil)
-	}
-	if os.Getenv("FILTERED") != "" {
-		runtime.LockOSThread()
-		must.Do(t, filterSyscalls())
-		fmt.Println(attempts())
-		return
-	}
-	if got := attempts(); got != "true true true true true" {
-		t.Skipf("without the filter, this machine allows only %s", got)
-	}
-	child := exec.Command(os.Args[0], "-test.run=^TestTheFilter$")
-	child.Env = append(os.Environ(), "FILTERED=1")
-	if got := string(must.Get(child.Output())(t)); !strings.HasPrefix(got, "false true true false false\n") {
-		t.Errorf("got %s", got)
-	}
 }

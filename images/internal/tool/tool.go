@@ -7,10 +7,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
-	"sync"
 	"syscall"
+
+	"glovebox/internal/text"
 )
 
 // SystemPath is PATH on a stock Debian.
@@ -51,7 +51,7 @@ func Need(names ...string) error {
 // Tool is a system program that sees none of our environment and dies with us.
 type Tool struct {
 	*exec.Cmd
-	Log Tail
+	Log text.Tail
 }
 
 // New returns a Tool whose output goes to its Log.
@@ -84,24 +84,4 @@ func (t *Tool) Run() error {
 		err = syscall.ENOSPC
 	}
 	return fmt.Errorf("%s: %w\n%s", filepath.Base(t.Path), err, t.Log.String())
-}
-
-// Tail keeps the end of a program's output.
-type Tail struct {
-	mu   sync.Mutex
-	data []byte
-}
-
-func (t *Tail) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.data = append(t.data, p...)
-	t.data = slices.Delete(t.data, 0, max(0, len(t.data)-2048))
-	return len(p), nil
-}
-
-func (t *Tail) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return strings.TrimSpace(string(t.data))
 }
