@@ -5,10 +5,7 @@ package baseline
 import (
 	"bufio"
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -23,7 +20,6 @@ import (
 	"glovebox/daemon/diff"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/quota"
-	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -148,26 +144,11 @@ func (i *Import) Close() {
 	i.baseline.inFlight.Add(-i.written)
 }
 
-func archiveSource(path string) (*diff.Source, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
+func archiveSource(f *os.File) (*diff.Source, error) {
 	head := &v1.ImportArchiveRequest{}
 	if err := protodelim.UnmarshalFrom(bufio.NewReader(f), head); err != nil {
 		return nil, fault.Damaged.Wrap(err, "the session's baseline is damaged")
 	}
-	start := protowire.SizeBytes(proto.Size(head))
-	unpackedAt, _ := strconv.ParseInt(path[strings.LastIndexByte(path, '-')+1:], 10, 64)
-	return &diff.Source{Dir: head.Path, Options: head.DiffOptions, UnpackedAt: unpackedAt, Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		if _, err := f.Seek(int64(start), io.SeekStart); err != nil {
-			return nil, errors.Join(err, f.Close())
-		}
-		return f, nil
-	}}, nil
+	unpackedAt, _ := strconv.ParseInt(f.Name()[strings.LastIndexByte(f.Name(), '-')+1:], 10, 64)
+	return &diff.Source{Dir: head.Path, File: f, Offset: int64(protowire.SizeBytes(proto.Size(head))), Options: head.DiffOptions, UnpackedAt: unpackedAt}, nil
 }

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"glovebox/daemon/diff"
+	"glovebox/daemon/diff/differ"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/guest"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -51,7 +55,7 @@ func (b *Baseline) Diff(ctx context.Context, w io.Writer, project Project, detai
 func (b *Baseline) compare(ctx context.Context, w io.Writer, project Project, detail v1.DiffDetail) (_ *diff.Result, err error) {
 	req := diff.Request{
 		Baseline: []*diff.Source{project.source(true)}, Current: project.source(false),
-		CurrentRules: project.PredatesBaselines, Detail: detail, TempDir: b.dir, CheckSpace: b.space.CheckScratch,
+		CurrentRules: project.PredatesBaselines, Detail: detail, CheckSpace: b.space.CheckScratch,
 	}
 	var commit string
 	if project.PredatesBaselines {
@@ -66,13 +70,22 @@ func (b *Baseline) compare(ctx context.Context, w io.Writer, project Project, de
 		return nil, err
 	}
 	for _, path := range paths {
-		source, err := archiveSource(path)
+		archive, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer archive.Close()
+		source, err := archiveSource(archive)
 		if err != nil {
 			return nil, err
 		}
 		req.Baseline = append(req.Baseline, source)
 	}
-	result, err := diff.Write(ctx, w, req)
+	if req.Scratch, err = os.OpenFile(b.dir, os.O_RDWR|unix.O_TMPFILE, 0o600); err != nil {
+		return nil, err
+	}
+	defer req.Scratch.Close()
+	result, err := differ.Write(ctx, w, req)
 	if err == nil {
 		result.Summary.PredatesBaselines, result.Summary.BaselineCommit = project.PredatesBaselines, commit
 	}

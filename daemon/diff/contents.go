@@ -7,18 +7,17 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
 
-// maxContents bounds the changed files of one patch, before and after together. In
+// MaxContents bounds the changed files of one patch, before and after together. In
 // base 85 that stays under 1 GiB, from which size `git apply` refuses a patch.
-const maxContents = 768 << 20
+const MaxContents = 768 << 20
 
-var reasonTooLarge = fmt.Sprintf("a patch holds at most %d MiB of files", maxContents>>20)
+var reasonTooLarge = fmt.Sprintf("a patch holds at most %d MiB of files", MaxContents>>20)
 
 // digest learns the files' SHA-256. One that stays unknown counts as changed.
 func digest(ctx context.Context, files []*file) error {
@@ -47,7 +46,7 @@ func sha256Of(r io.Reader) (string, error) {
 
 func (c *change) size() (n int64) {
 	for _, f := range c.regularFiles() {
-		n += min(f.size, maxContents+1)
+		n += min(f.size, MaxContents+1)
 	}
 	return n
 }
@@ -56,42 +55,28 @@ func (c *change) regularFiles() []*file {
 	return slices.DeleteFunc([]*file{c.before, c.after}, func(f *file) bool { return !f.isRegular() })
 }
 
-// fetch copies the changes' contents to a file without a name. It takes the
+// fetch copies the changes' contents to req.Scratch. It takes the
 // smallest first, so that a large file costs no other its place.
-func fetch(ctx context.Context, req Request, changes []*change) (_ *os.File, err error) {
+func fetch(ctx context.Context, req Request, changes []*change) error {
 	var wanted []*file
 	var planned int64
 	for _, ch := range slices.SortedStableFunc(slices.Values(changes), func(a, b *change) int { return cmp.Compare(a.size(), b.size()) }) {
 		if ch.omitted != "" {
 			continue
 		}
-		if planned+ch.size() > maxContents {
+		if planned+ch.size() > MaxContents {
 			ch.lose(reasonTooLarge)
 			continue
 		}
 		planned += ch.size()
 		wanted = append(wanted, ch.regularFiles()...)
 	}
-	if req.CheckSpace != nil {
-		if err := req.CheckSpace(planned); err != nil {
-			return nil, err
-		}
-	}
-	store, err := os.CreateTemp(req.TempDir, "diff-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			store.Close()
-		}
-	}()
-	if err := os.Remove(store.Name()); err != nil {
-		return nil, err
+	if err := req.CheckSpace(planned); err != nil {
+		return err
 	}
 	// A file may have changed since it was listed, and may grow into the spare room.
-	reasons, spare, end := map[*file]string{}, maxContents-planned, int64(0)
-	err = read(ctx, guestv1.ScanDetail_SCAN_DETAIL_UNSPECIFIED, wanted, func(e entry, files []*file) error {
+	reasons, spare, end := map[*file]string{}, MaxContents-planned, int64(0)
+	err := read(ctx, guestv1.ScanDetail_SCAN_DETAIL_UNSPECIFIED, wanted, func(e entry, files []*file) error {
 		reason, size := e.unread, e.header.Size
 		growth := size
 		if _, again := reasons[files[0]]; !again {
@@ -110,12 +95,12 @@ func fetch(ctx context.Context, req Request, changes []*change) (_ *os.File, err
 		if reason != "" {
 			return nil
 		}
-		to := filetar.WithoutZeros{WriterAt: io.NewOffsetWriter(store, end)}
+		to := filetar.WithoutZeros{WriterAt: io.NewOffsetWriter(req.Scratch, end)}
 		spare, end = spare-growth, end+size
 		return e.contents.CopyTo(to)
 	})
-	if err = cmp.Or(err, store.Truncate(end)); err != nil {
-		return nil, err
+	if err = cmp.Or(err, req.Scratch.Truncate(end)); err != nil {
+		return err
 	}
 	for _, ch := range changes {
 		switch {
@@ -128,5 +113,5 @@ func fetch(ctx context.Context, req Request, changes []*change) (_ *os.File, err
 			ch.after = nil
 		}
 	}
-	return store, nil
+	return nil
 }

@@ -2,7 +2,8 @@
 // changes as a patch for git.
 //
 // Both sides arrive as tar and are hostile. Nothing is unpacked and no program
-// runs: names are only keys, and contents are only bytes in one unnamed file.
+// runs: names are only keys, and contents are only bytes in one scratch file.
+// The engine reaches Write only through package differ.
 package diff
 
 import (
@@ -10,6 +11,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -19,12 +21,17 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
+// An Opener starts a tar. It may give more than it is asked for: other names, or whole contents.
+type Opener func(ctx context.Context, detail guestv1.ScanDetail, names [][]byte) (io.ReadCloser, error)
+
 // A Source is a directory that can be read as tar, any number of times.
 type Source struct {
 	// Dir is the absolute path in the guest that the archive's names start at.
 	Dir string
-	// Open may give more than it is asked for: other names, or whole contents.
-	Open func(ctx context.Context, detail guestv1.ScanDetail, names [][]byte) (io.ReadCloser, error)
+	// File holds the tar, from Offset on. Without one, Open is called.
+	File   *os.File
+	Offset int64
+	Open   Opener
 	// Options came with an imported archive.
 	Options *v1.DiffOptions
 	// UnpackedAt is the guest's clock after that import, in Unix nanoseconds, or zero.
@@ -39,9 +46,9 @@ type Request struct {
 	// CurrentRules takes the ignore rules from Current, for want of a whole baseline.
 	CurrentRules bool
 	Detail       v1.DiffDetail
-	// TempDir holds the changed files' contents meanwhile.
-	TempDir string
-	// CheckSpace, if set, can refuse the bytes that they take there.
+	// Scratch is an empty file that takes the changed files' contents.
+	Scratch *os.File
+	// CheckSpace can refuse the bytes that they take there.
 	CheckSpace func(bytes int64) error
 }
 
@@ -102,10 +109,10 @@ func Write(ctx context.Context, w io.Writer, req Request) (_ *Result, err error)
 		p.w = nil
 	}
 	if req.Detail != v1.DiffDetail_DIFF_DETAIL_NAMES {
-		if p.contents, err = fetch(ctx, req, changes); err != nil {
+		if err := fetch(ctx, req, changes); err != nil {
 			return nil, err
 		}
-		defer p.contents.Close()
+		p.contents = req.Scratch
 	}
 	return c.report(ctx, p, changes)
 }
@@ -162,7 +169,7 @@ func (c *comparison) isUnread(name string) bool {
 func (c *comparison) confirm(ctx context.Context) (changes []*change, err error) {
 	var alike []*file
 	for _, ch := range c.changes {
-		if ch.omitted == "" && ch.before.isRegular() && ch.after.isRegular() && ch.before.size == ch.after.size && ch.after.size <= maxContents {
+		if ch.omitted == "" && ch.before.isRegular() && ch.after.isRegular() && ch.before.size == ch.after.size && ch.after.size <= MaxContents {
 			alike = append(alike, ch.before, ch.after)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"glovebox/internal/gitpath"
 	it "glovebox/internal/imagetest"
+	"glovebox/internal/must"
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
@@ -28,7 +29,9 @@ func sourceOf(archive []byte) *Source {
 
 func compare(t *testing.T, before, after []byte) (patch string, result *Result, err error) {
 	var b strings.Builder
-	result, err = Write(t.Context(), &b, Request{Baseline: []*Source{sourceOf(before)}, Current: sourceOf(after), TempDir: t.TempDir()})
+	result, err = Write(t.Context(), &b, Request{
+		Baseline: []*Source{sourceOf(before)}, Current: sourceOf(after), Scratch: must.TempFile(t, nil), CheckSpace: func(int64) error { return nil },
+	})
 	return b.String(), result, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"maps"
+	"math"
 	"path"
 	"path/filepath"
 	"slices"
@@ -51,7 +52,7 @@ type file struct {
 	stamp, sha256 string
 	// seen marks a file of the baseline that is still there.
 	seen bool
-	// stored says that the contents are in the temporary file, at offset.
+	// stored says that the contents are in the scratch file, at offset.
 	stored bool
 	offset int64
 }
@@ -68,7 +69,7 @@ func (f *file) same(other *file) bool {
 		return f.target == other.target
 	case f.size == 0, f.stamp != "" && f.stamp == other.stamp:
 		return true
-	case f.size > maxContents:
+	case f.size > MaxContents:
 		// It could be in no patch, and may be terabytes of holes.
 		return f.modified == other.modified
 	}
@@ -92,11 +93,18 @@ func (s *Source) list(ctx context.Context, each func(entry) error) error {
 }
 
 func (s *Source) scan(ctx context.Context, detail guestv1.ScanDetail, names [][]byte, each func(entry) error) error {
-	stream, err := s.Open(ctx, detail, names)
-	if err != nil {
-		return err
+	var stream io.Reader
+	if s.File != nil {
+		// It can seek, so the contents that are not wanted are never read.
+		stream = io.NewSectionReader(s.File, s.Offset, math.MaxInt64-s.Offset)
+	} else {
+		opened, err := s.Open(ctx, detail, names)
+		if err != nil {
+			return err
+		}
+		defer opened.Close()
+		stream = opened
 	}
-	defer stream.Close()
 	for archive := filetar.NewReader(stream); ctx.Err() == nil; {
 		h, err := archive.Next()
 		if errors.Is(err, io.EOF) {

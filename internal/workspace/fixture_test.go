@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"glovebox/daemon/diff"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -84,7 +86,14 @@ func exportOf(guest string) Export {
 	}
 	current := &diff.Source{Dir: "/workspace", Open: func(context.Context, guestv1.ScanDetail, [][]byte) (io.ReadCloser, error) { return open() }}
 	return Export{Name: "test", Limit: testLimit, Open: open, Diff: func(w io.Writer) (*v1.DiffSessionResponse, error) {
-		result, err := diff.Write(context.Background(), w, diff.Request{Baseline: []*diff.Source{baselines[guest]}, Current: current})
+		scratch, err := os.OpenFile(os.TempDir(), os.O_RDWR|unix.O_TMPFILE, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		defer scratch.Close()
+		result, err := diff.Write(context.Background(), w, diff.Request{
+			Baseline: []*diff.Source{baselines[guest]}, Current: current, Scratch: scratch, CheckSpace: func(int64) error { return nil },
+		})
 		if err != nil {
 			return nil, err
 		}
