@@ -6,7 +6,9 @@ import (
 	"debug/elf"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +21,13 @@ var guestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
 	"ptp_kvm",
 }
+
+// An index's time is that of its last use, to within bootMarkPeriod. After
+// bootRetention it goes, with the files that no other names. No restore needs them.
+const (
+	bootMarkPeriod = 24 * time.Hour
+	bootRetention  = 7 * 24 * time.Hour
+)
 
 // Boot is a kernel and an initramfs. Both files are read-only and never change.
 type Boot struct {
@@ -65,7 +74,7 @@ func (s *Store) Boot(agentPath, kernelOverride string) (Boot, error) {
 		}
 	}
 	index := s.path("boot", hashBytes(fmt.Appendln(nil, kernel.digest, agentID, overrideID, guestModules))+".json")
-	if b, ok := s.cachedBoot(index); ok {
+	if b, ok := s.cachedBoot(index); ok && usedWithin(index, bootMarkPeriod) {
 		return b, nil
 	}
 	b, err := s.buildBoot(index, kernel, agentPath, kernelOverride)
@@ -79,6 +88,33 @@ func (s *Store) cachedBoot(index string) (Boot, bool) {
 	}
 	b := s.bootFiles(r)
 	return b, exists(b.Kernel) && exists(b.Initramfs)
+}
+
+func usedWithin(index string, period time.Duration) bool {
+	info, err := os.Stat(index)
+	return err == nil && time.Since(info.ModTime()) < period
+}
+
+// collectBoot removes nothing if a recent index is unreadable, and leaves what it
+// cannot remove for the next time. The caller has the lock "boot".
+func (s *Store) collectBoot() {
+	entries, _ := os.ReadDir(s.path("boot"))
+	wanted := map[string]bool{}
+	for _, e := range entries {
+		if index := s.path("boot", e.Name()); filepath.Ext(index) == ".json" && usedWithin(index, bootRetention) {
+			var r bootRecord
+			if readRecord(index, &r) != nil {
+				return
+			}
+			b := s.bootFiles(r)
+			wanted[index], wanted[b.Kernel], wanted[b.Initramfs] = true, true, true
+		}
+	}
+	for _, e := range entries {
+		if path := s.path("boot", e.Name()); !wanted[path] {
+			_ = os.Remove(path)
+		}
+	}
 }
 
 // fileIdentity changes whenever a file's content may have.
@@ -95,19 +131,23 @@ func fileIdentity(path string) (string, error) {
 
 func (s *Store) buildBoot(index string, kernel Kernel, agentPath, override string) (Boot, error) {
 	ctx := context.Background()
-	work, done, err := s.work(ctx)
-	if err != nil {
+	if err := s.create(); err != nil {
 		return Boot{}, err
 	}
-	defer done()
 	lock, err := s.lock(ctx, "boot", filelock.Exclusive)
 	if err != nil {
 		return Boot{}, err
 	}
 	defer lock.Release()
+	defer s.collectBoot()
 	if b, ok := s.cachedBoot(index); ok {
-		return b, nil
+		return b, os.Chtimes(index, time.Time{}, time.Now())
 	}
+	work, done, err := s.work(ctx)
+	if err != nil {
+		return Boot{}, err
+	}
+	defer done()
 	agent, err := readAgent(agentPath)
 	if err != nil {
 		return Boot{}, err

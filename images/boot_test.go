@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ulikunitz/xz"
 	"golang.org/x/sys/unix"
@@ -102,6 +103,38 @@ func TestBoot(t *testing.T) {
 		if got, err := s.Boot(agent, custom); err != nil || (got == first) != same {
 			t.Errorf("agent %q gave %+v, %v", content, got, err)
 		}
+	}
+}
+
+func TestBootFilesThatNoOneUsesAreCollected(t *testing.T) {
+	s, dir := newStore(t), t.TempDir()
+	bootOf := func(agent, kernel string) Boot {
+		for _, name := range []string{agent, kernel} {
+			if path := filepath.Join(dir, name); !exists(path) {
+				must.Do(t, os.WriteFile(path, elfWith("Linux version 6.1.0-"+name+" "), 0o700))
+			}
+		}
+		return must.Get(s.Boot(filepath.Join(dir, agent), filepath.Join(dir, kernel)))(t)
+	}
+	passTime := func(d time.Duration) {
+		for _, index := range must.Get(filepath.Glob(s.path("boot", "*.json")))(t) {
+			must.Do(t, os.Chtimes(index, time.Time{}, must.Get(os.Stat(index))(t).ModTime().Add(-d)))
+		}
+	}
+	old, kept := bootOf("old", "old-kernel"), bootOf("kept", "kernel")
+	bootOf("kept", "old-kernel")
+	passTime(bootRetention - time.Hour)
+	if bootOf("kept", "kernel"); !exists(old.Initramfs) {
+		t.Error("an initramfs went within its retention")
+	}
+	passTime(2 * time.Hour)
+	bootOf("new", "kernel")
+	left := must.Get(os.ReadDir(s.path("boot")))(t)
+	if exists(old.Initramfs) || exists(old.Kernel) || !exists(kept.Initramfs) || !exists(kept.Kernel) || len(left) != 5 {
+		t.Errorf("the boot files are %v", left)
+	}
+	if bootOf("old", "old-kernel") != old || !exists(old.Initramfs) {
+		t.Error("what was collected was not built again")
 	}
 }
 
