@@ -86,7 +86,8 @@ func (v *VM) warm(ctx context.Context, req *guestv1.PrepareRequest, commands ...
 		for err == nil {
 			_, err = stream.Recv()
 		}
-		if bounded.Err() != nil && !errors.Is(err, io.EOF) {
+		// The guest may report the deadline before the context does.
+		if bounded.Err() != nil && !errors.Is(err, io.EOF) || status.Code(err) == codes.DeadlineExceeded {
 			// A caller that gave up is no sign of a damaged template.
 			return cmp.Or(ctx.Err(), noAnswer(": the image's %q did not end", argv[0]))
 		}
