@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"sync"
@@ -12,16 +13,22 @@ import (
 
 // Ledger sums the accounts of one engine's sessions.
 type Ledger struct {
-	hostLimit Usage
+	hostLimit  Usage
+	hostMemory uint64
 
 	mu      sync.Mutex // guards the fields below, and every Account
 	total   Usage
 	tenants map[string]Usage
 }
 
-// NewLedger returns a ledger that admits up to hostLimit for all tenants together.
-func NewLedger(hostLimit Usage) *Ledger {
-	return &Ledger{hostLimit: hostLimit, tenants: map[string]Usage{}}
+// NewLedger returns a ledger that admits up to hostLimit for all tenants together,
+// and only as many VMs as fit in hostMemory with their gateways. A hostLimit above
+// hostMemory is the operator's choice to overcommit, and stands alone.
+func NewLedger(hostLimit Usage, hostMemory uint64) *Ledger {
+	if hostLimit.MemoryBytes > hostMemory {
+		hostMemory = 0
+	}
+	return &Ledger{hostLimit: hostLimit, hostMemory: hostMemory, tenants: map[string]Usage{}}
 }
 
 // Account is one session's part of a ledger. Of each resource, it is charged
@@ -66,10 +73,11 @@ func (l *Ledger) Reserve(tenant *v1.Tenant, want Usage, accounts ...*Account) (r
 	for _, a := range accounts {
 		more = more.plus(a.charged.atLeast(want).minus(a.charged))
 	}
-	if err := fits(fault.OverQuota, "tenant "+tenant.Name+"'s quota", l.tenants[tenant.Name], more, limitOf(tenant)); err != nil {
-		return nil, err
-	}
-	if err := fits(fault.HostFull, "this host's limit", l.total, more, l.hostLimit); err != nil {
+	err = cmp.Or(
+		fits(fault.OverQuota, "tenant "+tenant.Name+"'s quota", l.tenants[tenant.Name], more, limitOf(tenant)),
+		fits(fault.HostFull, "this host's limit", l.total, more, l.hostLimit),
+		fits(fault.HostFull, "counting gateways, this host's limit", l.total.withGateways(), more.withGateways(), Usage{MemoryBytes: l.hostMemory}))
+	if err != nil {
 		return nil, err
 	}
 	for _, a := range accounts {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestAReservationIsAllOrNothingAndNeverCountsTwice(t *testing.T) {
-	l := NewLedger(Usage{MemoryBytes: 3 << 20})
+	l := NewLedger(Usage{MemoryBytes: 3 << 20}, 1<<30)
 	small, large := &v1.Tenant{Name: "small", Quota: &v1.Quota{Sessions: 2}}, &v1.Tenant{Name: "large"}
 	vm := Usage{Sessions: 1, MemoryBytes: 1 << 20}
 	a, b, c := l.Open("small"), l.Open("small"), l.Open("small")
@@ -36,5 +36,20 @@ func TestAReservationIsAllOrNothingAndNeverCountsTwice(t *testing.T) {
 	must.Get(l.Reserve(&v1.Tenant{Name: "small", Quota: &v1.Quota{DiskBytes: 1}}, Usage{Sessions: 1, DiskBytes: 9, VCPUs: 1}, a))(t)()
 	if a.Hold(Usage{}); len(l.tenants) != 0 || l.Usage("") != (Usage{}) {
 		t.Errorf("an empty ledger keeps %v and %+v", l.tenants, l.Usage(""))
+	}
+}
+
+func TestGatewaysCountAgainstTheHostAlone(t *testing.T) {
+	const guest, host = 4 * gatewayBytes, 40 * gatewayBytes
+	for limit, want := range map[uint64]uint32{host: 8, host / 2: 5, 2 * host: 20} {
+		l := NewLedger(Usage{MemoryBytes: limit}, host)
+		tenant := &v1.Tenant{Name: "a", Quota: &v1.Quota{MemoryBytes: 21 * guest}}
+		var err error
+		for err == nil {
+			_, err = l.Reserve(tenant, Usage{VMs: 1, MemoryBytes: guest}, l.Open("a"))
+		}
+		if got := l.Usage("a"); !errors.Is(err, fault.HostFull) || got.VMs != want || got.MemoryBytes != uint64(want)*guest {
+			t.Errorf("under a limit of %d MiB the tenant is charged %+v, want %d VMs: %v", limit>>20, got, want, err)
+		}
 	}
 }

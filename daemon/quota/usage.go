@@ -24,8 +24,8 @@ const (
 // Usage is what sessions hold. As a limit, a zero is no limit.
 type Usage struct {
 	Sessions uint32
-	// VCPUs and MemoryBytes count while a session has a VM.
-	VCPUs       uint32
+	// VMs, VCPUs and MemoryBytes count while a session has a VM.
+	VMs, VCPUs  uint32
 	MemoryBytes uint64
 	// DiskBytes is the size that the guests see, not the part that they have written.
 	DiskBytes         uint64
@@ -33,10 +33,21 @@ type Usage struct {
 	BaselineBytes     uint64
 }
 
+// gatewayBytes is the memory that a busy gateway keeps: the 8 MiB of its own that
+// `make bench-gateway` holds it to, and as much again for its sockets and threads.
+// Its cgroup's limit is far higher, and only ends one that a guest abuses.
+const gatewayBytes = 16 << 20
+
+// withGateways is the memory that u takes of the host. No tenant is charged for the gateways.
+func (u Usage) withGateways() Usage {
+	return Usage{MemoryBytes: u.MemoryBytes + uint64(u.VMs)*gatewayBytes}
+}
+
 // combine applies op to each pair of fields.
 func (u Usage) combine(v Usage, op func(a, b uint64) uint64) Usage {
+	op32 := func(a, b uint32) uint32 { return uint32(op(uint64(a), uint64(b))) }
 	return Usage{
-		Sessions: uint32(op(uint64(u.Sessions), uint64(v.Sessions))), VCPUs: uint32(op(uint64(u.VCPUs), uint64(v.VCPUs))),
+		Sessions: op32(u.Sessions, v.Sessions), VMs: op32(u.VMs, v.VMs), VCPUs: op32(u.VCPUs, v.VCPUs),
 		MemoryBytes: op(u.MemoryBytes, v.MemoryBytes), DiskBytes: op(u.DiskBytes, v.DiskBytes),
 		PausedMemoryBytes: op(u.PausedMemoryBytes, v.PausedMemoryBytes), BaselineBytes: op(u.BaselineBytes, v.BaselineBytes),
 	}

@@ -22,8 +22,7 @@ func (e *Engine) admit(ctx context.Context, sessions ...*Session) (release func(
 	if err != nil {
 		return nil, err
 	}
-	want, accounts := r.usage(), make([]*quota.Account, len(sessions))
-	want.VCPUs, want.MemoryBytes = r.Shape.VCPUs, r.Shape.MemoryBytes
+	want, accounts := r.withVM(r.usage()), make([]*quota.Account, len(sessions))
 	for i, s := range sessions {
 		accounts[i] = s.account
 	}

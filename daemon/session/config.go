@@ -59,6 +59,9 @@ type Config struct {
 	// Step, when set, is called before each step that changes the host or the
 	// store. Its error fails that step.
 	Step func(name string) error
+
+	// hostMemory is the part of the host's memory that guests and gateways may take.
+	hostMemory uint64
 }
 
 // Limits bound all of an engine's sessions together.
@@ -107,7 +110,8 @@ func (c *Config) fill() error {
 		return err
 	}
 	l := &c.Limits
-	l.MemoryBytes = cmp.Or(l.MemoryBytes, host.Totalram*uint64(host.Unit)/10*9)
+	c.hostMemory = host.Totalram * uint64(host.Unit) / 10 * 9
+	l.MemoryBytes = cmp.Or(l.MemoryBytes, c.hostMemory)
 	l.VCPUs = cmp.Or(l.VCPUs, uint32(16*runtime.NumCPU()))
 	l.DiskBytes = cmp.Or(l.DiskBytes, fs.Blocks*uint64(fs.Bsize))
 	l.MinFreeBytes = cmp.Or(l.MinFreeBytes, 256<<20)

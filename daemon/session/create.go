@@ -30,8 +30,8 @@ func (e *Engine) Create(ctx context.Context, caller Caller, req *v1.CreateSessio
 	if err == nil {
 		return s, nil
 	}
-	// With a key, the caller can still learn the session's id.
-	if ctx.Err() != nil && req.IdempotencyKey != "" {
+	// With a key, the caller can still learn the session's id, from this engine or the next.
+	if cmp.Or(ctx.Err(), e.ctx.Err()) != nil && req.IdempotencyKey != "" {
 		return nil, err
 	}
 	// This also waits until a failed start has been undone.

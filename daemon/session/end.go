@@ -65,12 +65,12 @@ func (s locked) destroyVM() error {
 	return v.Destroy()
 }
 
-// leave lets go of a session that keeps running without this engine.
-func (s *Session) leave() {
+// detach lets go of a session that keeps running without this engine.
+func (s *Session) detach() {
 	l := s.lock()
 	defer l.unlock()
 	s.cancel(errClosing)
-	s.modify(func() { s.armTimerLocked(0) })
+	s.modify(s.armTimerLocked)
 	if s.vm != nil {
 		s.vm.Detach()
 	}

@@ -78,7 +78,7 @@ func newEngine(cfg Config) (*Engine, error) {
 	l := cfg.Limits
 	e := &Engine{
 		cfg: cfg, owner: owner, steps: step.Runner{Before: cfg.Step, Logger: cfg.Logger}, sessions: map[string]*Session{},
-		ledger: quota.NewLedger(quota.Usage{VCPUs: l.VCPUs, MemoryBytes: l.MemoryBytes, DiskBytes: l.DiskBytes}),
+		ledger: quota.NewLedger(quota.Usage{VCPUs: l.VCPUs, MemoryBytes: l.MemoryBytes, DiskBytes: l.DiskBytes}, cfg.hostMemory),
 		space:  quota.NewSpace(cfg.StateDir, l.MinFreeBytes),
 	}
 	e.shortage = e.space.Shortage
@@ -155,7 +155,7 @@ func (e *Engine) Close() error {
 	e.stop()
 	err := step.Each(e.Live(), func(s *Session) error {
 		if e.cfg.Daemon {
-			s.leave()
+			s.detach()
 			return nil
 		}
 		return s.Kill(context.Background(), "the command that started it ended")

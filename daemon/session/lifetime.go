@@ -33,13 +33,15 @@ type activity struct {
 	// leases counts short calls, and active those and all longer work.
 	leases, active int
 	last           time.Time
-	// timer is set for the next timeout.
-	timer *time.Timer
+	// timer is set for the next timeout, which after one that failed comes no sooner than retryAt.
+	timer   *time.Timer
+	retryAt time.Time
 }
 
+// idleSince is zero during work.
 func (a activity) idleSince() time.Time {
 	if a.active > 0 {
-		return time.Now()
+		return time.Time{}
 	}
 	return a.last
 }
@@ -59,6 +61,7 @@ func (s *Session) occupyLocked(leases int) (release func()) {
 		s.modify(func() {
 			if !released {
 				released, a.last, a.active, a.leases = true, time.Now(), a.active-1, a.leases-leases
+				s.armTimerLocked()
 			}
 		})
 	}
@@ -105,43 +108,53 @@ func (e *Engine) nextTimeout(r record, idleSince time.Time) (next timeout) {
 	}
 	spec := r.info.Spec
 	consider(r.info.ExpireTime.AsTime(), spec.PauseWhenExpired, evPause, reasonExpired)
-	if limit := spec.IdleTimeout.AsDuration(); limit > 0 {
+	if limit := spec.IdleTimeout.AsDuration(); limit > 0 && !idleSince.IsZero() {
 		consider(idleSince.Add(limit), spec.PauseWhenIdle, evIdle, reasonIdle)
 	}
 	return next
 }
 
-func (s *Session) armTimerLocked(atLeast time.Duration) {
+func (s *Session) nextTimeoutLocked() timeout {
+	next := s.engine.nextTimeout(s.rec, s.activity.idleSince())
+	if next.at.Before(s.activity.retryAt) {
+		next.at = s.activity.retryAt
+	}
+	return next
+}
+
+func (s *Session) armTimerLocked() {
 	if s.activity.timer != nil {
 		s.activity.timer.Stop()
 	}
-	if next := s.engine.nextTimeout(s.rec, s.activity.idleSince()); next.event != "" && s.ctx.Err() == nil {
-		s.activity.timer = time.AfterFunc(max(time.Until(next.at), atLeast), func() { s.engine.background(s.onTimer) })
+	if next := s.nextTimeoutLocked(); next.event != "" && s.ctx.Err() == nil {
+		s.activity.timer = time.AfterFunc(time.Until(next.at), func() { s.engine.background(s.onTimer) })
 	}
 }
 
 func (s *Session) onTimer() {
-	e, delay := s.engine, time.Duration(0)
+	e := s.engine
 	if err := s.exclusively(e.ctx, locked.applyTimeout); err != nil && s.ctx.Err() == nil && e.ctx.Err() == nil {
 		e.cfg.Logger.Error("a session's timeout was not applied", "session", s.id, "error", err)
-		delay = retryDelay
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e.ctx.Err() == nil {
-		s.armTimerLocked(delay)
 	}
 }
 
-func (s locked) applyTimeout() error {
+// applyTimeout may find none due: any change of the record sets the timer again.
+func (s locked) applyTimeout() (err error) {
 	s.mu.Lock()
-	next := s.engine.nextTimeout(s.rec, s.activity.idleSince())
+	next := s.nextTimeoutLocked()
 	s.mu.Unlock()
 	switch {
 	case !next.isDue():
-		return nil
 	case next.event == evEnd:
-		return s.end(next.reason)
+		err = s.end(next.reason)
+	default:
+		err = s.pause(next.event, next.reason)
 	}
-	return s.pause(next.event, next.reason)
+	s.modify(func() {
+		if err != nil {
+			s.activity.retryAt = time.Now().Add(retryDelay)
+		}
+		s.armTimerLocked()
+	})
+	return err
 }

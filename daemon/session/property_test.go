@@ -200,7 +200,7 @@ func (w *walker) wantConsistent() {
 		usage.Sessions, usage.DiskBytes = usage.Sessions+1, usage.DiskBytes+defaultDisk
 		if r.State == running {
 			vms++
-			usage.VCPUs, usage.MemoryBytes = usage.VCPUs+1, usage.MemoryBytes+defaultMemory
+			usage.VMs, usage.VCPUs, usage.MemoryBytes = usage.VMs+1, usage.VCPUs+1, usage.MemoryBytes+defaultMemory
 		} else if r.Snapshot != "" {
 			files++
 			usage.PausedMemoryBytes += quota.Allocated(s.dir().Snapshot(r.Snapshot))

@@ -146,8 +146,13 @@ func (r record) usage() quota.Usage {
 	}
 	u := quota.Usage{Sessions: 1, DiskBytes: r.Shape.DiskBytes, PausedMemoryBytes: r.pausedMemoryBytes, BaselineBytes: r.baselineBytes}
 	if traits[r.State].chargesVM {
-		u.VCPUs, u.MemoryBytes = r.Shape.VCPUs, r.Shape.MemoryBytes
+		return r.withVM(u)
 	}
+	return u
+}
+
+func (r record) withVM(u quota.Usage) quota.Usage {
+	u.VMs, u.VCPUs, u.MemoryBytes = 1, r.Shape.VCPUs, r.Shape.MemoryBytes
 	return u
 }
 

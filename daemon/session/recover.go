@@ -107,7 +107,7 @@ func (s locked) adopt(ctx context.Context) error {
 		return err
 	}
 	e.remember(s.Session)
-	if reason, over := s.overWhileAway(); over {
+	if reason, over := s.reasonToEnd(); over {
 		return s.end(reason)
 	}
 	e.watchers.sessionChanged(r.info)
@@ -122,8 +122,8 @@ func (s locked) adopt(ctx context.Context) error {
 	return err
 }
 
-// overWhileAway says why an inherited session cannot go on, if it cannot.
-func (s locked) overWhileAway() (reason string, over bool) {
+// reasonToEnd says why an inherited session cannot go on, if it cannot.
+func (s locked) reasonToEnd() (reason string, over bool) {
 	r := s.record()
 	_, diskErr := os.Stat(s.dir().Disk())
 	switch {

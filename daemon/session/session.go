@@ -168,7 +168,7 @@ func (s *Session) publish(r record) {
 	s.account.Hold(r.usage())
 	s.modify(func() {
 		s.rec = r
-		s.armTimerLocked(0)
+		s.armTimerLocked()
 	})
 }
 

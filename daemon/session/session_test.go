@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -311,4 +312,53 @@ func TestAnOldAgentRefusesANewField(t *testing.T) {
 	if err := export(true); !errors.Is(err, io.EOF) || !slices.Contains(s.Info().AgentFeatures, v1.AgentFeature_AGENT_FEATURE_EXACT_EXPORT) {
 		t.Errorf("after a boot the agent lists %v, and its exact export gave %v", s.Info().AgentFeatures, err)
 	}
+}
+
+func TestAPauseThatFailsAtItsTimeoutWaitsForItsRetry(t *testing.T) {
+	r := newRig(t)
+	s := r.create(&v1.SessionSpec{PauseWhenExpired: true})
+	var tries atomic.Int32
+	r.setBefore(func(step string) error {
+		if step != "store the memory" {
+			return nil
+		}
+		tries.Add(1)
+		return errInjected
+	})
+	must.Do(t, s.Extend(r.ctx, time.Nanosecond))
+	r.eventually("the first try", func() bool { return tries.Load() > 0 })
+	// The freeze and the thaw have each set the timer, which was due.
+	if s.onTimer(); tries.Load() != 1 {
+		t.Errorf("the memory was stored %d times", tries.Load())
+	}
+}
+
+func TestASessionIsNeverIdleDuringWork(t *testing.T) {
+	r := newRig(t)
+	held := make(chan struct{})
+	r.setBefore(func(step string) error {
+		if step == "prepare the guest" {
+			<-held
+		}
+		return nil
+	})
+	s := must.Get(r.Create(r.ctx, operator, &v1.CreateSessionRequest{NoWait: true, Spec: &v1.SessionSpec{IdleTimeout: durationpb.New(time.Nanosecond)}}))(t)
+	release := s.Busy()
+	close(held)
+	r.write(s, "a")
+	s.onTimer()
+	r.wantState(s, running)
+	release()
+	r.awaitState(s, ended)
+}
+
+func TestARepeatedCreateDuringAShutdownKillsNothing(t *testing.T) {
+	r := newRig(t)
+	req := &v1.CreateSessionRequest{IdempotencyKey: "k"}
+	id := must.Get(r.Create(r.ctx, operator, req))(t).id
+	must.Do(t, r.Close())
+	_, err := r.Create(r.ctx, operator, req)
+	r.wantFault(err, fault.Stopping)
+	r.open()
+	r.wantState(r.get(id), running)
 }
