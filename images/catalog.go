@@ -61,9 +61,7 @@ type nameRecord struct {
 	Created time.Time `json:"created"`
 }
 
-var (
-	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$`)
-)
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/@-]{0,254}$`)
 
 // checkName refuses a name that tenant may not write.
 func checkName(tenant, name string) error {

@@ -67,8 +67,6 @@ type VMM interface {
 	// Attach finds a VM that this or another process started. Its error wraps
 	// ErrNotRunning when there is none.
 	Attach(ctx context.Context, spec Spec) (VM, error)
-	// Destroy is the package's Destroy, on this VMM's Host.
-	Destroy(ctx context.Context, spec Spec) error
 }
 
 // VM is a handle on a running VMM. It is safe for concurrent use.

@@ -138,5 +138,3 @@ func (m *vmm) Attach(ctx context.Context, spec Spec) (VM, error) {
 	}
 	return v, nil
 }
-
-func (m *vmm) Destroy(ctx context.Context, spec Spec) error { return Destroy(ctx, m.host, spec) }

@@ -15,20 +15,20 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// patience says how long the host waits for the agent. Only time spent waiting
+// timeouts say how long the host waits for the agent. Only time spent waiting
 // counts, so a slow caller never causes a timeout.
-type patience struct {
-	reply time.Duration // for a reply, or the next message of a transfer
-	disk  time.Duration // for a reply that follows much work on the disk
-	probe time.Duration // between Pings, while waiting for something that may never come
-	nudge time.Duration // between Pings whose answer does not matter; zero sends none
+type timeouts struct {
+	reply     time.Duration // for a reply, or the next message of a transfer
+	disk      time.Duration // for a reply that follows much work on the disk
+	probe     time.Duration // between Pings, while waiting for something that may never come
+	keepalive time.Duration // between Pings whose answer does not matter; zero sends none
 }
 
-var defaultPatience = patience{reply: 2 * time.Minute, disk: 10 * time.Minute, probe: time.Minute}
+var defaultTimeouts = timeouts{reply: 2 * time.Minute, disk: 10 * time.Minute, probe: time.Minute}
 
 // An emulated guest has been seen to stop running its timers until its next
 // interrupt. A byte on the serial port is one, so this bounds such a stall.
-const serialNudge = 5 * time.Second
+const serialKeepalive = 5 * time.Second
 
 // whileAlive is the limit of a wait on a guest's process: it lasts for as long as
 // the agent answers Pings.
@@ -48,10 +48,10 @@ func (ch channel) Invoke(ctx context.Context, method string, request, reply any,
 		return err
 	}
 	defer c.cancel(nil)
-	limit := ch.client.patience.reply
+	limit := ch.client.timeouts.reply
 	switch method {
 	case guestv1.GuestService_Sync_FullMethodName, v1.FileService_RemoveFile_FullMethodName:
-		limit = ch.client.patience.disk
+		limit = ch.client.timeouts.disk
 	case v1.ProcessService_WriteStdin_FullMethodName:
 		limit = whileAlive
 	}
@@ -70,7 +70,7 @@ func (ch channel) NewStream(ctx context.Context, desc *grpc.StreamDesc, method s
 		return nil, err
 	}
 	s := &stream{call: c, method: method, oneReply: !desc.ServerStreams}
-	err = c.wait(ch.client.patience.reply, func() (err error) {
+	err = c.wait(ch.client.timeouts.reply, func() (err error) {
 		s.inner, err = c.link.rpc.NewStream(c.ctx, desc, method)
 		return err
 	})
@@ -104,11 +104,11 @@ type call struct {
 func (c *call) wait(limit time.Duration, step func() error) error {
 	done := make(chan struct{})
 	defer close(done)
-	if every := c.client.patience.nudge; every > 0 {
-		defer time.AfterFunc(every, func() { c.nudge(every, done) }).Stop()
+	if every := c.client.timeouts.keepalive; every > 0 {
+		defer time.AfterFunc(every, func() { c.keepalive(every, done) }).Stop()
 	}
 	if limit == whileAlive {
-		defer time.AfterFunc(c.client.patience.probe, func() { c.probe(done) }).Stop()
+		defer time.AfterFunc(c.client.timeouts.probe, func() { c.probe(done) }).Stop()
 	} else {
 		defer time.AfterFunc(limit, func() { c.cancel(errHung) }).Stop()
 	}
@@ -116,14 +116,14 @@ func (c *call) wait(limit time.Duration, step func() error) error {
 	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
-	return c.explain(err)
+	return c.classify(err)
 }
 
 func (c *call) ping() error {
 	return c.link.rpc.Invoke(c.ctx, guestv1.GuestService_Ping_FullMethodName, &guestv1.PingRequest{}, &guestv1.PingResponse{})
 }
 
-func (c *call) nudge(every time.Duration, done <-chan struct{}) {
+func (c *call) keepalive(every time.Duration, done <-chan struct{}) {
 	for c.ping() == nil {
 		select {
 		case <-done:
@@ -135,20 +135,20 @@ func (c *call) nudge(every time.Duration, done <-chan struct{}) {
 
 func (c *call) probe(done <-chan struct{}) {
 	for {
-		if c.wait(c.client.patience.reply, c.ping) != nil {
+		if c.wait(c.client.timeouts.reply, c.ping) != nil {
 			c.cancel(errHung)
 			return
 		}
 		select {
 		case <-done:
 			return
-		case <-time.After(c.client.patience.probe):
+		case <-time.After(c.client.timeouts.probe):
 		}
 	}
 }
 
-// explain prefers what the host knows to what the guest says.
-func (c *call) explain(err error) error {
+// classify prefers what the host knows to what the guest says.
+func (c *call) classify(err error) error {
 	if err := contextError(c.caller); err != nil {
 		return err
 	}

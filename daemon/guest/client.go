@@ -31,7 +31,7 @@ type Client struct {
 	Control   guestv1.GuestServiceClient
 
 	dial     func(context.Context) (net.Conn, error)
-	patience patience
+	timeouts timeouts
 	// version is the agent's protocol version, and zero before its first Prepare.
 	version atomic.Uint32
 
@@ -43,9 +43,9 @@ type Client struct {
 // Connect returns a client that dials on its first call, and again on the first
 // call after the link drops. With serial, dial returns a raw serial port.
 func Connect(dial func(context.Context) (net.Conn, error), serial bool) *Client {
-	c := &Client{dial: dial, patience: defaultPatience}
+	c := &Client{dial: dial, timeouts: defaultTimeouts}
 	if serial {
-		c.patience.nudge = serialNudge
+		c.timeouts.keepalive = serialKeepalive
 		c.dial = func(ctx context.Context) (net.Conn, error) {
 			raw, err := dial(ctx)
 			if err != nil {
@@ -126,7 +126,7 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 		return nil, errClosed
 	}
 	if c.link == nil || c.link.life.Err() != nil {
-		c.link = newLink(c.dial, c.patience.reply, c.link)
+		c.link = newLink(c.dial, c.timeouts.reply, c.link)
 	}
 	l := c.link
 	c.mu.Unlock()

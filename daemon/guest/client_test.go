@@ -74,7 +74,7 @@ func TestHungAgent(t *testing.T) {
 	}
 }
 
-func TestPatience(t *testing.T) {
+func TestTimeouts(t *testing.T) {
 	inBubble(t, "quiet process", func(t *testing.T) {
 		c := fakeAgent(t, pong, says(started).then(sleeps(time.Hour)).then(says(exited(0))))
 		if err := attach(t.Context(), c, nil); !errors.Is(err, io.EOF) {
@@ -209,7 +209,7 @@ func TestCallersMetadataStaysOnTheHost(t *testing.T) {
 	}
 }
 
-func TestAWaitNudgesAStalledGuest(t *testing.T) {
+func TestAWaitSendsKeepalivesToAStalledGuest(t *testing.T) {
 	woken := make(chan struct{})
 	wake := sync.OnceFunc(func() { close(woken) })
 	c := fakeAgent(t, func(s grpc.ServerStream) error {
@@ -220,7 +220,7 @@ func TestAWaitNudgesAStalledGuest(t *testing.T) {
 		return says(started, exited(0))(s)
 	})
 	defer wake()
-	c.patience.nudge = time.Millisecond
+	c.timeouts.keepalive = time.Millisecond
 	if err := drain(c.Processes.AttachProcess(t.Context(), &v1.AttachProcessRequest{ProcessId: "p"})); !errors.Is(err, io.EOF) {
 		t.Errorf("the stream ended with %v", err)
 	}

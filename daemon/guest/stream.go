@@ -28,10 +28,10 @@ type stream struct {
 	position   uint64 // Next output offset, or bytes of a file so far.
 	exited     bool
 	halfClosed bool
-	// allowance is the waiting left before a process with a timeout must have
+	// timeLeft is the waiting left before a process with a timeout must have
 	// ended. Zero is no timeout.
-	allowance time.Duration
-	err       error
+	timeLeft time.Duration
+	err      error
 }
 
 func (s *stream) Header() (metadata.MD, error) { return nil, nil }
@@ -44,7 +44,7 @@ func (s *stream) SendMsg(m any) error {
 		s.cancel(nil)
 		return err
 	}
-	limit := s.client.patience.reply
+	limit := s.client.timeouts.reply
 	switch m.(type) {
 	case *guestv1.DialRequest:
 		limit = whileAlive
@@ -62,8 +62,8 @@ func (s *stream) RecvMsg(m any) error {
 	}
 	start := time.Now()
 	err := s.wait(s.receiveLimit(), func() error { return s.inner.RecvMsg(m) })
-	if s.allowance > 0 {
-		s.allowance = max(s.allowance-time.Since(start), time.Nanosecond)
+	if s.timeLeft > 0 {
+		s.timeLeft = max(s.timeLeft-time.Since(start), time.Nanosecond)
 	}
 	switch {
 	case err == nil:
@@ -83,17 +83,17 @@ func (s *stream) RecvMsg(m any) error {
 func (s *stream) receiveLimit() time.Duration {
 	switch {
 	case s.oneReply, s.method == guestv1.GuestService_ScanDirectory_FullMethodName:
-		return s.client.patience.disk
+		return s.client.timeouts.disk
 	case !s.received || s.exited:
-		return s.client.patience.reply
-	case s.allowance > 0:
-		return s.allowance
+		return s.client.timeouts.reply
+	case s.timeLeft > 0:
+		return s.timeLeft
 	}
 	switch s.method {
 	case v1.ProcessService_AttachProcess_FullMethodName, v1.FileService_WatchFiles_FullMethodName, guestv1.GuestService_Dial_FullMethodName:
 		return whileAlive
 	}
-	return s.client.patience.reply
+	return s.client.timeouts.reply
 }
 
 func (s *stream) check(m any) error {
@@ -145,7 +145,7 @@ func (s *stream) checkAttach(request *v1.AttachProcessRequest, m *v1.AttachProce
 			spec = event.Process.GetSpec()
 		}
 		if timeout := spec.GetTimeout().AsDuration(); timeout > 0 {
-			s.allowance = min(timeout, math.MaxInt64/2) + s.client.patience.reply
+			s.timeLeft = min(timeout, math.MaxInt64/2) + s.client.timeouts.reply
 		}
 		return checkProcess(request.GetProcessId(), event.Process)
 	case *v1.AttachProcessResponse_Output:

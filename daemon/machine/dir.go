@@ -92,7 +92,7 @@ func (h *Host) CopyDir(shape Shape, from, to string) error {
 
 func (h *Host) makeDir(shape Shape, id, disk string) error {
 	if err := h.cfg.Images.Hold(shape.ImageDigest, id); err != nil {
-		return explainImage(err)
+		return imageFault(err)
 	}
 	// A first try may have left a disk.
 	dir := h.dir(id)

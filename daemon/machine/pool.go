@@ -200,9 +200,9 @@ func (p *pool) makeRoom() {
 	var surplus []*VM
 	p.mu.Lock()
 	for len(p.slots) > p.size*fullShapes {
-		loser := p.leastDeservingLocked()
-		surplus = append(surplus, p.slots[loser].ready...)
-		p.slots = slices.Delete(p.slots, loser, loser+1)
+		evicted := p.nextToEvictLocked()
+		surplus = append(surplus, p.slots[evicted].ready...)
+		p.slots = slices.Delete(p.slots, evicted, evicted+1)
 	}
 	for _, s := range p.slots {
 		keep := min(len(s.ready), p.depthLocked())
@@ -214,10 +214,10 @@ func (p *pool) makeRoom() {
 	}
 }
 
-// leastDeservingLocked chooses the shape that leaves a pool with too many: one
+// nextToEvictLocked chooses the shape that leaves a pool with too many: one
 // that is no longer active, or else one of the tenant that has the most. Among
 // those, a newcomer goes before a shape that has had a VM.
-func (p *pool) leastDeservingLocked() (loser int) {
+func (p *pool) nextToEvictLocked() (evicted int) {
 	if oldest := len(p.slots) - 1; time.Since(p.slots[oldest].wanted) > poolActive {
 		return oldest
 	}
@@ -232,11 +232,11 @@ func (p *pool) leastDeservingLocked() (loser int) {
 		return 2 * shapes[s.shape.Tenant]
 	}
 	for i, s := range p.slots {
-		if rank(s) >= rank(p.slots[loser]) {
-			loser = i
+		if rank(s) >= rank(p.slots[evicted]) {
+			evicted = i
 		}
 	}
-	return loser
+	return evicted
 }
 
 func (p *pool) dropIdle() {

@@ -50,7 +50,7 @@ func (h *Host) Plan(tenant string, spec *v1.SessionSpec) (Shape, images.Image, e
 	}
 	image, err := h.cfg.Images.Resolve(tenant, spec.Image)
 	shape.ImageDigest = image.Digest
-	return shape, image, explainImage(err)
+	return shape, image, imageFault(err)
 }
 
 // Renew returns shape with today's VMM, kernel and guest agent.
@@ -71,7 +71,7 @@ func (h *Host) VMM() (info jailer.Info, fallback string, err error) {
 	return c.info, c.fallback, err
 }
 
-func explainImage(err error) error {
+func imageFault(err error) error {
 	if errors.Is(err, images.ErrNotFound) {
 		return fault.ImageNotFound.New("%v", err)
 	}

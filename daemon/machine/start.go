@@ -45,7 +45,7 @@ func (h *Host) Start(ctx context.Context, l Launch) (_ *VM, err error) {
 	}
 	vmm, err := h.vmms.open(l.Shape.VMM)
 	if errors.Is(err, fs.ErrNotExist) && l.Snapshot != (SnapshotID{}) {
-		return nil, explainSnapshot(fmt.Errorf("%w: %w", jailer.ErrForeignSnapshot, err))
+		return nil, snapshotFault(fmt.Errorf("%w: %w", jailer.ErrForeignSnapshot, err))
 	} else if err != nil {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (h *Host) Start(ctx context.Context, l Launch) (_ *VM, err error) {
 		return err
 	})
 	if err != nil {
-		return nil, explainSnapshot(err)
+		return nil, snapshotFault(err)
 	}
 	if !l.forTemplate {
 		// The speed benchmark reads this.
@@ -111,7 +111,7 @@ func (v *VM) makeDiskAndNetwork(ctx context.Context, l Launch) (err error) {
 	return cmp.Or(diskErr, err)
 }
 
-func explainSnapshot(err error) error {
+func snapshotFault(err error) error {
 	if !errors.Is(err, jailer.ErrBadSnapshot) {
 		return err
 	}

@@ -91,7 +91,7 @@ func (v *VM) Start(ctx context.Context) error {
 	if err := v.launch(); err != nil {
 		return err
 	}
-	return v.converse(ctx, func(q *qmp) error {
+	return v.withMonitor(ctx, func(q *qmp) error {
 		if v.Source != nil {
 			if err := v.load(ctx, q); err != nil || v.Spec.Paused {
 				return err
@@ -101,7 +101,7 @@ func (v *VM) Start(ctx context.Context) error {
 	})
 }
 
-func (v *VM) converse(ctx context.Context, f func(*qmp) error) error {
+func (v *VM) withMonitor(ctx context.Context, f func(*qmp) error) error {
 	q, err := dialQMP(ctx, v.Dir.Path(monitorSocket))
 	if err != nil {
 		return err
@@ -164,12 +164,12 @@ func (v *VM) Dial(ctx context.Context) (net.Conn, error) {
 
 // Pause stops the CPUs.
 func (v *VM) Pause(ctx context.Context) error {
-	return v.converse(ctx, func(q *qmp) error { return q.run("stop", nil) })
+	return v.withMonitor(ctx, func(q *qmp) error { return q.run("stop", nil) })
 }
 
 // Resume lets them run.
 func (v *VM) Resume(ctx context.Context) error {
-	return v.converse(ctx, func(q *qmp) error {
+	return v.withMonitor(ctx, func(q *qmp) error {
 		// What the console said while no process read it is lost.
 		if v.unsettled {
 			if failed, err := q.failedWrites("disk"); err != nil {
@@ -208,7 +208,7 @@ func (v *VM) settle(ctx context.Context, q *qmp) (state string, err error) {
 
 // Snapshot saves a paused VM.
 func (v *VM) Snapshot(ctx context.Context, w *snapshot.Writer) error {
-	return v.converse(ctx, func(q *qmp) error {
+	return v.withMonitor(ctx, func(q *qmp) error {
 		switch state, err := v.settle(ctx, q); {
 		case err != nil:
 			return err

@@ -55,7 +55,7 @@ func (s *suite) spec(t *testing.T, from saved) jailer.Spec {
 	ns := must(netns.Create(bounded(t), spec.ID, uid))(t)
 	spec.NetNS = ns.Path()
 	t.Cleanup(func() {
-		if err := s.vmm.Destroy(context.Background(), spec); err != nil {
+		if err := jailer.Destroy(context.Background(), s.host, spec); err != nil {
 			t.Error(err)
 		}
 		release()

@@ -33,12 +33,12 @@ func TestPauseAndFork(t *testing.T) {
 	check(t, parent.Resume(bounded(t)))
 	parent.resume(t)
 	parent.expect(t, "cat /run/origin; echo later >/run/origin; echo later >/workspace/file; sync", "parent")
-	check(t, s.vmm.Destroy(bounded(t), parent.spec))
+	check(t, jailer.Destroy(bounded(t), s.host, parent.spec))
 
 	child := s.start(t, s.spec(t, fork))
 	check(t, os.RemoveAll(fork.dir))
 	child.expect(t, "cat /run/origin; dd if=/workspace/file iflag=direct status=none", "parent\nparent")
-	check(t, s.vmm.Destroy(bounded(t), child.spec))
+	check(t, jailer.Destroy(bounded(t), s.host, child.spec))
 	for _, source := range must(filepath.Glob(filepath.Join(s.host.JailDir, ".cache/*.source")))(t) {
 		if _, err := os.Stat(source); err != nil {
 			t.Errorf("the copy of a deleted file is kept: %v", err)

@@ -13,10 +13,10 @@ import (
 
 const (
 	consoleTail = 32 << 10
-	// consoleRest follows each read. A UART writes one byte at a time, and a guest
+	// readDelay follows each read. A UART writes one byte at a time, and a guest
 	// must not be able to wake this process for each.
-	consoleRest = 20 * time.Millisecond
-	pipeSize    = 64 << 10
+	readDelay = 20 * time.Millisecond
+	pipeSize  = 64 << 10
 	// scanOverlap is the longest line that a scan sees whole across two reads.
 	scanOverlap = 512
 )
@@ -58,7 +58,7 @@ func openConsole(path string, scan func([]byte)) (*console, error) {
 		for raw.Read(c.drain) == nil {
 			select {
 			case <-c.stop:
-			case <-time.After(consoleRest):
+			case <-time.After(readDelay):
 			}
 		}
 	}()
