@@ -37,7 +37,7 @@ func (s *Store) JournalUsage(ctx context.Context, tenant string) (bytes, quota u
 
 // DropJournal stops charging for a session's journal, and leaves it for PurgeJournals.
 func (tx *Tx) DropJournal(session string) error {
-	_, err := tx.Exec(`UPDATE journal_usage AS u SET bytes = u.bytes - j.bytes FROM journals j WHERE j.session = ?1 AND j.tenant = u.tenant;
+	_, err := tx.sql.Exec(`UPDATE journal_usage AS u SET bytes = u.bytes - j.bytes FROM journals j WHERE j.session = ?1 AND j.tenant = u.tenant;
 		INSERT INTO journals VALUES (?1, NULL, 0) ON CONFLICT DO UPDATE SET tenant = NULL`, session)
 	return err
 }
@@ -67,7 +67,7 @@ func (tx *Tx) purgeChunk(session string) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`DELETE FROM events WHERE session = ?1 AND position < ?2;
+	_, err = tx.sql.Exec(`DELETE FROM events WHERE session = ?1 AND position < ?2;
 		DELETE FROM journals WHERE session = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE session = ?1)`, session, end)
 	return err
 }
@@ -76,7 +76,7 @@ func (tx *Tx) purgeChunk(session string) error {
 // should take, and what they are charged. Both are zero if there are none.
 func (tx *Tx) chunk(where string, args ...any) (end uint64, bytes int, err error) {
 	query := "SELECT position + 1, length(body) FROM events WHERE " + where + " ORDER BY position LIMIT ?"
-	err = queryRows(context.Background(), tx, query, append(args, chunkEvents), func(rows *sql.Rows) (bool, error) {
+	err = queryRows(context.Background(), tx.sql, query, append(args, chunkEvents), func(rows *sql.Rows) (bool, error) {
 		var size int
 		err := rows.Scan(&end, &size)
 		bytes += size + eventOverhead

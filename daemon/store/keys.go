@@ -13,26 +13,26 @@ import (
 // AddKey stores an API key with the hash of its token.
 func (tx *Tx) AddKey(key *v1.Key, hash []byte) error {
 	expires := sql.NullInt64{Int64: key.ExpireTime.AsTime().UnixNano(), Valid: key.ExpireTime != nil}
-	_, err := tx.Exec("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
+	_, err := tx.sql.Exec("INSERT INTO api_keys VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''))",
 		key.Id, hash, key.Tenant, int32(key.Scope), key.Label, key.CreateTime.AsTime().UnixNano(), expires, key.SessionId)
 	return err
 }
 
 // DeleteExpiredKeys removes what no query returns any more.
 func (tx *Tx) DeleteExpiredKeys() error {
-	_, err := tx.Exec("DELETE FROM api_keys WHERE expires <= ?", time.Now().UnixNano())
+	_, err := tx.sql.Exec("DELETE FROM api_keys WHERE expires <= ?", time.Now().UnixNano())
 	return err
 }
 
 // CountKeys counts a tenant's keys for one session, or those for none.
 func (tx *Tx) CountKeys(tenant, session string) (int, error) {
-	return queryValue[int](context.Background(), tx, "SELECT count(*) FROM api_keys WHERE tenant = ? AND session IS nullif(?, '')", tenant, session)
+	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM api_keys WHERE tenant = ? AND session IS nullif(?, '')", tenant, session)
 }
 
 // DeleteKey removes the key with this id or hash and returns its id, or
 // ErrNotFound. An empty tenant is any.
 func (tx *Tx) DeleteKey(tenant, id string, hash []byte) (string, error) {
-	return queryValue[string](context.Background(), tx, "DELETE FROM api_keys WHERE (id = ? OR hash = ?) AND ? IN ('', tenant) RETURNING id", id, hash, tenant)
+	return queryValue[string](context.Background(), tx.sql, "DELETE FROM api_keys WHERE (id = ? OR hash = ?) AND ? IN ('', tenant) RETURNING id", id, hash, tenant)
 }
 
 // Keys lists a tenant's keys for one session, or those for none, oldest first.

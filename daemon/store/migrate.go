@@ -46,12 +46,12 @@ func (s *Store) migrate(ctx context.Context, files fs.FS) error {
 				if err != nil {
 					return err
 				}
-				if _, err := tx.Exec(string(text)); err != nil {
+				if _, err := tx.sql.Exec(string(text)); err != nil {
 					return fmt.Errorf("apply %s: %w", name, err)
 				}
 			}
 		}
-		_, err := tx.Exec(fmt.Sprintf("PRAGMA user_version = %d", len(steps)))
+		_, err := tx.sql.Exec(fmt.Sprintf("PRAGMA user_version = %d", len(steps)))
 		return err
 	})
 }

@@ -24,21 +24,21 @@ func (s *Store) Names(ctx context.Context, session string) (names []string, _ er
 
 // SaveName gives a name its index. It can be repeated.
 func (tx *Tx) SaveName(session string, index int, name string) error {
-	_, err := tx.Exec("INSERT OR REPLACE INTO names (session, position, name) VALUES (?, ?, ?)", session, index, name)
+	_, err := tx.sql.Exec("INSERT OR REPLACE INTO names (session, position, name) VALUES (?, ?, ?)", session, index, name)
 	return err
 }
 
 // CopyNames gives a fork the addresses that its guest may have cached.
 func (tx *Tx) CopyNames(from, to string) error {
-	_, err := tx.Exec("INSERT INTO names SELECT ?, position, name FROM names WHERE session = ?", to, from)
+	_, err := tx.sql.Exec("INSERT INTO names SELECT ?, position, name FROM names WHERE session = ?", to, from)
 	return err
 }
 
 // DeleteNetwork removes what is kept for an ended session's gateways.
 func (tx *Tx) DeleteNetwork(session string) error {
-	_, err := tx.Exec("DELETE FROM names WHERE session = ?", session)
+	_, err := tx.sql.Exec("DELETE FROM names WHERE session = ?", session)
 	if err == nil {
-		_, err = tx.Exec("DELETE FROM gateways WHERE session = ?", session)
+		_, err = tx.sql.Exec("DELETE FROM gateways WHERE session = ?", session)
 	}
 	return err
 }
@@ -66,7 +66,7 @@ func (s *Store) GatewayPosition(ctx context.Context, session string) (p GatewayP
 func (tx *Tx) SaveGatewayPosition(session string, p GatewayPosition) error {
 	openings, err := json.Marshal(p.Openings)
 	if err == nil {
-		_, err = tx.Exec("INSERT OR REPLACE INTO gateways (session, sequence, openings) VALUES (?, ?, ?)", session, p.Sequence, string(openings))
+		_, err = tx.sql.Exec("INSERT OR REPLACE INTO gateways (session, sequence, openings) VALUES (?, ?, ?)", session, p.Sequence, string(openings))
 	}
 	return err
 }

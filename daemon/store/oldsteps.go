@@ -33,7 +33,7 @@ func (s *Store) indexOldSteps(ctx context.Context) error {
 func (tx *Tx) indexOldChunk(ctx context.Context, session string) error {
 	const chunkBytes = 16 << 20
 	var run string
-	previous, _, err := readEvents(ctx, tx, 0, "SELECT position, body "+conversationSteps+latest, session)
+	previous, _, err := readEvents(ctx, tx.sql, 0, "SELECT position, body "+conversationSteps+latest, session)
 	if err != nil {
 		return err
 	} else if len(previous) > 0 && previous[0].GetAgent().GetRunEnded() == nil {
@@ -42,7 +42,7 @@ func (tx *Tx) indexOldChunk(ctx context.Context, session string) error {
 	for bytes := 0; bytes < chunkBytes; {
 		var position uint64
 		var body []byte
-		err := tx.QueryRow("SELECT position, body "+unindexedSteps+"AND session = ? ORDER BY position LIMIT 1", session).Scan(&position, &body)
+		err := tx.sql.QueryRow("SELECT position, body "+unindexedSteps+"AND session = ? ORDER BY position LIMIT 1", session).Scan(&position, &body)
 		if errors.Is(notFound(err), ErrNotFound) {
 			return nil
 		} else if err != nil {
@@ -77,7 +77,7 @@ func (tx *Tx) indexOldStep(session string, position uint64, body []byte, run str
 	if index.step == runEndStep {
 		run = ""
 	}
-	_, err = tx.Exec("UPDATE events SET body = ?, step = ?, generation = ?, request = ? WHERE session = ? AND position = ?",
+	_, err = tx.sql.Exec("UPDATE events SET body = ?, step = ?, generation = ?, request = ? WHERE session = ? AND position = ?",
 		body, index.step, index.generation, index.request, session, position)
 	if err != nil {
 		return "", err

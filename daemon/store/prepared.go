@@ -35,4 +35,4 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 	return nil
 }
 
-func (tx *Tx) prepared(which statement) *sql.Stmt { return tx.Stmt(tx.store.prepared[which]) }
+func (tx *Tx) prepared(which statement) *sql.Stmt { return tx.sql.Stmt(tx.store.prepared[which]) }

@@ -29,6 +29,6 @@ func (tx *Tx) ExitProcess(session, id string) (first bool, err error) {
 
 // CopyProcesses gives a fork its source's processes.
 func (tx *Tx) CopyProcesses(from, to string) error {
-	_, err := tx.Exec("INSERT INTO processes SELECT ?, id, generation, exited FROM processes WHERE session = ?", to, from)
+	_, err := tx.sql.Exec("INSERT INTO processes SELECT ?, id, generation, exited FROM processes WHERE session = ?", to, from)
 	return err
 }

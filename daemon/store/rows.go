@@ -58,7 +58,7 @@ func notFound(err error) error {
 
 // changed runs a statement, and reports whether it altered a row.
 func (tx *Tx) changed(query string, args ...any) (bool, error) {
-	result, err := tx.Exec(query, args...)
+	result, err := tx.sql.Exec(query, args...)
 	if err != nil {
 		return false, err
 	}
@@ -69,7 +69,7 @@ func (tx *Tx) changed(query string, args ...any) (bool, error) {
 // exec is Write for one statement.
 func (s *Store) exec(ctx context.Context, tenant, query string, args ...any) error {
 	return s.WriteFor(ctx, tenant, 0, func(tx *Tx) error {
-		_, err := tx.Exec(query, args...)
+		_, err := tx.sql.Exec(query, args...)
 		return err
 	})
 }

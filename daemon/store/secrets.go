@@ -12,19 +12,19 @@ import (
 
 // PutSecret creates or replaces a secret, and counts its versions.
 func (tx *Tx) PutSecret(tenant, name string, sealed []byte) (*v1.Secret, error) {
-	return first(queryAll(context.Background(), tx, scanSecret, `INSERT INTO secrets VALUES (?, ?, 1, ?, ?) ON CONFLICT DO UPDATE
+	return first(queryAll(context.Background(), tx.sql, scanSecret, `INSERT INTO secrets VALUES (?, ?, 1, ?, ?) ON CONFLICT DO UPDATE
 		SET version = version + 1, updated = excluded.updated, sealed = excluded.sealed RETURNING name, version, updated`,
 		tenant, name, time.Now().UnixNano(), sealed))
 }
 
 // CountOtherSecrets counts a tenant's secrets, apart from the named one.
 func (tx *Tx) CountOtherSecrets(tenant, name string) (int, error) {
-	return queryValue[int](context.Background(), tx, "SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?", tenant, name)
+	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?", tenant, name)
 }
 
 // HasSecrets reports whether any tenant has a secret.
 func (tx *Tx) HasSecrets() (bool, error) {
-	return queryValue[bool](context.Background(), tx, "SELECT EXISTS (SELECT 1 FROM secrets)")
+	return queryValue[bool](context.Background(), tx.sql, "SELECT EXISTS (SELECT 1 FROM secrets)")
 }
 
 // DeleteSecret reports whether there was such a secret.

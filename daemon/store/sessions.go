@@ -63,7 +63,7 @@ func (tx *Tx) InsertSession(row Session, owner string, origin Origin) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`INSERT INTO sessions (id, tenant, owner, state, info, detail, baseline_bytes, idempotency_key, fork_request)
+	_, err = tx.sql.Exec(`INSERT INTO sessions (id, tenant, owner, state, info, detail, baseline_bytes, idempotency_key, fork_request)
 		VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''))`,
 		row.Info.Id, row.Info.Tenant, owner, row.Info.State, info, string(row.Detail), row.BaselineBytes, origin.IdempotencyKey, origin.ForkRequest)
 	return err
@@ -76,7 +76,7 @@ func (tx *Tx) UpdateSession(row Session) error {
 		return err
 	}
 	endTime := sql.NullInt64{Int64: row.Info.EndTime.AsTime().UnixMilli(), Valid: row.Info.EndTime != nil}
-	_, err = tx.Exec("UPDATE sessions SET state = ?, end_time = ?, info = ?, detail = ?, paused_memory_bytes = ?, baseline_bytes = ? WHERE id = ?",
+	_, err = tx.sql.Exec("UPDATE sessions SET state = ?, end_time = ?, info = ?, detail = ?, paused_memory_bytes = ?, baseline_bytes = ? WHERE id = ?",
 		row.Info.State, endTime, info, string(row.Detail), row.PausedMemoryBytes, row.BaselineBytes, row.Info.Id)
 	return err
 }
@@ -88,7 +88,7 @@ func (s *Store) SessionByKey(ctx context.Context, tenant, key string) (Session, 
 
 // ClearOrigin lets the request that made a session make another.
 func (tx *Tx) ClearOrigin(id string) error {
-	_, err := tx.Exec("UPDATE sessions SET idempotency_key = NULL, fork_request = NULL WHERE id = ?", id)
+	_, err := tx.sql.Exec("UPDATE sessions SET idempotency_key = NULL, fork_request = NULL WHERE id = ?", id)
 	return err
 }
 
@@ -104,7 +104,7 @@ func (s *Store) Forks(ctx context.Context, request string) (ids []string, count 
 
 // FinishForks records that all the copies of a request run.
 func (tx *Tx) FinishForks(request string, count int) error {
-	_, err := tx.Exec("UPDATE sessions SET fork_count = ? WHERE fork_request = ?", count, request)
+	_, err := tx.sql.Exec("UPDATE sessions SET fork_count = ? WHERE fork_request = ?", count, request)
 	return err
 }
 
@@ -170,13 +170,13 @@ func (s *Store) SessionIsOwned(ctx context.Context, id string) (bool, error) {
 
 // ChangeOwner gives one engine's sessions and VMs to another.
 func (tx *Tx) ChangeOwner(from, to string) error {
-	_, err := tx.Exec("UPDATE sessions SET owner = ?2 WHERE owner = ?1; UPDATE vms SET owner = ?2 WHERE owner = ?1", from, to)
+	_, err := tx.sql.Exec("UPDATE sessions SET owner = ?2 WHERE owner = ?1; UPDATE vms SET owner = ?2 WHERE owner = ?1", from, to)
 	return err
 }
 
 // DisownSession records that an ended session holds nothing on the host any more.
 func (tx *Tx) DisownSession(id string) error {
-	_, err := tx.Exec("DELETE FROM processes WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
+	_, err := tx.sql.Exec("DELETE FROM processes WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
 	return errors.Join(err, tx.DeleteNetwork(id))
 }
 
@@ -191,6 +191,6 @@ func (tx *Tx) DeleteSession(id string) error {
 	if err := tx.DropJournal(id); err != nil {
 		return err
 	}
-	_, err := tx.Exec("DELETE FROM sessions WHERE id = ?", id)
+	_, err := tx.sql.Exec("DELETE FROM sessions WHERE id = ?", id)
 	return err
 }

@@ -109,7 +109,7 @@ func (s *Store) CopySteps(ctx context.Context, tenant, from, to string, offset, 
 		if err != nil {
 			return err
 		}
-		_, err = tx.Exec(`INSERT INTO events (session, position, kind, body, step, generation, request)
+		_, err = tx.sql.Exec(`INSERT INTO events (session, position, kind, body, step, generation, request)
 			SELECT ?4, ?5 - 1 + row_number() OVER (ORDER BY position), kind, body, step, generation, iif(step = 0, request, NULL)
 			FROM events WHERE `+steps, from, offset, end, to, start)
 		if next = end; err != nil {

@@ -18,7 +18,7 @@ func (s *Store) Tenant(ctx context.Context, name string) (*v1.Tenant, error) {
 
 // Tenant returns a tenant, or ErrNotFound.
 func (tx *Tx) Tenant(name string) (*v1.Tenant, error) {
-	return readTenant(context.Background(), tx, name)
+	return readTenant(context.Background(), tx.sql, name)
 }
 
 func readTenant(ctx context.Context, q querier, name string) (*v1.Tenant, error) {
@@ -56,7 +56,7 @@ func (tx *Tx) PutTenant(t *v1.Tenant) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(`INSERT INTO tenants VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2;
+	_, err = tx.sql.Exec(`INSERT INTO tenants VALUES (?1, ?2) ON CONFLICT DO UPDATE SET body = ?2;
 		INSERT INTO journal_usage (tenant, max_bytes) VALUES (?1, ?3) ON CONFLICT DO UPDATE SET max_bytes = ?3`,
 		t.Name, body, min(t.GetQuota().GetJournalBytes(), math.MaxInt64))
 	return err
@@ -64,14 +64,14 @@ func (tx *Tx) PutTenant(t *v1.Tenant) error {
 
 // CountUnfinishedSessions counts a tenant's sessions that have not ended, or still hold a host resource.
 func (tx *Tx) CountUnfinishedSessions(tenant string) (uint32, error) {
-	return queryValue[uint32](context.Background(), tx, "SELECT count(*) FROM sessions WHERE tenant = ? AND (state != ? OR owner != '')",
+	return queryValue[uint32](context.Background(), tx.sql, "SELECT count(*) FROM sessions WHERE tenant = ? AND (state != ? OR owner != '')",
 		tenant, int32(v1.SessionState_SESSION_STATE_ENDED))
 }
 
 // DeleteTenant removes a tenant with its keys, secrets, sessions and usage, and
 // leaves its journals for PurgeJournals.
 func (tx *Tx) DeleteTenant(name string) error {
-	_, err := tx.Exec(`UPDATE journals SET tenant = NULL WHERE tenant = ?1;
+	_, err := tx.sql.Exec(`UPDATE journals SET tenant = NULL WHERE tenant = ?1;
 		DELETE FROM journal_usage WHERE tenant = ?1;
 		DELETE FROM sessions WHERE tenant = ?1;
 		DELETE FROM model_usage WHERE tenant = ?1;

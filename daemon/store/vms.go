@@ -4,13 +4,13 @@ import "context"
 
 // InsertVM stores a VM's record, which is JSON. dir names the place of its disk.
 func (tx *Tx) InsertVM(id, owner, dir string, record []byte) error {
-	_, err := tx.Exec("INSERT INTO vms (id, owner, folder, record) VALUES (?, ?, ?, ?)", id, owner, dir, string(record))
+	_, err := tx.sql.Exec("INSERT INTO vms (id, owner, folder, record) VALUES (?, ?, ?, ?)", id, owner, dir, string(record))
 	return err
 }
 
 // DeleteVM removes a VM's record, if it is there.
 func (tx *Tx) DeleteVM(id string) error {
-	_, err := tx.Exec("DELETE FROM vms WHERE id = ?", id)
+	_, err := tx.sql.Exec("DELETE FROM vms WHERE id = ?", id)
 	return err
 }
 

@@ -19,7 +19,7 @@ const (
 
 // Tx is a transaction. Its methods are the changes that can be made together.
 type Tx struct {
-	*sql.Tx
+	sql   *sql.Tx
 	store *Store
 }
 
@@ -138,21 +138,21 @@ func (s *Store) transact(group []*write) error {
 	tx := &Tx{begun, s}
 	for _, w := range group {
 		if w.err, err = tx.Try(w.fn); err != nil {
-			_ = tx.Rollback() // SQLite may have done so already
+			_ = tx.sql.Rollback() // SQLite may have done so already
 			return err
 		}
 	}
 	if s.beforeCommit != nil {
 		s.beforeCommit()
 	}
-	return tx.Commit()
+	return tx.sql.Commit()
 }
 
 // Try calls fn, and undoes its changes alone if it fails or panics. After a
 // fatal error the whole transaction is lost, and the caller must return it.
 func (tx *Tx) Try(fn func(*Tx) error) (failure, fatal error) {
 	defer func() { failure = typed(failure) }()
-	if _, err := tx.Exec("SAVEPOINT try"); err != nil {
+	if _, err := tx.sql.Exec("SAVEPOINT try"); err != nil {
 		return err, err
 	}
 	defer func() {
@@ -163,7 +163,7 @@ func (tx *Tx) Try(fn func(*Tx) error) (failure, fatal error) {
 		if failure != nil {
 			finish = "ROLLBACK TO try; RELEASE try"
 		}
-		if _, err := tx.Exec(finish); err != nil {
+		if _, err := tx.sql.Exec(finish); err != nil {
 			fatal = errors.Join(failure, err)
 		}
 	}()
