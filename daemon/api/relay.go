@@ -58,15 +58,14 @@ const (
 func relay[Client any, Req sessionRequest, Reply any](ctx context.Context, s *Server, req Req, n attempts,
 	client func(*session.Lease) Client, method func(Client, context.Context, Req, ...grpc.CallOption) (*Reply, error),
 ) (*Reply, error) {
-	var generation uint32
-	for attempt := attempts(1); ; attempt++ {
-		lease, err := s.guest(ctx, req.GetSessionId())
+	target, err := s.session(ctx, req.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	for attempt, generation := attempts(1), uint32(0); ; attempt++ {
+		lease, err := target.GuestOf(ctx, generation)
 		if err != nil {
 			return nil, err
-		}
-		if attempt > 1 && lease.Generation != generation {
-			lease.Release()
-			return nil, fault.VMLost.New("the session's VM died during the call, whose outcome is unknown")
 		}
 		generation = lease.Generation
 		reply, err := method(client(lease), ctx, req)

@@ -27,15 +27,15 @@ const (
 	maxRelinks = 5
 )
 
-var errNewVM = fault.VMLost.New("the VM was replaced")
-
-// withGuest calls fn, and again if the link drops under it.
-func (s *sessionAgent) withGuest(ctx context.Context, fn func(context.Context, guestLease) error) error {
+// withGuest calls fn, and again if the link drops under it. It keeps to the VM of one
+// generation, or to the first that it gets for zero, and fails with fault.VMLost once that is gone.
+func (s *sessionAgent) withGuest(ctx context.Context, generation uint32, fn func(context.Context, guestLease) error) error {
 	for attempt := 1; ; attempt++ {
-		g, err := s.sandbox.guest(ctx)
+		g, err := s.sandbox.guest(ctx, generation)
 		if err != nil {
 			return err
 		}
+		generation = g.generation
 		bounded, cancel := context.WithTimeout(ctx, guestCallTimeout)
 		err = fn(bounded, g)
 		cancel()
@@ -57,7 +57,7 @@ func (c *toolCall) processID() string {
 
 func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Call, limit time.Duration) (tools.Result, error) {
 	if c.checkpoint == nil {
-		err := s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
+		err := s.withGuest(ctx, 0, func(ctx context.Context, g guestLease) error {
 			return s.start(ctx, c, &v1.Checkpoint{Generation: g.generation, ProcessId: c.processID()})
 		})
 		if err != nil {
@@ -85,7 +85,7 @@ func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Ca
 			return tools.Result{}, context.Cause(ctx)
 		}
 		result := output.Result(args, exit, limit, saved)
-		if errors.Is(err, errNewVM) {
+		if errors.Is(err, fault.VMLost) {
 			result.Note("The VM died as the command ended, so its last writes may be lost.")
 		} else if err != nil {
 			result.Note("The disk was not synced after the command, so its last writes may be lost: %s.", s.describe(err))
@@ -128,18 +128,10 @@ func (s *sessionAgent) commandDeadline(ctx context.Context, limit time.Duration)
 	return ctx, cancel
 }
 
-// lost reports whether the VM that a call started in is gone.
-func (s *sessionAgent) lost(c *toolCall) bool {
-	return s.sandbox.Info().GetGeneration() != c.checkpoint.GetGeneration()
-}
-
 // flush saves a long output, and puts the command's writes on the disk before
 // the journal says that it finished.
 func (s *sessionAgent) flush(ctx context.Context, c *toolCall, output *tools.Output) (saved string, err error) {
-	err = s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
-		if g.generation != c.checkpoint.GetGeneration() {
-			return errNewVM
-		}
+	err = s.withGuest(ctx, c.checkpoint.GetGeneration(), func(ctx context.Context, g guestLease) error {
 		if path := s.tools.OutputPath(c.checkpoint.GetProcessId()); output.Long() && tools.WriteFile(ctx, g.files, path, output.Bytes()) == nil {
 			saved = path
 		}
@@ -150,26 +142,26 @@ func (s *sessionAgent) flush(ctx context.Context, c *toolCall, output *tools.Out
 }
 
 func (s *sessionAgent) kill(c *toolCall) {
-	if s.sandbox.Context().Err() != nil || s.lost(c) {
+	if s.sandbox.Context().Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.life, 30*time.Second)
 	defer cancel()
-	err := s.withGuest(ctx, func(ctx context.Context, g guestLease) error {
+	err := s.withGuest(ctx, c.checkpoint.GetGeneration(), func(ctx context.Context, g guestLease) error {
 		_, err := g.processes.SignalProcess(ctx, &v1.SignalProcessRequest{ProcessId: c.checkpoint.GetProcessId(), Signal: int32(syscall.SIGKILL), Tree: true})
 		return err
 	})
-	if err != nil && status.Code(err) != codes.NotFound {
+	if err != nil && status.Code(err) != codes.NotFound && !errors.Is(err, fault.VMLost) {
 		s.Logger.Warn("cannot kill a tool call", "session", s.id, "error", err)
 	}
 }
 
 func (s *sessionAgent) runEditor(ctx context.Context, c *toolCall, args *tools.Call) (result tools.Result, err error) {
-	err = s.withGuest(ctx, func(ctx context.Context, g guestLease) (err error) {
+	sameVM := true
+	run := func(ctx context.Context, g guestLease) (err error) {
 		if c.checkpoint != nil {
-			same := g.generation == c.checkpoint.GetGeneration()
-			result, err = tools.Settle(ctx, g.files, args, c.checkpoint.GetOldDigest(), c.checkpoint.GetNewDigest(), same)
-			if !same {
+			result, err = tools.Settle(ctx, g.files, args, c.checkpoint.GetOldDigest(), c.checkpoint.GetNewDigest(), sameVM)
+			if !sameVM {
 				result.Note(processesGone)
 			}
 			return err
@@ -183,7 +175,11 @@ func (s *sessionAgent) runEditor(ctx context.Context, c *toolCall, args *tools.C
 		}
 		result, err = edit.Apply(ctx, g.files)
 		return err
-	})
+	}
+	if err = s.withGuest(ctx, c.checkpoint.GetGeneration(), run); errors.Is(err, fault.VMLost) {
+		sameVM = c.checkpoint == nil
+		err = s.withGuest(ctx, 0, run)
+	}
 	if err != nil && ctx.Err() != nil && (stopped(ctx) == nil || c.checkpoint == nil) {
 		return result, context.Cause(ctx)
 	}

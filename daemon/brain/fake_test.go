@@ -232,11 +232,15 @@ func (r *rig) beginCall(id string) func() []*v1.NetworkEvent {
 	}
 }
 
-func (r *rig) guest(ctx context.Context) (guestLease, error) {
+func (r *rig) guest(ctx context.Context, generation uint32) (guestLease, error) {
 	if err := r.awaitRunning(ctx); err != nil {
 		return guestLease{}, err
 	}
-	return guestLease{r, r, r, r.Info().GetGeneration(), count(&r.leases)}, nil
+	current := r.Info().GetGeneration()
+	if generation != 0 && generation != current {
+		return guestLease{}, fault.VMLost.New("lost")
+	}
+	return guestLease{r, r, r, current, count(&r.leases)}, nil
 }
 
 func (r *rig) spawn(id string, spec *v1.ProcessSpec) (*process, error) {

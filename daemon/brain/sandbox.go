@@ -19,7 +19,8 @@ type sandbox interface {
 	Ask(context.Context, *v1.Approval) bool
 	Attach(context.Context, *v1.AttachProcessRequest, func(*v1.AttachProcessResponse) error) error
 	beginCall(id string) (end func() []*v1.NetworkEvent)
-	guest(context.Context) (guestLease, error)
+	// guest fails with fault.VMLost unless the VM is of that generation.
+	guest(ctx context.Context, generation uint32) (guestLease, error)
 }
 
 // guestLease is the use of the session's VM, until release.
@@ -40,8 +41,8 @@ func (e engineSandbox) Attach(ctx context.Context, r *v1.AttachProcessRequest, s
 	return e.Session.Attach(session.Continuing(ctx), r, send)
 }
 
-func (e engineSandbox) guest(ctx context.Context) (guestLease, error) {
-	lease, err := e.Guest(session.Continuing(ctx))
+func (e engineSandbox) guest(ctx context.Context, generation uint32) (guestLease, error) {
+	lease, err := e.GuestOf(session.Continuing(ctx), generation)
 	if err != nil {
 		return guestLease{}, err
 	}
