@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 
@@ -25,7 +26,23 @@ func main() {
 	}
 }
 
+// limitMemory makes this process die alone, past an eighth of the host's memory or
+// 1 GiB if that is more. Once confined it cannot raise the limit.
+func limitMemory() error {
+	var host syscall.Sysinfo_t
+	var inherited syscall.Rlimit
+	if err := errors.Join(syscall.Sysinfo(&host), syscall.Getrlimit(syscall.RLIMIT_DATA, &inherited)); err != nil {
+		return err
+	}
+	limit := min(max(host.Totalram*uint64(host.Unit)/8, 1<<30), inherited.Cur)
+	debug.SetMemoryLimit(int64(limit / 3 * 2))
+	return syscall.Setrlimit(syscall.RLIMIT_DATA, &syscall.Rlimit{Cur: limit, Max: limit})
+}
+
 func run() error {
+	if err := limitMemory(); err != nil {
+		return fmt.Errorf("limit its memory: %w", err)
+	}
 	count, _ := strconv.Atoi(os.Getenv(link.FileCountVariable)) // without it, Enter refuses
 	files, err := confine.Enter(count, confine.SocketCalls...)
 	if err != nil {

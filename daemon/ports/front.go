@@ -100,10 +100,11 @@ func (f *Front) start() (await func() error, err error) {
 			closeAll(kept)
 		}
 	}()
+	// The engine keeps no port while the front runs, nor between tries.
+	defer f.ports.unbind()
 	if err := f.ports.bind(); err != nil {
 		return nil, err
 	}
-	defer f.ports.unbind()
 
 	files := make([]*os.File, link.FirstListenerFile)
 	ordersEnd, orders, err := os.Pipe()

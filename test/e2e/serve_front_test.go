@@ -57,6 +57,9 @@ func TestServeLeavesItsPortsToAConfinedFront(t *testing.T) {
 				t.Errorf("its status has no line %q", line)
 			}
 		}
+		if limits := must.Get(os.ReadFile(proc + "/limits"))(t); !regexp.MustCompile(`Max data size +\d+ +\d+`).Match(limits) {
+			t.Errorf("its memory has no limit:\n%s", limits)
+		}
 		if files := must.Get(os.ReadDir(proc + "/root"))(t); len(files) > 0 {
 			t.Errorf("its root holds %v", files)
 		}
@@ -73,4 +76,34 @@ func TestServeLeavesItsPortsToAConfinedFront(t *testing.T) {
 
 	s.must(s.Cmd.Process.Kill())
 	s.h.Eventually("the front to end with its engine", func() bool { return len(s.h.Fronts()) == 0 })
+}
+
+func TestAFrontThatRunsOutOfMemoryDiesAlone(t *testing.T) {
+	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
+		t.Skip("this takes an eighth of the host's memory: set GLOVEBOX_TEST_LONG=1")
+	}
+	const mcp, body, connections = "127.0.0.1:7072", 3 << 20, 4000
+	s := newServed(t, "--mcp-listen", mcp)
+	key, first := s.key(), s.h.Fronts()[0]
+	var host syscall.Sysinfo_t
+	if s.must(syscall.Sysinfo(&host)); host.Totalram/8 > body*connections {
+		t.Skip("this host's limit is more than one port's connections can fill")
+	}
+	// The front holds each request, whose last byte never comes.
+	request := fmt.Appendf(nil, "POST /mcp HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", key, body, strings.Repeat(" ", body-1))
+	for range connections {
+		conn, err := s.h.Net.DialHost(s.h.Context(), "tcp", mcp)
+		if err == nil {
+			defer conn.Close()
+			_, err = conn.Write(request)
+		}
+		if err != nil {
+			break
+		}
+	}
+	s.h.Eventually("its end", func() bool { return !slices.Contains(s.h.Fronts(), first) })
+	must.Get(v1.NewServerServiceClient(s.h.DialGRPC(servedAPI)).GetServer(s.as(key), &v1.GetServerRequest{}))(t)
+	if !regexp.MustCompile("out of memory|cannot allocate memory").MatchString(s.Stderr()) {
+		t.Error("the log does not say why it ended")
+	}
 }
