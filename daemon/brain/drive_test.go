@@ -59,7 +59,7 @@ func (r *rig) send(text string) (offset uint64) {
 }
 
 func (r *rig) events() []*v1.Event {
-	events, _, err := r.brain.Store.Events(r.t.Context(), store.EventQuery{Session: r.id, Limit: math.MaxInt, Bytes: math.MaxInt})
+	events, err := r.brain.Store.Events(r.t.Context(), store.EventQuery{Session: r.id, Limit: math.MaxInt, Bytes: math.MaxInt})
 	r.must(err)
 	return events
 }

@@ -130,37 +130,37 @@ func (j *Journal) eachPage(ctx context.Context, q store.EventQuery, end uint64, 
 	}
 }
 
-// page takes an offset that the log has reached, to which an empty page skips.
+// page takes an offset that the log has reached, to which an empty page skips. The
+// events are measured before they are read, so a reader that must wait has loaded none.
 func (j *Journal) page(ctx context.Context, q store.EventQuery, end uint64, budget *semaphore.Weighted) (Page, error) {
-	events, bytes, err := j.events(ctx, q)
-	if err != nil || len(events) == 0 {
-		return Page{Next: max(q.Offset, end)}, err
+	page := Page{Next: max(q.Offset, end)}
+	count, bytes, err := j.store.MeasureEvents(ctx, q)
+	if q.Limit = count; err != nil || count == 0 {
+		return page, err
 	}
-	page := Page{Next: events[len(events)-1].Offset + 1}
-	if budget == nil || bytes <= smallPage {
-		page.Events = events
-		return page, nil
+	if budget != nil && bytes > smallPage {
+		if !budget.TryAcquire(int64(bytes)) {
+			if q.Bytes = smallPage; count > 1 {
+				return j.page(ctx, q, end, budget)
+			}
+			if err := budget.Acquire(ctx, int64(bytes)); err != nil {
+				return page, err
+			}
+		}
+		page.Release = func() { budget.Release(int64(bytes)) }
 	}
-	if !budget.TryAcquire(int64(bytes)) {
-		if q.Bytes = smallPage; len(events) > 1 {
-			return j.page(ctx, q, end, budget)
-		}
-		// The event is read again after the wait, so that a waiter holds nothing.
-		if err := budget.Acquire(ctx, int64(bytes)); err != nil {
-			return Page{}, err
-		}
-		if events, _, err = j.events(ctx, q); err != nil || len(events) == 0 {
-			budget.Release(int64(bytes))
-			return page, err
-		}
+	if page.Events, err = j.events(ctx, q); len(page.Events) > 0 {
+		page.Next = page.Events[len(page.Events)-1].Offset + 1
+	} else if page.Release != nil {
+		page.Release()
+		page.Release = nil
 	}
-	page.Events, page.Release = events, func() { budget.Release(int64(bytes)) }
-	return page, nil
+	return page, err
 }
 
-func (j *Journal) events(ctx context.Context, q store.EventQuery) (events []*v1.Event, bytes int, err error) {
+func (j *Journal) events(ctx context.Context, q store.EventQuery) ([]*v1.Event, error) {
 	if err := j.reading.Acquire(ctx, 1); err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer j.reading.Release(1)
 	return j.store.Events(ctx, q)

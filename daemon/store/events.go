@@ -92,15 +92,34 @@ type EventQuery struct {
 	Limit, Bytes int
 }
 
-// Events returns a page, and its size as stored.
-func (s *Store) Events(ctx context.Context, q EventQuery) (events []*v1.Event, bytes int, err error) {
-	const from = "SELECT position, body FROM events WHERE session = ?1 AND position >= ?2"
+// Events returns a page.
+func (s *Store) Events(ctx context.Context, q EventQuery) ([]*v1.Event, error) {
+	query, args := q.query("body")
+	return readEvents(ctx, s.read, q.Bytes, query, args...)
+}
+
+// MeasureEvents counts a page's events and their bytes, and reads none of them.
+func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes int, err error) {
+	query, args := q.query("length(body)")
+	err = queryRows(ctx, s.read, query, args, func(rows *sql.Rows) (bool, error) {
+		var position, size int
+		if err := rows.Scan(&position, &size); err != nil || count > 0 && bytes+size > q.Bytes {
+			return false, err
+		}
+		count, bytes = count+1, bytes+size
+		return true, nil
+	})
+	return count, bytes, err
+}
+
+func (q EventQuery) query(column string) (string, []any) {
+	from := "SELECT position, " + column + " FROM events WHERE session = ?1 AND position >= ?2"
 	// SQLite merges ordered selects as it goes, where "kind IN" would sort them all first.
 	selects := []string{from}
 	for i, kind := range q.Kinds {
 		selects = append(selects[:i], from+" AND "+ofKind(kind))
 	}
-	return readEvents(ctx, s.read, q.Bytes, strings.Join(selects, " UNION ALL ")+" ORDER BY position LIMIT ?3", q.Session, min(q.Offset, math.MaxInt64), q.Limit)
+	return strings.Join(selects, " UNION ALL ") + " ORDER BY position LIMIT ?3", []any{q.Session, min(q.Offset, math.MaxInt64), q.Limit}
 }
 
 // ofKind repeats the condition of events_by_kind where it holds, so that SQLite uses it.
@@ -123,12 +142,12 @@ func (s *Store) EventTotals(ctx context.Context, session string, kind int) (coun
 }
 
 func (s *Store) readEvent(ctx context.Context, query string, args ...any) (*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.read, 0, query, args...)
-	return first(events, err)
+	return first(readEvents(ctx, s.read, 0, query, args...))
 }
 
 // readEvents decodes the positions and bodies that a query selects, up to maxBytes or the first.
-func readEvents(ctx context.Context, q querier, maxBytes int, query string, args ...any) (events []*v1.Event, bytes int, err error) {
+func readEvents(ctx context.Context, q querier, maxBytes int, query string, args ...any) (events []*v1.Event, err error) {
+	bytes := 0
 	err = queryRows(ctx, q, query, args, func(rows *sql.Rows) (bool, error) {
 		var position uint64
 		var body sql.RawBytes
@@ -144,7 +163,7 @@ func readEvents(ctx context.Context, q querier, maxBytes int, query string, args
 		return bytes < maxBytes, nil
 	})
 	if err != nil {
-		return nil, 0, fmt.Errorf("read the journal: %w", err)
+		return nil, fmt.Errorf("read the journal: %w", err)
 	}
-	return events, bytes, nil
+	return events, nil
 }

@@ -62,9 +62,12 @@ func TestFormat1JournalsAreCountedIndexedAndFreed(t *testing.T) {
 	must.Do(t, old.Close())
 	s = must.Get(Open(ctx, dir))(t)
 	defer s.Close()
+	if left := must.Get(queryValue[int](ctx, s.read, "SELECT count(*) "+unindexedSteps))(t); left != 0 {
+		t.Errorf("%d steps are left for every later open to read", left)
+	}
 	runs := map[string]string{"": "-"}
 	for _, session := range []string{"s", "fork"} {
-		events, _, err := s.Events(ctx, EventQuery{Session: session, Limit: 100, Bytes: 1 << 30})
+		events, err := s.Events(ctx, EventQuery{Session: session, Limit: 100, Bytes: 1 << 30})
 		must.Do(t, err)
 		pattern := ""
 		for i, event := range events {

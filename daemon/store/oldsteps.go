@@ -16,6 +16,7 @@ const unindexedSteps = "FROM events INDEXED BY events_unindexed WHERE kind = 12 
 // indexOldSteps gives the steps of format 1 their columns and their run ids, a
 // chunk at a time. It runs at every open, since it may have been cut short, and
 // an older daemon goes on writing to a store that a newer command has migrated.
+// Their index holds only those that are left, so with none this reads no journal.
 func (s *Store) indexOldSteps(ctx context.Context) error {
 	for {
 		session, err := queryValue[string](ctx, s.read, "SELECT session "+unindexedSteps+"LIMIT 1")
@@ -33,7 +34,7 @@ func (s *Store) indexOldSteps(ctx context.Context) error {
 func (tx *Tx) indexOldChunk(ctx context.Context, session string) error {
 	const chunkBytes = 16 << 20
 	var run string
-	previous, _, err := readEvents(ctx, tx.sql, 0, "SELECT position, body "+conversationSteps+latest, session)
+	previous, err := readEvents(ctx, tx.sql, 0, "SELECT position, body "+conversationSteps+latest, session)
 	if err != nil {
 		return err
 	} else if len(previous) > 0 && previous[0].GetAgent().GetRunEnded() == nil {

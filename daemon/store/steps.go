@@ -59,8 +59,7 @@ func (s *Store) LastTask(ctx context.Context, session string) (*v1.Event, error)
 
 // ConversationSteps returns a page of them from offset, which is empty at their end.
 func (s *Store) ConversationSteps(ctx context.Context, session string, offset uint64) ([]*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? ORDER BY position", session, offset)
-	return events, err
+	return readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? ORDER BY position", session, offset)
 }
 
 // RunIsOpen reports whether a run had begun before an offset, and not ended by then.
@@ -80,8 +79,7 @@ func (s *Store) LastCallGeneration(ctx context.Context, session string) (uint32,
 
 // ExternalCall returns as many as there are of the start and the result of another harness's tool call.
 func (s *Store) ExternalCall(ctx context.Context, session, id string) ([]*v1.Event, error) {
-	events, _, err := readEvents(ctx, s.read, math.MaxInt, "SELECT position, body "+requestedSteps+"ORDER BY position LIMIT 2", session, callPrefix+id)
-	return events, err
+	return readEvents(ctx, s.read, math.MaxInt, "SELECT position, body "+requestedSteps+"ORDER BY position LIMIT 2", session, callPrefix+id)
 }
 
 // RequestedStep returns the step that has a request id, or ErrNotFound.
