@@ -3,6 +3,7 @@ package api
 import (
 	"context"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/tap"
@@ -22,6 +23,8 @@ type admittedCall struct {
 	right right
 	// limits is nil for a public method.
 	limits *limits
+	// pace is nil for a call that need not make way for other tenants'.
+	pace *pace
 	// abort ends the call's transport stream, so that a blocked Send or Recv returns.
 	abort context.CancelFunc
 	// replySent, if set, runs once gRPC no longer holds the call's next reply.
@@ -66,9 +69,13 @@ func (s *Server) authorize(ctx context.Context, call *admittedCall, header metad
 		return err
 	}
 	call.limits = s.limits.of(call.who, tenant.Quota)
+	shared := s.limits.noteCall(call.limits, time.Now())
 	if !call.right.unlimited {
 		if err := call.limits.countCall(); err != nil {
 			return err
+		}
+		if shared && !call.who.Operator {
+			call.pace = call.limits.pace
 		}
 	}
 	return call.right.permits(call.who)

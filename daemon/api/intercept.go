@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -9,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
@@ -22,15 +24,42 @@ var errStopping = fault.Stopping.New("the daemon is stopping and its sessions go
 
 func (s *Server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	err = s.run(ctx, info.FullMethod, false, func(ctx context.Context) error {
-		reply, err = handler(ctx, req)
-		reply = callOf(ctx).track(reply)
+		reply, err = callOf(ctx).answer(ctx, req, handler)
 		return err
 	})
 	return reply, err
 }
 
+// answer runs a unary handler within its tenant's budgets and pace.
+func (c *admittedCall) answer(ctx context.Context, req any, handler grpc.UnaryHandler) (any, error) {
+	release, err := c.limits.holdRequest(sizeOf(req))
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	if err := cmp.Or(c.paceCall(ctx), c.paceChange(ctx, req)); err != nil {
+		return nil, err
+	}
+	reply, err := c.withinBudget(ctx, func() (any, error) { return handler(ctx, req) })
+	if err == nil {
+		err = c.paceRead(ctx, reply)
+	}
+	if err == nil {
+		return c.track(reply), nil
+	}
+	if c.replySent != nil {
+		c.replySent()
+	}
+	return nil, err
+}
+
+func sizeOf(message any) int { return proto.Size(message.(proto.Message)) }
+
 func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	return s.run(stream.Context(), info.FullMethod, true, func(ctx context.Context) error {
+		if err := callOf(ctx).paceCall(ctx); err != nil {
+			return err
+		}
 		return handler(service, boundStream{stream, ctx})
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
@@ -20,19 +21,29 @@ const (
 	burstSeconds          = 5
 	// eventBudget bounds the large pages of events that wait for a tenant's readers.
 	eventBudget = 32 << 20
+	// replyBudget does so for its other replies of over smallMessage bytes. It is apart,
+	// so that a follower that has stalled holds up no other kind of call.
+	replyBudget  = 32 << 20
+	smallMessage = 16 << 10
+	// requestBudget bounds the requests of over smallMessage bytes in its unary calls under way.
+	requestBudget = 256 << 20
 )
 
 // tenantLimits has the limits of each tenant that has made a call.
 type tenantLimits struct {
 	mu       sync.Mutex
 	byTenant map[string]*limits
+	// latest made the latest call, at latestTime. Another made one at otherTime.
+	latest                *limits
+	latestTime, otherTime time.Time
 }
 
 // limits counts one tenant's calls. The operator's are counted apart, under no
 // name, and never refused.
 type limits struct {
-	tenant string
-	events *semaphore.Weighted
+	tenant                    string
+	events, replies, requests *semaphore.Weighted
+	pace                      *pace
 
 	mu                  sync.Mutex // guards the fields below
 	calls               *rate.Limiter
@@ -50,6 +61,7 @@ func (t *tenantLimits) of(who access.Identity, quota *v1.Quota) *limits {
 	l.maxStreams = cmp.Or(quota.GetOpenStreams(), defaultOpenStreams)
 	if perSecond := cmp.Or(quota.GetCallsPerSecond(), defaultCallsPerSecond); l.calls.Limit() != rate.Limit(perSecond) {
 		l.calls = rate.NewLimiter(rate.Limit(perSecond), burstSeconds*int(perSecond))
+		l.pace.calls.SetLimit(rate.Limit(max(perSecond, defaultCallsPerSecond)))
 	}
 	return l
 }
@@ -58,7 +70,10 @@ func (t *tenantLimits) named(tenant string) *limits {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.byTenant[tenant] == nil {
-		t.byTenant[tenant] = &limits{tenant: tenant, events: semaphore.NewWeighted(eventBudget), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32}
+		t.byTenant[tenant] = &limits{
+			tenant: tenant, events: semaphore.NewWeighted(eventBudget), replies: semaphore.NewWeighted(replyBudget), requests: semaphore.NewWeighted(requestBudget),
+			pace: newPace(), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32,
+		}
 	}
 	return t.byTenant[tenant]
 }
@@ -76,6 +91,17 @@ func (l *limits) countCall() error {
 		return fault.RateLimited.New("tenant %s has passed its quota of %.0f calls a second: slow down, and call again", l.tenant, l.calls.Limit())
 	}
 	return nil
+}
+
+// holdRequest counts a request until release.
+func (l *limits) holdRequest(bytes int) (release func(), err error) {
+	if bytes <= smallMessage || l == nil || l.tenant == "" {
+		return func() {}, nil
+	}
+	if !l.requests.TryAcquire(int64(bytes)) {
+		return nil, fault.OverLimit.New("tenant %s's open calls hold %d MiB of requests: make fewer large calls at once", l.tenant, requestBudget>>20)
+	}
+	return func() { l.requests.Release(int64(bytes)) }, nil
 }
 
 // openStream must be followed by closeStream, unless it fails.

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
@@ -78,6 +78,38 @@ func TestATenantsCallsAndStreamsAreLimited(t *testing.T) {
 	r.wantReason(fault.HostNotSetUp, err)
 }
 
+func TestATenantIsPacedOnlyWhileAnotherCalls(t *testing.T) {
+	r := newRig(t)
+	_, ctx := r.key()
+	limits, secrets := r.limits.named(access.DefaultTenant), v1.NewSecretServiceClient(r.keyed)
+	// With this debt, a paced change waits for as long as the test could last.
+	for range 1000 {
+		limits.pace.changed.ReserveN(time.Now(), transport.MaxRequest)
+	}
+	large := &v1.SetSecretRequest{Name: "large", Value: strings.Repeat("x", 1<<20)}
+	_, err := secrets.SetSecret(ctx, large)
+	r.wantReason(fault.Invalid, err)
+
+	must.Get(v1.NewServerServiceClient(r.operator).GetServer(t.Context(), &v1.GetServerRequest{}))(t)
+	waiting, hangUp := context.WithCancel(ctx)
+	ended := make(chan error)
+	go func() { _, err := secrets.SetSecret(waiting, large); ended <- err }()
+	r.until(func() bool { return !free(limits.requests, requestBudget) })
+	must.Get(secrets.SetSecret(ctx, &v1.SetSecretRequest{Name: "small", Value: "x"}))(t)
+
+	// The request that waits counts against the budget.
+	limits.requests.TryAcquire(requestBudget - (3 << 19))
+	_, err = secrets.SetSecret(ctx, large)
+	r.wantReason(fault.OverLimit, err)
+	hangUp()
+	r.want(codes.Canceled, <-ended)
+	r.until(func() bool { return free(limits.requests, 3<<19) })
+
+	if now := time.Now(); !r.limits.noteCall(limits, now) || r.limits.noteCall(limits, now.Add(sharedFor)) {
+		t.Error("the pace does not last for sharedFor after another's call")
+	}
+}
+
 func noticeOf(bytes int) *v1.Event {
 	return &v1.Event{Kind: &v1.Event_Agent{Agent: &v1.AgentEvent{Step: &v1.AgentEvent_Notice{Notice: strings.Repeat("x", bytes)}}}}
 }
@@ -127,6 +159,14 @@ func TestEventsAreFilteredByKind(t *testing.T) {
 	r.wantReason(fault.Invalid, err)
 }
 
+func free(budget *semaphore.Weighted, bytes int64) bool {
+	ok := budget.TryAcquire(bytes)
+	if ok {
+		budget.Release(bytes)
+	}
+	return ok
+}
+
 func TestStalledFollowersHoldOnlyTheirTenantsBudget(t *testing.T) {
 	r := newRig(t)
 	_, ctx := r.key()
@@ -134,55 +174,59 @@ func TestStalledFollowersHoldOnlyTheirTenantsBudget(t *testing.T) {
 	r.addEnded("large", noticeOf(large))
 	r.addEnded("small", noticeOf(1))
 	budget := r.limits.named(access.DefaultTenant).events
-	free := func(bytes int64) bool {
-		ok := budget.TryAcquire(bytes)
-		if ok {
-			budget.Release(bytes)
-		}
-		return ok
-	}
 	// Only one such event fits in what is left.
 	budget.TryAcquire(eventBudget - large*3/2)
 	stalled, hangUp := context.WithCancel(ctx)
 	for range 2 {
 		must.Get(v1.NewEventServiceClient(r.keyed).FollowEvents(stalled, &v1.FollowEventsRequest{SessionId: "large", Kinds: []string{"agent"}}))(t)
 	}
-	r.until(func() bool { return !free(1) }) // which is so only while one waits
+	r.until(func() bool { return !free(budget, 1) }) // which is so only while one waits
 	must.Get(r.follow(ctx, &v1.FollowEventsRequest{SessionId: "small"}))(t)
 	must.Get(v1.NewEventServiceClient(r.operator).ListEvents(t.Context(), &v1.ListEventsRequest{SessionId: "large"}))(t)
 
 	hangUp()
 	must.Get(r.follow(ctx, &v1.FollowEventsRequest{SessionId: "large"}))(t)
 	must.Get(v1.NewEventServiceClient(r.keyed).ListEvents(ctx, &v1.ListEventsRequest{SessionId: "large"}))(t)
-	r.until(func() bool { return free(large * 3 / 2) })
+	r.until(func() bool { return free(budget, large*3/2) })
 }
 
-// BenchmarkStalledFollowers reports the heap that 200 unread streams of 4 MB events
-// hold, which includes 64 KiB for each on the client's side.
-func BenchmarkStalledFollowers(b *testing.B) {
-	r := newRig(b)
+func TestUnreadRepliesHoldOnlyTheirTenantsBudget(t *testing.T) {
+	r := newRig(t)
 	_, ctx := r.key()
-	r.addEnded("s", noticeOf(4e6), noticeOf(4e6), noticeOf(4e6))
-	conn := must.Get(r.Connect(ListenerAuth{}, grpc.WithStaticStreamWindowSize(64<<10)))(b)
+	const large = 512 << 10
+	setPolicy := func(comment string) {
+		tenant := &v1.Tenant{Name: access.DefaultTenant, DefaultPolicy: "version: 1\n#" + strings.Repeat(comment, large)}
+		must.Get(r.Access.UpdateTenant(ctx, tenant, []string{"default_policy"}))(t)
+	}
+	setPolicy("x")
+	budget := r.limits.named(access.DefaultTenant).replies
+	// Only one such reply fits in what is left.
+	const taken = replyBudget - large*3/2
+	budget.TryAcquire(taken)
+	conn := must.Get(r.Connect(ListenerAuth{}, grpc.WithStaticStreamWindowSize(64<<10)))(t)
 	defer conn.Close()
-	heap := func() float64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return float64(stats.HeapAlloc) / (1 << 20)
+	unread := func() grpc.ClientStream {
+		call := must.Get(conn.NewStream(ctx, &grpc.StreamDesc{}, v1.ServerService_GetDefaultPolicy_FullMethodName))(t)
+		r.must(call.SendMsg(&v1.GetDefaultPolicyRequest{}))
+		return call
 	}
-	for b.Loop() {
-		before := heap()
-		stalled, hangUp := context.WithCancel(ctx)
-		for range 200 {
-			must.Get(v1.NewEventServiceClient(conn).FollowEvents(stalled, &v1.FollowEventsRequest{SessionId: "s"}))(b)
+	sent := unread()
+	r.until(func() bool { return !free(budget, large) })
+	waiting := unread()
+	r.until(func() bool { return !free(budget, 1) }) // which is so only while one waits
+	must.Get(v1.NewServerServiceClient(r.keyed).GetServer(ctx, &v1.GetServerRequest{}))(t)
+	must.Get(v1.NewServerServiceClient(r.operator).GetDefaultPolicy(t.Context(), &v1.GetDefaultPolicyRequest{}))(t)
+
+	// The one that waits has kept no reply, so it has the later policy.
+	setPolicy("y")
+	budget.Release(taken)
+	for want, call := range map[string]grpc.ClientStream{"x": sent, "y": waiting} {
+		reply := &v1.GetDefaultPolicyResponse{}
+		if r.must(call.RecvMsg(reply)); !strings.HasSuffix(reply.Policy, want) {
+			t.Errorf("a reply is not the policy %s", want)
 		}
-		r.until(func() bool { return r.limits.named(access.DefaultTenant).openStreams() == 200 })
-		// Pages are read in turn, so this follows every stream's first.
-		must.Get(r.Journal.Read(ctx, "s", 3, 1))(b)
-		b.ReportMetric(heap()-before, "MiB")
-		hangUp()
 	}
+	r.until(func() bool { return free(budget, replyBudget) })
 }
 
 func TestEveryErrorGetsAReasonAndKeepsTheHostsTextFromTenants(t *testing.T) {

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"runtime"
 	"sync"
 
@@ -8,7 +9,44 @@ import (
 	grpcproto "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	v1 "glovebox/proto/glovebox/v1"
 )
+
+// maxReadReply is the most that a call of the read scope returns: a page, or a guest's message.
+const maxReadReply = 4 << 20
+
+// withinBudget calls handle, and returns a large reply only once its tenant's unread
+// replies leave room for it.
+func (c *admittedCall) withinBudget(ctx context.Context, handle func() (any, error)) (any, error) {
+	reply, err := handle()
+	if err != nil || c.limits == nil || c.replySent != nil {
+		return reply, err
+	}
+	budget, size := c.limits.replies, int64(min(sizeOf(reply), replyBudget))
+	switch {
+	case size <= smallMessage:
+		return reply, nil
+	case budget.TryAcquire(size):
+	case c.right.scope != v1.Scope_SCOPE_READ:
+		// A change cannot be repeated. Until it is encoded, its reply shares the session's text.
+		if err := budget.Acquire(ctx, size); err != nil {
+			return nil, err
+		}
+	default:
+		// The reply is made again after the wait, so that a waiter holds nothing.
+		size = maxReadReply
+		if err := budget.Acquire(ctx, size); err != nil {
+			return nil, err
+		}
+		if reply, err = handle(); err != nil || c.replySent != nil || sizeOf(reply) <= smallMessage {
+			budget.Release(size)
+			return reply, err
+		}
+	}
+	c.replySent = func() { budget.Release(size) }
+	return reply, nil
+}
 
 // Send returns once gRPC has queued a reply, which it then holds for as long as
 // the client does not read. It tells only the pool of the reply's buffer when

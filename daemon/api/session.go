@@ -30,6 +30,9 @@ func engineCaller(ctx context.Context) session.Caller {
 func (s sessionService) change(ctx context.Context, id string, fn func(*session.Session) error) (*v1.Session, error) {
 	target, err := s.session(ctx, id)
 	if err == nil {
+		err = callOf(ctx).paceChange(ctx, target.Info())
+	}
+	if err == nil {
 		err = fn(target)
 	}
 	if err != nil {
