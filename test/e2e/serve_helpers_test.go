@@ -23,7 +23,7 @@ import (
 type served struct {
 	*harness.Daemon
 	h   *harness.Host
-	t   *testing.T
+	t   testing.TB
 	api *client.Client
 }
 
@@ -32,7 +32,7 @@ func newServed(t *testing.T, flags ...string) *served {
 	return serveOn(t, harness.New(t), flags...)
 }
 
-func serveOn(t *testing.T, h *harness.Host, flags ...string) *served {
+func serveOn(t testing.TB, h *harness.Host, flags ...string) *served {
 	t.Helper()
 	config := h.WriteFile("served.yaml", servedConfig)
 	d := h.Serve(append([]string{"--config", config}, flags...)...)

@@ -62,6 +62,7 @@ func TestUpgrade(t *testing.T) {
 // leftByRelease is a host as a release has used it.
 type leftByRelease struct {
 	*served
+	t     *testing.T
 	model *modelserver.Server
 	// running has an agent in mid-run and a detached process, and paused is an E2B sandbox.
 	running, paused client.Session
@@ -83,7 +84,7 @@ const (
 )
 
 func useRelease(t *testing.T, h *harness.Host) *leftByRelease {
-	l := &leftByRelease{memories: map[string]string{}, printed: map[string]string{}}
+	l := &leftByRelease{t: t, memories: map[string]string{}, printed: map[string]string{}}
 	l.model = serveModel(t, h, modelserver.ByTurn(
 		shellTurn("echo first >> count"),
 		shellTurn("echo second >> count; echo before; mkfifo go; read x < go; echo after"),
