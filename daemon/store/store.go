@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
 
 	"glovebox/internal/filelock"
 )
@@ -57,6 +57,11 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 		if err := os.Chmod(name, 0o600); err != nil && !errors.Is(err, unix.ENOENT) {
 			return nil, fmt.Errorf("make the store private: %w", err)
 		}
+	}
+	// fsync also stores the log's time, and so waits for the file system's own journal,
+	// behind whatever a snapshot is writing. A commit is as durable without that.
+	if _, err := sqlite.Fdatasync(true); err != nil {
+		return nil, fmt.Errorf("open the store: %w", err)
 	}
 	spendReserve(dir)
 	s := &Store{dir: dir}
