@@ -58,10 +58,10 @@ func (t *tenantLimits) of(who access.Identity, quota *v1.Quota) *limits {
 	l := t.named(who.Tenant)
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.pace.calls.SetLimit(max(perCPU(callsPerCPU), rate.Limit(quota.GetCallsPerSecond())))
 	l.maxStreams = cmp.Or(quota.GetOpenStreams(), defaultOpenStreams)
 	if perSecond := cmp.Or(quota.GetCallsPerSecond(), defaultCallsPerSecond); l.calls.Limit() != rate.Limit(perSecond) {
 		l.calls = rate.NewLimiter(rate.Limit(perSecond), burstSeconds*int(perSecond))
-		l.pace.calls.SetLimit(rate.Limit(max(perSecond, defaultCallsPerSecond)))
 	}
 	return l
 }

@@ -105,6 +105,12 @@ func TestATenantIsPacedOnlyWhileAnotherCalls(t *testing.T) {
 	r.want(codes.Canceled, <-ended)
 	r.until(func() bool { return free(limits.requests, 3<<19) })
 
+	for range 10 * maxWaiting / pacedBurst {
+		limits.pace.calls.ReserveN(time.Now(), pacedBurst)
+	}
+	_, err = secrets.ListSecrets(ctx, &v1.ListSecretsRequest{})
+	r.wantReason(fault.RateLimited, err)
+
 	if now := time.Now(); !r.limits.noteCall(limits, now) || r.limits.noteCall(limits, now.Add(sharedFor)) {
 		t.Error("the pace does not last for sharedFor after another's call")
 	}

@@ -2,10 +2,12 @@ package api
 
 import (
 	"context"
+	"runtime"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"glovebox/daemon/fault"
 	"glovebox/internal/transport"
 	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
@@ -15,22 +17,27 @@ const (
 	// sharedFor is how long after one tenant's call the others are paced.
 	sharedFor = time.Minute
 	// pacedBurst is the calls that may begin at once, in place of the quota's burst.
-	pacedBurst         = 64
-	readBytesPerSecond = 4 << 20
+	pacedBurst = 64
+	maxWaiting = burstSeconds * defaultCallsPerSecond
+	// These rates, for each of the host's CPUs, each take about a quarter of it.
+	callsPerCPU     = 250
+	readBytesPerCPU = 1 << 20
 	// A change of over largeChange bytes keeps the store's one writer from everyone else.
 	// At this rate it does so for about a hundredth of the time.
 	changedBytesPerSecond = 1 << 20
 	largeChange           = 64 << 10
 )
 
-// pace spreads a tenant's calls out while others use the daemon too. It refuses
-// none, and a call waits with no lock held, so a drain or a kill never waits for it.
+// pace spreads a tenant's calls out while others use the daemon too. A call
+// waits with no lock held, so a drain or a kill never waits for it.
 type pace struct{ calls, read, changed *rate.Limiter }
+
+func perCPU(n int) rate.Limit { return rate.Limit(n * runtime.GOMAXPROCS(0)) }
 
 func newPace() *pace {
 	return &pace{
-		calls:   rate.NewLimiter(defaultCallsPerSecond, pacedBurst),
-		read:    rate.NewLimiter(readBytesPerSecond, transport.MaxRequest),
+		calls:   rate.NewLimiter(perCPU(callsPerCPU), pacedBurst),
+		read:    rate.NewLimiter(perCPU(readBytesPerCPU), transport.MaxRequest),
 		changed: rate.NewLimiter(changedBytesPerSecond, transport.MaxRequest),
 	}
 }
@@ -49,6 +56,10 @@ func (t *tenantLimits) noteCall(by *limits, now time.Time) (shared bool) {
 func (c *admittedCall) paceCall(ctx context.Context) error {
 	if c.pace == nil {
 		return nil
+	}
+	// The quota lets calls come faster than this pace, so their queue needs an end.
+	if -c.pace.calls.Tokens() > maxWaiting {
+		return fault.RateLimited.New("tenant %s has %d calls that wait while other tenants are served: slow down, and call again", c.limits.tenant, maxWaiting)
 	}
 	return awaitTurn(ctx, c.pace.calls, 1)
 }

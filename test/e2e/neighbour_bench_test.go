@@ -66,6 +66,7 @@ func BenchmarkNeighbour(b *testing.B) {
 				start, cpu := time.Now(), ownCPU()
 				loaded := neighbour.measure(b, session, load)
 				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(float64(loadSteps.Swap(0)), "load-steps")
 				b.ReportMetric((ownCPU()-cpu).Seconds()/time.Since(start).Seconds(), "own-cores")
 				b.ReportMetric(float64(s.peakMemory()>>20), "engine-MiB")
 				for _, call := range []string{"list", "exec", "commit"} {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,6 +28,9 @@ import (
 
 // load returns when it is over. It fails if the daemon does not answer as it should.
 type load func(context.Context) error
+
+// loadSteps counts the steps that the loads have finished, which shows what pacing costs them.
+var loadSteps atomic.Int64
 
 // loadRow is a row of BenchmarkNeighbour. What prepare does is not measured.
 type loadRow struct {
@@ -103,7 +107,9 @@ func repeat(ctx context.Context, clients int, step func(ctx context.Context, cli
 	for i := range clients {
 		all.Go(func() error {
 			for ctx.Err() == nil {
-				if err := step(ctx, i); err != nil && ctx.Err() == nil && fault.Of(err) != fault.RateLimited {
+				if err := step(ctx, i); err == nil {
+					loadSteps.Add(1)
+				} else if ctx.Err() == nil && fault.Of(err) != fault.RateLimited {
 					return err
 				}
 			}
@@ -191,6 +197,7 @@ func (t *busyTenant) mcpCalls(s *served) load {
 	return func(ctx context.Context) (err error) {
 		for i := 0; i < 1000 && err == nil; i++ {
 			err = call(ctx)
+			loadSteps.Add(1)
 		}
 		return err
 	}
@@ -281,6 +288,7 @@ func inTurn(step func(ctx context.Context, turn int) error) load {
 	return func(ctx context.Context) (err error) {
 		for turn, start := 0, time.Now(); err == nil && time.Since(start) < loadTime; turn++ {
 			err = step(ctx, turn)
+			loadSteps.Add(1)
 		}
 		return err
 	}
