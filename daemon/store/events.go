@@ -95,13 +95,13 @@ type EventQuery struct {
 // Events returns a page.
 func (s *Store) Events(ctx context.Context, q EventQuery) ([]*v1.Event, error) {
 	query, args := q.query("body")
-	return readEvents(ctx, s.read, q.Bytes, query, args...)
+	return readEvents(ctx, s.read.DB, q.Bytes, query, args...)
 }
 
 // MeasureEvents counts a page's events and their bytes, and reads none of them.
 func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes int, err error) {
 	query, args := q.query("length(body)")
-	err = queryRows(ctx, s.read, query, args, func(rows *sql.Rows) (bool, error) {
+	err = queryRows(ctx, s.read.DB, query, args, func(rows *sql.Rows) (bool, error) {
 		var position, size int
 		if err := rows.Scan(&position, &size); err != nil || count > 0 && bytes+size > q.Bytes {
 			return false, err

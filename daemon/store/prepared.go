@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"sync"
 )
 
 // statement is one that every journal write runs. Compiling these would take
@@ -36,3 +37,37 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 }
 
 func (tx *Tx) prepared(which statement) *sql.Stmt { return tx.sql.Stmt(tx.store.prepared[which]) }
+
+// readers keeps every query compiled, for the same reason. One whose text a
+// caller can vary must go to DB instead.
+type readers struct {
+	*sql.DB
+	compiled sync.Map // a query's text to its *sql.Stmt, which is closed with DB
+}
+
+func (r *readers) compile(ctx context.Context, query string) (*sql.Stmt, error) {
+	if stmt, ok := r.compiled.Load(query); ok {
+		return stmt.(*sql.Stmt), nil
+	}
+	stmt, err := r.PrepareContext(ctx, query)
+	if err == nil {
+		r.compiled.Store(query, stmt)
+	}
+	return stmt, err
+}
+
+func (r *readers) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	stmt, err := r.compile(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return stmt.QueryContext(ctx, args...)
+}
+
+func (r *readers) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	stmt, err := r.compile(ctx, query)
+	if err != nil {
+		return r.DB.QueryRowContext(ctx, query, args...) // only this can put the error in a Row
+	}
+	return stmt.QueryRowContext(ctx, args...)
+}

@@ -23,7 +23,7 @@ const FileName = "glovebox.db"
 // Store is an open database.
 type Store struct {
 	// read serves queries, several at a time. It cannot write.
-	read *sql.DB
+	read *readers
 	// write has one connection, so this process's writers wait in queue and not
 	// in SQLite's busy handler, which sleeps.
 	write    *sql.DB
@@ -64,12 +64,12 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 		return nil, fmt.Errorf("open the store: %w", err)
 	}
 	spendReserve(dir)
-	s := &Store{dir: dir}
+	s := &Store{dir: dir, read: &readers{}}
 	s.write, err = connect(path, 1, "_txlock=immediate&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(FAST)&_pragma=journal_size_limit(16777216)")
 	if err != nil {
 		return nil, err
 	}
-	if s.read, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
+	if s.read.DB, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
 		return nil, errors.Join(err, s.write.Close())
 	}
 	if err = s.migrate(ctx, schema); err == nil {

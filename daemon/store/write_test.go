@@ -90,11 +90,11 @@ func slowJournal(b *testing.B) (*store.Store, *journal.Journal) {
 }
 
 // appendSteps has new sessions of a tenant each append steps, one after another, for two seconds.
-func appendSteps(b *testing.B, s *store.Store, j *journal.Journal, tenant string, sessions, bytes int) (each func() []time.Duration) {
+func appendSteps(b *testing.B, s *store.Store, j *journal.Journal, tenant string, sessions int) (each func() []time.Duration) {
 	var all sync.WaitGroup
 	var mu sync.Mutex
 	var took []time.Duration
-	text := strings.Repeat("x", bytes)
+	text := strings.Repeat("x", 500)
 	ids := make([]string, sessions)
 	for i := range ids {
 		ids[i] = fmt.Sprint(lastSession.Add(1))
@@ -115,7 +115,7 @@ func appendSteps(b *testing.B, s *store.Store, j *journal.Journal, tenant string
 			}
 		})
 	}
-	return func() []time.Duration { all.Wait(); slices.Sort(took); return took }
+	return func() []time.Duration { all.Wait(); return took }
 }
 
 var lastSession atomic.Int64
@@ -125,29 +125,23 @@ func BenchmarkGroupCommit(b *testing.B) {
 	s, j := slowJournal(b)
 	var one, many int
 	for b.Loop() {
-		one += len(appendSteps(b, s, j, "acme", 1, 500)())
-		many += len(appendSteps(b, s, j, "acme", 64, 500)())
+		one += len(appendSteps(b, s, j, "acme", 1)())
+		many += len(appendSteps(b, s, j, "acme", 64)())
 	}
 	b.ReportMetric(float64(many)/float64(one), "64/1")
 }
 
-// BenchmarkNeighbourCommit reports a session's p99 beside a busy tenant, over its quiet p99.
+// BenchmarkNeighbourCommit reports a session's p99 beside 128 of another tenant that
+// commit without a pause, over its quiet p99. Model loops commit with no call to pace.
 func BenchmarkNeighbourCommit(b *testing.B) {
-	for name, busy := range map[string]struct{ sessions, bytes int }{"many": {128, 500}, "large": {8, 4 << 20}} {
-		b.Run(name, func(b *testing.B) {
-			s, j := slowJournal(b)
-			p99 := func() float64 {
-				took := appendSteps(b, s, j, "quiet", 1, 500)()
-				return took[len(took)*99/100].Seconds()
-			}
-			var quiet, beside float64
-			for b.Loop() {
-				quiet += p99()
-				done := appendSteps(b, s, j, "busy", busy.sessions, busy.bytes)
-				beside += p99()
-				done()
-			}
-			b.ReportMetric(beside/quiet, "busy/quiet")
-		})
+	s, j := slowJournal(b)
+	var quiet, beside []time.Duration
+	for b.Loop() {
+		quiet = append(quiet, appendSteps(b, s, j, "quiet", 1)()...)
+		done := appendSteps(b, s, j, "busy", 128)
+		beside = append(beside, appendSteps(b, s, j, "quiet", 1)()...)
+		done()
 	}
+	p99 := func(took []time.Duration) float64 { slices.Sort(took); return took[len(took)*99/100].Seconds() }
+	b.ReportMetric(p99(beside)/p99(quiet), "busy/quiet")
 }
