@@ -6,8 +6,6 @@ import (
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/status"
-
-	"glovebox/daemon/fault"
 )
 
 // rpcError is the error of a call, however it was wrapped since.
@@ -18,20 +16,21 @@ type rpcError interface {
 
 // Message is an error's text without gRPC's "rpc error: code = …" framing.
 func Message(err error) string {
-	rpc, ok := errors.AsType[rpcError](err)
-	// A fault of this process has no framing, and its status lacks the cause.
-	if _, local := rpc.(*fault.Error); ok && !local {
-		return strings.Replace(err.Error(), rpc.Error(), rpc.GRPCStatus().Message(), 1)
+	if rpc, ok := errors.AsType[rpcError](err); ok {
+		return strings.Replace(err.Error(), rpc.GRPCStatus().String(), rpc.GRPCStatus().Message(), 1)
 	}
 	return err.Error()
 }
 
 // Errno is the name, such as ENOENT, of the guest's error behind err.
-func Errno(err error) string {
-	for _, detail := range status.Convert(err).Details() {
-		if info, ok := detail.(*errdetails.ErrorInfo); ok {
-			return info.Reason
+func Errno(err error) string { return detail[*errdetails.ErrorInfo](err).GetReason() }
+
+// detail returns the first of that type in err's status, or nil.
+func detail[T any](err error) (none T) {
+	for _, d := range status.Convert(err).Details() {
+		if found, ok := d.(T); ok {
+			return found
 		}
 	}
-	return ""
+	return none
 }

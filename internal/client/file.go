@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc"
 
-	"glovebox/daemon/fault"
 	"glovebox/proto/filetar"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -52,7 +51,7 @@ func (s Session) ExportArchive(ctx context.Context, path, user string) (io.ReadC
 		return err
 	}
 	err := s.Retry(ctx, open)
-	if fault.Of(err) == fault.AgentTooOld {
+	if detail[*v1.ErrorDetail](err).GetReason() == "AGENT_TOO_OLD" {
 		// An old guest agent can still send the files, without their holes and hard links.
 		request.Exact = false
 		err = s.Retry(ctx, open)
