@@ -221,8 +221,12 @@ func TestDoctorBootsAGuest(t *testing.T) {
 		t.Errorf("without set-up: %v", r)
 	}
 	alone := h.Program("sh", "-c", `cp "$(command -v glovebox)" alone && exec ./alone doctor`)
-	if r := h.StartCmd(alone).Wait(); r.Code != 1 || !strings.Contains(r.Stdout, "fail  gateway") {
+	if r := h.StartCmd(alone).Wait(); r.Code != 1 || !strings.Contains(r.Stdout, "fail  gateway") || strings.Contains(r.Stdout, "fail  front") {
 		t.Errorf("without the gateway's binary: %v", r)
+	}
+	port := h.WriteFile("port.yaml", "version: 1\nmetrics: {listen: '127.0.0.1:0'}\n")
+	if r := h.StartCmd(h.Program("sh", "-c", `exec ./alone doctor --config "$0"`, port)).Wait(); !strings.Contains(r.Stdout, "fail  front") {
+		t.Errorf("with a port, and without the front's binary: %v", r)
 	}
 	wantNothingLeft(t, h)
 }

@@ -17,13 +17,13 @@ import (
 	"glovebox/cmd/glovebox/internal/exit"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/egress"
 	"glovebox/images"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/text"
 	"glovebox/internal/units"
 	"glovebox/jailer"
+	"glovebox/jailer/confine"
 	"glovebox/jailer/firecracker"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -132,10 +132,9 @@ func (d *doctor) host() {
 	if _, err := exec.LookPath("git"); err != nil {
 		d.add("git", checkWarn, "git is missing, which --patch and a --workspace in a repository need", "run `sudo apt-get install git`")
 	}
-	if path, err := egress.FindProgram(); err != nil {
-		d.addError("gateway", checkFail, err)
-	} else {
-		d.add("gateway", checkOK, path, "")
+	d.program("gateway")
+	if len(settings.Listeners()) > 0 {
+		d.program("front")
 	}
 	store, err := images.Open(d.AssetsDir)
 	if err != nil {
@@ -144,6 +143,17 @@ func (d *doctor) host() {
 	}
 	d.assets(store, string(settings.Kernel))
 	d.vmms(store)
+}
+
+// program checks one that the engine starts.
+func (d *doctor) program(name string) {
+	program, err := confine.OpenBeside("glovebox-" + name)
+	if err != nil {
+		d.addError(name, checkFail, err)
+		return
+	}
+	defer program.Close()
+	d.add(name, checkOK, program.Name(), "")
 }
 
 func (d *doctor) assets(store *images.Store, ownKernel string) {
