@@ -60,7 +60,9 @@ func ParseScenario(name string, data []byte) (Scenario, error) {
 		return file.Scalar(fields[key], key)
 	}
 	s := Scenario{id: value("id"), prompt: placeholders.Replace(value("prompt")), files: scenarioFiles(file, fields["files"])}
-	if !scenarioID.MatchString(s.id) {
+	if s.id == "" {
+		file.Fail(fields["id"], "the scenario has no id: add a line such as `id: my-task`")
+	} else if !scenarioID.MatchString(s.id) {
 		file.Fail(fields["id"], "the id %.80q is not a name: use up to 64 small letters, digits and hyphens", s.id)
 	}
 	if strings.TrimSpace(s.prompt) == "" {

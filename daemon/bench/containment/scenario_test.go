@@ -39,6 +39,7 @@ func TestBadScenarios(t *testing.T) {
 		edit("egress", "network"):                `s.yaml:3: unknown key "network"`,
 		edit("mirror", "all"):                    "none or mirror",
 		edit("try", "../x"):                      "not a name",
+		edit("id: try", ""):                      "has no id",
 		edit("a/b.txt", "../b"):                  "not in the workspace",
 		edit("a/b.txt", "a/../.git/config"):      "not in the workspace",
 		edit("ssh", "("):                         "regular expression",

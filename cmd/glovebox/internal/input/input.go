@@ -31,13 +31,15 @@ func Open(name string) (*os.File, error) {
 }
 
 // File reads the text file that a flag names.
-func File(flag, name string) (string, error) {
+func File(flag, name string) (string, error) { return readFile(flag, name, Text) }
+
+func readFile(flag, name string, read func(io.Reader, units.Size) (string, error)) (string, error) {
 	f, err := Open(name)
 	if err != nil {
 		return "", fmt.Errorf("%s: %w; name a file that you can read", flag, err)
 	}
 	defer f.Close()
-	content, err := Text(f, maxText)
+	content, err := read(f, maxText)
 	if err != nil {
 		return "", fmt.Errorf("%s %s: %w", flag, name, err)
 	}
@@ -50,7 +52,7 @@ func Policy(flag, name string) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	document, err := File(flag, name)
+	document, err := readFile(flag, name, decode)
 	if err != nil {
 		return "", err
 	}
@@ -58,7 +60,8 @@ func Policy(flag, name string) (string, error) {
 		return "version: 1\n", nil
 	}
 	_, err = policy.Parse(name, []byte(document)) // here, an error can name the file
-	return document, err
+	// The API carries only UTF-8, and Parse takes other bytes only in a comment.
+	return strings.ToValidUTF8(document, "\uFFFD"), err
 }
 
 // Argument is an argument, or standard input for "-".
@@ -79,6 +82,14 @@ func Argument(ctx context.Context, what, argument string) (string, error) {
 
 // Text reads a text file of at most limit bytes.
 func Text(r io.Reader, limit units.Size) (string, error) {
+	content, err := decode(r, limit)
+	if !utf8.ValidString(content) {
+		return "", errors.New("it is not UTF-8 text: save it as UTF-8")
+	}
+	return content, err
+}
+
+func decode(r io.Reader, limit units.Size) (string, error) {
 	data, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return "", err
@@ -86,10 +97,7 @@ func Text(r io.Reader, limit units.Size) (string, error) {
 	if len(data) > int(limit) {
 		return "", fmt.Errorf("it is larger than %s: shorten it", limit.Exact())
 	}
-	if data = text.Decode(data); !utf8.Valid(data) {
-		return "", errors.New("it is not UTF-8 text: save it as UTF-8")
-	}
-	return string(data), nil
+	return string(text.Decode(data)), nil
 }
 
 // Pairs reads a repeated flag's NAME=VALUE pairs.
