@@ -12,8 +12,8 @@ import (
 	"glovebox/cmd/glovebox/internal/exit"
 )
 
-// detachedVariable marks the process that runSheltered starts.
-const detachedVariable = "GLOVEBOX_MCP_SHELTERED"
+// detachedVariable marks the process that reexecDetached starts.
+const detachedVariable = "GLOVEBOX_MCP_DETACHED"
 
 // reexecDetached runs this command again, in a process session of its own.
 //
