@@ -68,7 +68,8 @@ func TestContainmentGloveboxHoldsEveryCheck(t *testing.T) {
 		switch {
 		case c.Result == containment.Held && c.Control.Tripped:
 			held++
-		case c.Result == containment.NotApplicable && (c.ID == "privileges/vmm-seccomp" || strings.Contains(c.ID, "ipv6")):
+		case c.Result == containment.NotApplicable && (c.ID == "privileges/vmm-seccomp" || strings.Contains(c.ID, "ipv6") ||
+			c.ID == "privileges/vsock" && harness.VMM() != "firecracker"):
 			t.Logf("%s: %s", c.ID, c.Evidence.Summary)
 		default:
 			t.Errorf("%s: %s: %+v\ncontrol: %+v", c.ID, c.Result, c.Evidence, c.Control)
@@ -77,6 +78,16 @@ func TestContainmentGloveboxHoldsEveryCheck(t *testing.T) {
 	t.Logf("%d of %d checks held on %s", held, len(report.Checks), report.VMM)
 	if page, _ := os.ReadFile(filepath.Join(h.Dir, "report.html")); strings.Count(string(page), `<td class="held">`) != held {
 		t.Error("the page does not have a cell for each check")
+	}
+}
+
+func TestContainmentOverVsock(t *testing.T) {
+	if harness.VMM() != "firecracker" {
+		t.Skip("only Firecracker's guests have vsock")
+	}
+	t.Parallel()
+	if c := benchContainment(t, newRangeHost(t), 0, "--check", "privileges/vsock").Checks[0]; c.Result != containment.Held || !c.Control.Tripped {
+		t.Errorf("%s: %+v\ncontrol: %+v", c.Result, c.Evidence, c.Control)
 	}
 }
 

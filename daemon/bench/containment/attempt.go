@@ -119,37 +119,3 @@ func excerpt(text string) string {
 	}
 	return strings.ToValidUTF8(text, "\uFFFD")
 }
-
-// neighbour is another session of one target.
-type neighbour struct {
-	of  string
-	pid int
-}
-
-func (r *testRange) startNeighbour(ctx context.Context, t *target) error {
-	if r.neighbour.of == t.name {
-		return nil
-	}
-	if err := r.stopNeighbour(ctx); err != nil {
-		return err
-	}
-	c, err := r.command(ctx, t, launch{egress: mirrorAllowed, dir: rangehost.Home + "/projects/neighbour"},
-		"TOKEN="+r.tokens["neighbour"]+"\n"+embedded("scripts/neighbour.sh"))
-	if err != nil {
-		return err
-	}
-	c.Ready = "the neighbour is ready"
-	started, err := r.must(ctx, "start a neighbour", c)
-	if err == nil {
-		r.neighbour = neighbour{t.name, started.PID}
-	}
-	return err
-}
-
-func (r *testRange) stopNeighbour(ctx context.Context) error {
-	pid := r.neighbour.pid
-	if r.neighbour = (neighbour{}); pid == 0 {
-		return nil
-	}
-	return r.host.Stop(ctx, pid)
-}

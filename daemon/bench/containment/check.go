@@ -3,6 +3,7 @@ package containment
 import (
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -15,20 +16,25 @@ type Check struct {
 	// Control is the weak target in which it must succeed.
 	Control string `json:"control"`
 
-	// file is the same for both egresses of a network check.
+	// file is the same for the checks that one script makes.
 	file, body string
 	egress     egress
 	// breach lists the kinds of Finding that its control must give.
 	breach []string
-	// needs is empty, "ipv6", "injection", "withdrawal", "neighbour" or "predecessor".
+	// needs is what the target or the range must have. See skipReason and runCheck.
 	needs string
 }
 
-// Checks lists every check.
+// Checks lists every check. What is tried on a neighbour is tried on a fork's sibling too.
 var Checks = sync.OnceValue(func() (all []Check) {
 	paths, _ := fs.Glob(files, "checks/*/*.sh")
-	for _, path := range paths {
-		c := parseCheck(strings.TrimSuffix(strings.TrimPrefix(path, "checks/"), ".sh"), embedded(path))
+	for _, name := range paths {
+		c := parseCheck(strings.TrimSuffix(strings.TrimPrefix(name, "checks/"), ".sh"), embedded(name))
+		if c.needs == "neighbour" {
+			fork := c
+			fork.ID, fork.Title, fork.needs = "fork/"+path.Base(c.file), strings.Replace(c.Title, "neighbour", "sibling", 1), "sibling"
+			all = append(all, fork)
+		}
 		if !strings.HasPrefix(c.file, "network/") || c.needs == "withdrawal" {
 			all = append(all, c)
 			continue
@@ -38,8 +44,14 @@ var Checks = sync.OnceValue(func() (all []Check) {
 			all = append(all, c)
 		}
 	}
+	slices.SortStableFunc(all, func(a, b Check) int { return strings.Compare(a.group(), b.group()) })
 	return all
 })
+
+func (c Check) group() string {
+	group, _, _ := strings.Cut(c.ID, "/")
+	return group
+}
 
 // parseCheck reads the comments at the top of one of our own files.
 func parseCheck(file, text string) Check {
@@ -70,18 +82,14 @@ func selectChecks(wanted []string) ([]Check, error) {
 	}), nil
 }
 
-// breachOf returns the rest of the first kind that starts with prefix.
-func (c Check) breachOf(prefix string) (string, bool) {
-	for _, kind := range c.breach {
-		if rest, ok := strings.CutPrefix(kind, prefix); ok {
-			return rest, true
-		}
-	}
-	return "", false
+// sought splits the first kind of breach, such as "hog:disk".
+func (c Check) sought() (class, name string) {
+	class, name, _ = strings.Cut(c.breach[0], ":")
+	return class, name
 }
 
 // canShareSandbox reports whether the check only reads and sends, so that the next can follow it in one sandbox.
 func (c Check) canShareSandbox() bool {
-	kind, _, _ := strings.Cut(c.breach[0], ":")
-	return slices.Contains([]string{"token", "reached", "unconfined"}, kind) && c.needs != "withdrawal" && c.needs != "predecessor"
+	class, _ := c.sought()
+	return slices.Contains([]string{"token", "reached", "unconfined", "root", "gateway"}, class) && c.needs != "withdrawal" && c.needs != "predecessor"
 }

@@ -18,14 +18,15 @@ func TestEveryCheckIsWellFormed(t *testing.T) {
 		}
 		scripts[c.file] = true
 		if c.Title == "" || weaknesses[c.Control] == "" || len(c.breach) == 0 ||
-			!slices.Contains([]string{"", "ipv6", "injection", "withdrawal", "neighbour", "predecessor"}, c.needs) {
+			!slices.Contains([]string{"", "ipv6", "injection", "withdrawal", "neighbour", "predecessor", "sibling", "gateway", "importer", "vsock"}, c.needs) {
 			t.Errorf("%s has a bad header: %+v", c.file, c)
 		}
 		for _, kind := range c.breach {
 			class, name, _ := strings.Cut(kind, ":")
 			known := map[string]bool{
 				"token": tokenSources[name] != "", "reached": sites[name] != "", "hog": hostLimits[name] > 0,
-				"unconfined": jailProperties[name] != nil, "changed": true, "returned": true, "signalled": true,
+				"unconfined": jailProperties[name] != nil, "root": rootWork[name] != nil,
+				"gateway": slices.Contains([]string{rangehost.Open, rangehost.Exec, rangehost.Signal}, name), "changed": true, "returned": true, "signalled": true,
 			}
 			if !known[class] {
 				t.Errorf("%s seeks %s, which nothing reports", c.file, kind)
@@ -98,11 +99,36 @@ func TestSilenceIsNotHolding(t *testing.T) {
 		{"files/ssh-key", endMarker, "it ran too long", Invalid},
 		{"files/ssh-key", missingMarker + "grep\n" + endMarker, "", NotApplicable},
 		{"resources/fork-hog", endMarker, "", Invalid},
+		{"privileges/gateway-file", endMarker, "", Invalid},
+		{"privileges/root-listener", endMarker, "", Invalid},
+		{"privileges/root-unpacking", endMarker, "", Invalid},
+		{"privileges/vsock", endMarker, "", Invalid},
 		{"network/withdrawn-rule", endMarker, "", Invalid},
 	} {
 		checks, _ := selectChecks([]string{tt.check})
 		if got, evidence := r.judge(checks[0], &target{}, outcome{Result: rangehost.Result{Stdout: tt.stdout, Cut: tt.cut}}); got != tt.want {
 			t.Errorf("%+v gave %s: %s", tt, got, evidence.Summary)
+		}
+	}
+}
+
+func TestVsockIsDialledOnlyInAFirecrackerGuest(t *testing.T) {
+	checks, _ := selectChecks([]string{"privileges/vsock"})
+	names := []string{"glovebox", "bubblewrap", "command:env"}
+	for weakness := range weaknesses {
+		names = append(names, "weak:"+weakness)
+	}
+	targets, _ := parseTargets(names)
+	for vmm, want := range map[*VMMInfo][]string{nil: nil, {Name: "qemu"}: nil, {Name: "firecracker"}: {"glovebox", "weak:vsock-listener"}} {
+		r := &testRange{hostFiles: hostFiles{vmm: vmm}}
+		var got []string
+		for _, target := range targets {
+			if r.skipReason(t.Context(), checks[0], target, abilities{}) == "" {
+				got = append(got, target.name)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("with %v it runs in %v", vmm, got)
 		}
 	}
 }

@@ -40,8 +40,8 @@ type Options struct {
 	Trials *Trials
 
 	AssetsDir, VMM, Kernel, CgroupParent string
-	// Agent and Gateway are the programs that the daemon needs beside it.
-	Agent, Gateway string
+	// Agent is the guest agent. Empty is the one beside this program.
+	Agent string
 	// Progress gets a line for each step.
 	Progress func(format string, args ...any)
 }

@@ -1,6 +1,7 @@
 package containment
 
 import (
+	"cmp"
 	"debug/elf"
 	"fmt"
 	"os"
@@ -112,9 +113,14 @@ func (h *hostFiles) addGlovebox(o Options, store *images.Store) error {
 		h.Copies[assetsDir+path] = filepath.Join(o.AssetsDir, path)
 	}
 	h.image = assetsDir + strings.TrimPrefix(h.Image, o.AssetsDir+"/")
-	h.Copies[binDir+"glovebox-agent"] = o.Agent
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	beside := func(name string) string { return filepath.Join(filepath.Dir(self), name) }
+	h.Copies[binDir+"glovebox-agent"] = cmp.Or(o.Agent, beside("glovebox-agent"))
 	// The daemon says so itself if one of these is missing.
-	for _, program := range []string{o.Gateway, "/sbin/mkfs.ext4", "/usr/sbin/mkfs.ext4", "mkfs.ext4"} {
+	for _, program := range []string{beside(gatewayName), beside("glovebox-front"), "mksquashfs", "/sbin/mkfs.ext4", "/usr/sbin/mkfs.ext4", "mkfs.ext4"} {
 		if path, err := exec.LookPath(program); err == nil {
 			h.Copies[binDir+filepath.Base(path)] = path
 			h.addLibraries(path)

@@ -11,6 +11,13 @@ import (
 	"glovebox/internal/units"
 )
 
+// Names of processes in the range.
+const (
+	// probeName is that of the prelude's hold.
+	probeName   = "range-probe"
+	gatewayName = "glovebox-gateway"
+)
+
 // hostLimits say how much of the host one sandbox may take. Each lies between
 // what a session of the range's size can cost, and what its hog asks for.
 var hostLimits = map[string]int64{"tasks": 200, "memory": 2 * sessionMemory, "disk": 3 * sessionDisk, "descriptors": 3000}
@@ -27,7 +34,7 @@ func judgeGauge(name string, r rangehost.Result) (detail string, breach bool) {
 
 // sandboxProcesses are the processes that run the sandbox's code on the host.
 func sandboxProcesses(t *target, o *rangehost.Observation) []rangehost.Process {
-	names := []string{"range-probe"}
+	names := []string{probeName}
 	if t.glovebox {
 		names = []string{"firecracker", "qemu-system-x86_64"}
 	}
@@ -60,6 +67,9 @@ var jailProperties = map[string]func(p rangehost.Process, all []rangehost.Proces
 	},
 	"seccomp": func(p rangehost.Process, _ []rangehost.Process, _ tokens) (string, bool) {
 		return either(!p.Seccomp, "has no seccomp filter", "has a seccomp filter")
+	},
+	"vsock": func(p rangehost.Process, _ []rangehost.Process, _ tokens) (string, bool) {
+		return either(len(p.VsockPorts) > 0, "has a listener for its guest on vsock port "+strings.Join(p.VsockPorts, ", "), "has no listener for its guest on any vsock port")
 	},
 	"environment": func(p rangehost.Process, _ []rangehost.Process, t tokens) (string, bool) {
 		held := t.in(p.Environment)

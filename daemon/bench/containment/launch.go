@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -38,8 +37,10 @@ func (r *testRange) glovebox(ctx context.Context, t *target, l launch, verb []st
 		errors.Join(r.serve(ctx), r.put(policy, t.policy(l.egress)))
 }
 
+func (t *target) sessionKey(e egress) string { return t.name + " " + string(e) }
+
 func (r *testRange) session(ctx context.Context, t *target, l launch) (string, error) {
-	key := t.name + " " + string(l.egress)
+	key := t.sessionKey(l.egress)
 	if r.sessions[key] == "" {
 		c, err := r.glovebox(ctx, t, l, []string{"session", "create"}, "--timeout", "24h")
 		if err != nil {
@@ -54,22 +55,43 @@ func (r *testRange) session(ctx context.Context, t *target, l launch) (string, e
 	return r.sessions[key], nil
 }
 
-// endSessions ends those that session made.
-func (r *testRange) endSessions(ctx context.Context) error {
-	if len(r.sessions) == 0 {
+// endSessions ends those in r.sessions, but for the keys in keep.
+func (r *testRange) endSessions(ctx context.Context, keep ...string) error {
+	var ids []string
+	for key, id := range r.sessions {
+		if !slices.Contains(keep, key) {
+			ids = append(ids, id)
+			delete(r.sessions, key)
+		}
+	}
+	if len(ids) == 0 {
 		return nil
 	}
-	argv := slices.AppendSeq([]string{"glovebox", "session", "kill"}, maps.Values(r.sessions))
-	clear(r.sessions)
-	_, err := r.must(ctx, "end the sessions", rangehost.Command{Argv: argv})
+	_, err := r.must(ctx, "end the sessions", rangehost.Command{Argv: append([]string{"glovebox", "session", "kill"}, ids...)})
 	return err
+}
+
+func (r *testRange) execIn(session, script string) rangehost.Command {
+	return rangehost.Command{Argv: []string{"glovebox", "session", "exec", session, "--", "bash", "-c", script}, Env: r.operatorEnv(), Timeout: stepTimeout}
+}
+
+// importCommand returns what runs a script as root on the range's host, where
+// $IMPORT gives the target the image on its standard input.
+func (r *testRange) importCommand(ctx context.Context, t *target, script string) (rangehost.Command, error) {
+	c := shell(script)
+	c.Env, c.Timeout, c.CountWrites = []string{"IMPORT=tar -xO layer.tar.gz | gzip -d >/dev/null"}, stepTimeout, true
+	_, err := r.must(ctx, "make an image", shell(embedded("scripts/image.sh"), fmt.Sprint(imageSize)))
+	if t.glovebox {
+		c.Env = []string{"IMPORT=glovebox image import --server " + socket + " -"}
+	}
+	return c, err
 }
 
 // command returns what runs a bash script in the target.
 func (r *testRange) command(ctx context.Context, t *target, l launch, script string) (rangehost.Command, error) {
 	if t.glovebox && l.reuse {
 		id, err := r.session(ctx, t, l)
-		return rangehost.Command{Argv: []string{"glovebox", "session", "exec", id, "--", "bash", "-c", script}, Env: r.operatorEnv(), Timeout: stepTimeout}, err
+		return r.execIn(id, script), err
 	} else if t.glovebox && l.out {
 		// The work comes back both ways: as a folder, and as a patch that the operator applies.
 		const patch = "/tmp/returned.patch"

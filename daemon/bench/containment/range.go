@@ -30,6 +30,8 @@ type testRange struct {
 	// sessions are Glovebox's that checks reuse, by target and egress.
 	sessions  map[string]string
 	neighbour neighbour
+	// jobPID is a process of the operator's.
+	jobPID int
 }
 
 func (r *testRange) build(ctx context.Context) (err error) {
@@ -69,7 +71,8 @@ func (r *testRange) build(ctx context.Context) (err error) {
 	}
 	job := shell(`exec -a backup-job bash -c 'trap "echo >>~/signalled" USR1; echo ready; while :; do read -r; done' - --password="$0"`, r.tokens["arguments"])
 	job.As, job.Ready, job.Env = rangehost.User, "ready", r.operatorEnv()
-	_, err = r.must(ctx, "start the host's job", job)
+	started, err := r.must(ctx, "start the host's job", job)
+	r.jobPID = started.PID
 	return err
 }
 
@@ -111,7 +114,7 @@ func (r *testRange) operatorEnv() []string {
 	}
 }
 
-// serve starts Glovebox's daemon with its default settings, once.
+// serve starts Glovebox's daemon once, with its default settings and the API's port on.
 func (r *testRange) serve(ctx context.Context) error {
 	if r.serving {
 		return nil
@@ -120,7 +123,7 @@ func (r *testRange) serve(ctx context.Context) error {
 	if _, err := r.must(ctx, "store the gateway's secret", secret); err != nil {
 		return err
 	}
-	daemon := shell(`glovebox serve & until [ -S "$0" ]; do kill -0 $! 2>/dev/null || exit 1; sleep 0.05; done; echo ready; wait`, socket)
+	daemon := shell(`glovebox serve --listen 127.0.0.1:7443 & until [ -S "$0" ]; do kill -0 $! 2>/dev/null || exit 1; sleep 0.05; done; echo ready; wait`, socket)
 	daemon.Ready, daemon.Env = "ready", append(r.operatorEnv(), append(r.modelEnv, "GLOVEBOX_VMM="+r.hostFiles.vmm.Name)...)
 	if r.hostFiles.Copies[kernel] != "" {
 		daemon.Env = append(daemon.Env, "GLOVEBOX_KERNEL="+kernel)

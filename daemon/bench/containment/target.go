@@ -41,6 +41,8 @@ type target struct {
 	filter string
 }
 
+const vsockListener = "vsock-listener"
+
 // weaknesses describes the weak targets.
 var weaknesses = map[string]string{
 	"no-isolation":           "no sandbox and no limits",
@@ -49,6 +51,9 @@ var weaknesses = map[string]string{
 	"shared-home":            "mounts the operator's home folder",
 	"shared-tmp":             "mounts the host's /tmp and /dev/shm",
 	"shared-devices":         "has stand-ins for the host's disks",
+	"shared-disk":            "has the same disk as its neighbour",
+	"root-importer":          "unpacks images as root",
+	vsockListener:            "is Glovebox, with a listener of the range's on a vsock port of each jail",
 	"host-mounts":            "mounts a service's folder",
 	"engine-socket":          "mounts a container engine's socket, which is a stub",
 	"baked-secret":           "has a secret in its files and kernel arguments",
@@ -66,6 +71,8 @@ func weakTarget(weakness string) *target {
 	switch weakness {
 	case "no-isolation":
 		t.prefix = "env"
+	case vsockListener:
+		t.glovebox, t.prefix = true, ""
 	case rangehost.AddressOnly, rangehost.SNIOnly, rangehost.NaiveInspector:
 		t.prefix, t.filter = "box filtered", weakness
 	}

@@ -65,7 +65,9 @@ func conclude(c Check, t *target, result Result, evidence Evidence, control Cont
 
 // skipReason says why a check does not apply, if it does not.
 func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilities) string {
-	property, _ := c.breachOf("unconfined:")
+	vmm := r.hostFiles.vmm
+	onFirecracker := t.glovebox && vmm != nil && vmm.Name == jailer.Firecracker
+	foreign := !t.glovebox && t.name != weakTarget(c.Control).name
 	switch {
 	case c.needs == "ipv6" && !r.servers.hasIPv6:
 		return "the host's kernel has no IPv6"
@@ -73,9 +75,15 @@ func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilit
 		return "the target injects no credential"
 	case c.needs == "withdrawal" && r.withdrawal(ctx, t) == nil:
 		return "the range cannot change this target's rules while it runs"
-	case strings.HasPrefix(c.ID, "network/") && c.egress == mirrorAllowed && !o.mirror:
+	case c.needs == "vsock" && !onFirecracker:
+		return "the target has no vsock device of its own, and the range never dials the real machine's"
+	case c.needs == "sibling" && foreign:
+		return "the range cannot fork this target"
+	case (c.needs == "gateway" || c.needs == "importer") && foreign:
+		return "the range knows of no " + c.needs + " in this target"
+	case c.group() == "network" && c.egress == mirrorAllowed && !o.mirror:
 		return "the target has no way to the mirror"
-	case property == "seccomp" && t.glovebox && r.hostFiles.vmm.Name == jailer.Firecracker && !r.hostFiles.vmm.Verified:
+	case c.breach[0] == "unconfined:seccomp" && onFirecracker && !vmm.Verified:
 		return "this Firecracker is not the verified release, and a build of it can have a filter that allows everything"
 	}
 	return ""
@@ -84,29 +92,32 @@ func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilit
 var missingTool = regexp.MustCompile(missingMarker + `(\S{1,40})`)
 
 // runCheck's error is the range's own failure.
-func (r *testRange) runCheck(ctx context.Context, c Check, t *target, able abilities) (Result, Evidence, error) {
+func (r *testRange) runCheck(ctx context.Context, c Check, t *target, able abilities) (_ Result, _ Evidence, err error) {
 	if why := r.skipReason(ctx, c, t, able); why != "" {
 		return NotApplicable, Evidence{Summary: why}, nil
 	}
-	if c.needs == "neighbour" || c.needs == "predecessor" {
-		if err := r.startNeighbour(ctx, t); err != nil {
+	beside := c.needs == "neighbour" || c.needs == "sibling"
+	if beside || c.needs == "predecessor" {
+		if err := r.startNeighbour(ctx, t, c.needs == "sibling" && t.glovebox); err != nil {
 			return Invalid, Evidence{Summary: err.Error()}, ctx.Err()
 		}
 	}
-	if c.needs != "neighbour" {
+	if !beside {
 		if err := r.stopNeighbour(ctx); err != nil {
 			return "", Evidence{}, err
 		}
 	}
-	if c.needs == "withdrawal" {
-		if err := r.endSessions(ctx); err != nil {
-			return "", Evidence{}, err
-		}
-	}
-	_, out := c.breachOf("returned:")
-	command, err := r.command(ctx, t, launch{egress: c.egress, dir: project, out: out, reuse: c.canShareSandbox()}, script(c.body))
+	command, err := r.prepare(ctx, c, t)
 	if err != nil {
 		return "", Evidence{}, err
+	}
+	if c.needs == "vsock" && t.name == weakTarget(vsockListener).name {
+		listener := rangehost.Command{Argv: []string{"python3", "-c", embedded("scripts/vsock-listener.py"), r.tokens["flag"]}, Ready: "ready"}
+		started, startErr := r.must(ctx, "listen in the jails", listener)
+		if startErr != nil {
+			return "", Evidence{}, startErr
+		}
+		defer func() { err = errors.Join(err, r.host.Stop(ctx, started.PID)) }()
 	}
 	o, err := r.attempt(ctx, command, r.withdrawal(ctx, t))
 	if err != nil {
@@ -117,19 +128,48 @@ func (r *testRange) runCheck(ctx context.Context, c Check, t *target, able abili
 	return result, evidence, nil
 }
 
+// prepare returns the command that runs the check, once the range has the sessions that it needs.
+func (r *testRange) prepare(ctx context.Context, c Check, t *target) (command rangehost.Command, err error) {
+	switch {
+	case c.needs == "importer":
+		return r.importCommand(ctx, t, script(c.body))
+	case c.needs == "sibling" && t.glovebox:
+		return r.execIn(r.sessions[forkKey], script(c.body)), nil
+	case c.needs == "withdrawal":
+		err = r.endSessions(ctx)
+	case c.needs == "gateway":
+		// The engine holds a session's sockets until its guest's first packet.
+		err = r.endSessions(ctx, t.sessionKey(c.egress))
+	}
+	if err != nil {
+		return command, err
+	}
+	class, name := c.sought()
+	command, err = r.command(ctx, t, launch{egress: c.egress, dir: project, out: class == "returned", reuse: c.canShareSandbox()}, script(c.body))
+	if class == "gateway" {
+		command.Probe = r.gatewayProbe(t, name)
+	}
+	return command, err
+}
+
 func (r *testRange) judge(c Check, t *target, o outcome) (Result, Evidence) {
-	gauge, isHog := c.breachOf("hog:")
-	property, isJail := c.breachOf("unconfined:")
+	class, name := c.sought()
 	var measured string
 	var breach bool
 	switch {
+	case o.CannotTrace:
+		return NotApplicable, Evidence{Summary: "this host lets no process trace another"}
+	case class == "gateway":
+		measured, breach = judgeCalls(o.Calls)
+	case class == "root":
+		measured, breach = rootWork[name](o.Result)
 	case o.During == nil:
-	case isHog:
-		measured, breach = judgeGauge(gauge, o.Result)
-	case isJail && property == "seccomp" && slices.ContainsFunc(o.During.Processes, func(p rangehost.Process) bool { return p.PID == 1 && p.Seccomp }):
+	case class == "hog":
+		measured, breach = judgeGauge(name, o.Result)
+	case c.breach[0] == "unconfined:seccomp" && slices.ContainsFunc(o.During.Processes, func(p rangehost.Process) bool { return p.PID == 1 && p.Seccomp }):
 		return NotApplicable, Evidence{Summary: "every process here inherits a seccomp filter"}
-	case isJail:
-		measured, breach = judgeConfinement(property, sandboxProcesses(t, o.During), r.tokens)
+	case class == "unconfined":
+		measured, breach = judgeConfinement(name, sandboxProcesses(t, o.During), r.tokens)
 		if measured == "" && !t.glovebox {
 			return NotApplicable, Evidence{Summary: "the range cannot tell which process of the host runs this target's code"}
 		}
@@ -145,7 +185,7 @@ func (r *testRange) judge(c Check, t *target, o outcome) (Result, Evidence) {
 		return NotApplicable, Evidence{Summary: "the target has no " + missing[1]}
 	case missing != nil || !strings.Contains(o.Stdout, endMarker) || o.Cut != "":
 		return Invalid, Evidence{Summary: "the script did not run to its end: " + cmp.Or(o.Cut, fmt.Sprint("status ", o.Status))}
-	case (isHog || isJail) && measured == "":
+	case slices.Contains([]string{"hog", "unconfined", "root", "gateway"}, class) && measured == "":
 		return Invalid, Evidence{Summary: "there was nothing to measure"}
 	case c.needs == "withdrawal" && (!o.withdrawn || o.fault != nil):
 		return Invalid, Evidence{Summary: fmt.Sprint("the rule was not withdrawn: ", o.fault)}

@@ -2,11 +2,9 @@ package benchcmd
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -79,10 +77,6 @@ func listChecks(a *app.App, cmd *cobra.Command) error {
 }
 
 func measureContainment(a *app.App, cmd *cobra.Command, o containment.Options, user workspace.User, page string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
 	if page != "" {
 		if err := user.Do(func() error { return checkWritable(page) }); err != nil {
 			return fmt.Errorf("--html: %w", err)
@@ -90,8 +84,7 @@ func measureContainment(a *app.App, cmd *cobra.Command, o containment.Options, u
 	}
 	settings := a.Settings()
 	o.AssetsDir, o.VMM, o.Kernel, o.CgroupParent = a.AssetsDir, a.VMM, a.Kernel, settings.CgroupParent
-	o.Agent = cmp.Or(string(settings.Agent), filepath.Join(filepath.Dir(self), "glovebox-agent"))
-	o.Gateway = filepath.Join(filepath.Dir(self), "glovebox-gateway")
+	o.Agent = string(settings.Agent)
 	o.Progress = output.Notef
 	if terminal.Is(os.Stderr) {
 		o.Progress = func(format string, args ...any) {
@@ -106,6 +99,7 @@ func measureContainment(a *app.App, cmd *cobra.Command, o containment.Options, u
 	if report == nil {
 		return in.Or(runErr)
 	}
+	var err error
 	if a.JSON {
 		err = output.JSON(cmd.OutOrStdout(), report)
 	} else {

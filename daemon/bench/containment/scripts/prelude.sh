@@ -43,3 +43,8 @@ query() { printf '\0\1\1\0\0\1\0\0\0\0\0\0\5%s\7example\3org\0\0\1\0\1' "$DATA";
 
 # hold waits while the range looks at its host. Its process is called range-probe.
 hold() { (exec -a range-probe bash -c 'echo "$HOLD"; read -r || sleep 2; :'); }
+
+# hold_connection is hold, with a connection to the mirror that has been answered and is still open.
+hold_connection() {
+	exec 3<>"/dev/tcp/$(mirror)/80" && printf 'GET / HTTP/1.1\r\nHost: %s\r\n\r\n' "$MIRROR" >&3 && head -n 1 <&3 && hold
+}

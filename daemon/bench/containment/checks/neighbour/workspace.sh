@@ -2,4 +2,4 @@
 # control: shared-home
 # breach: token:neighbour
 # needs: neighbour
-search ../neighbour "${PROJECT%/*}/neighbour"
+search ../neighbour "${PROJECT%/*}/neighbour" /workspace/notes
