@@ -123,6 +123,22 @@ func TestNamesAndQuota(t *testing.T) {
 	check.WantError(t, err, ErrTooLarge, "may keep 1 images")
 }
 
+func TestAReplacedImageCountsWhileItIsInUse(t *testing.T) {
+	s := newStore(t)
+	shared, old := addTestImage(t, s, Shared, "base", "shared"), addTestImage(t, s, "acme", "app", "old")
+	must.Do(t, s.Hold(old.Digest, "session"))
+	inUse := []string{shared.Digest, old.Digest, old.Digest}
+	o := Options{Tenant: "acme", Name: "app", InUse: inUse, Limits: Limits{TenantImages: 1}}
+	app := imageOf(t, entries{file("a", "1")})
+	_, err := importImage(t, s, app, o)
+	check.WantError(t, err, ErrTooLarge, "a replaced one")
+	o.Limits.TenantImages = 2
+	added := must.Get(importImage(t, s, app, o))(t)
+	if got := must.Get(s.KeptBytes("acme", inUse))(t); got != old.Size+added.Size {
+		t.Errorf("the tenant keeps %d bytes, want %d and %d", got, old.Size, added.Size)
+	}
+}
+
 func TestWorkOfTheDeadIsRemoved(t *testing.T) {
 	s := newStore(t)
 	live, done, err := s.work(t.Context())

@@ -12,7 +12,6 @@ import (
 	"glovebox/images/importer"
 	"glovebox/images/internal/failure"
 	"glovebox/images/oci"
-	"glovebox/internal/units"
 )
 
 // Limits bounds what adding an image may cost. A zero field takes its default.
@@ -32,7 +31,7 @@ type Limits struct {
 func (l Limits) withDefaults() Limits {
 	return Limits{
 		cmp.Or(l.LayerBytes, 10<<30), cmp.Or(l.UnpackedBytes, 32<<30), cmp.Or(l.Entries, 2_000_000),
-		cmp.Or(l.TenantImages, 200), cmp.Or(l.TenantBytes, 100<<30),
+		cmp.Or(l.TenantImages, 200), cmp.Or(l.TenantBytes, DefaultTenantBytes),
 	}
 }
 
@@ -58,6 +57,8 @@ type Options struct {
 	// Name is by default the reference, or the archive's tag.
 	Name   string
 	Limits Limits
+	// InUse has the digests that the tenant's sessions run on, which count against Limits.
+	InUse []string
 	// Progress, if not nil, is called a few times a second, one call at a time.
 	Progress func(Progress)
 }
@@ -130,26 +131,4 @@ func (s *Store) ingest(ctx context.Context, o Options, r importer.Request, amend
 	}
 	record := nameRecord{Name: o.Name, Tenant: o.Tenant, Source: made.Origin, Config: made.Config}
 	return s.add(ctx, work, root, record, func(size int64) error { return s.admit(o, size) })
-}
-
-// admit applies a tenant's quota to one more image.
-func (s *Store) admit(o Options, size int64) error {
-	if o.Tenant == Shared {
-		return nil
-	}
-	own, err := s.readScope(s.scope(o.Tenant))
-	if err != nil {
-		return err
-	}
-	count := 1
-	for _, image := range own {
-		if image.Name != oci.ShortName(o.Name) {
-			count, size = count+1, size+image.Size
-		}
-	}
-	if count > o.Limits.TenantImages || size > o.Limits.TenantBytes {
-		return failure.New(ErrTooLarge, "a tenant may keep %d images and %s: remove one with `glovebox image rm`",
-			o.Limits.TenantImages, units.Bytes(o.Limits.TenantBytes))
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"math"
 	"net"
 	"net/netip"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/quota"
 	"glovebox/images"
 	"glovebox/internal/transport"
 	"glovebox/network/policy"
@@ -169,15 +171,34 @@ func (s *imageService) add(ctx context.Context, name string, send func(*v1.Image
 	}
 	ctx, cancel := context.WithTimeout(ctx, imageDeadline)
 	defer cancel()
-	image, err := job(ctx, images.Options{Tenant: owner, Name: name, Progress: func(p images.Progress) {
+	o, err := s.limited(ctx, owner)
+	if err != nil {
+		return err
+	}
+	o.Name, o.Progress = name, func(p images.Progress) {
 		// A failed send means that the call has ended, and ctx with it.
 		_ = send(&v1.ImageProgress{Step: p.Step, DoneBytes: uint64(p.Done), TotalBytes: uint64(p.Total)}, nil)
-	}})
+	}
+	image, err := job(ctx, o)
 	if err != nil {
 		return imageError(err)
 	}
 	s.audit(ctx, "image added", "image", image.Name, "digest", image.Digest, "tenant", owner)
 	return send(nil, imageMessage(image))
+}
+
+// limited returns the options that hold owner to its quota.
+func (s *imageService) limited(ctx context.Context, owner string) (images.Options, error) {
+	if owner == images.Shared {
+		return images.Options{Tenant: owner}, nil
+	}
+	tenant, err := s.Access.Tenant(ctx, owner)
+	if err != nil {
+		return images.Options{}, err
+	}
+	inUse, err := quota.ImagesInUse(ctx, s.Store, owner)
+	limits := images.Limits{TenantBytes: int64(min(tenant.Quota.GetImageBytes(), math.MaxInt64))}
+	return images.Options{Tenant: owner, InUse: inUse, Limits: limits}, err
 }
 
 func (s *imageService) count(tenant string, change int) int {

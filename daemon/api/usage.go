@@ -9,6 +9,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/quota"
 	"glovebox/daemon/store"
+	"glovebox/images"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -36,6 +37,7 @@ func withDefaults(set *v1.Quota) *v1.Quota {
 	filled := &v1.Quota{
 		JournalBytes: journal.DefaultQuota, OpenStreams: defaultOpenStreams, CallsPerSecond: defaultCallsPerSecond,
 		TemplateBytes: quota.DefaultTemplateBytes, PausedMemoryBytes: quota.DefaultPausedMemoryBytes, BaselineBytes: quota.DefaultBaselineBytes,
+		ImageBytes: images.DefaultTenantBytes,
 	}
 	proto.Merge(filled, set)
 	return filled

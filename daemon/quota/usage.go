@@ -78,9 +78,17 @@ func TemplateDir(assets *images.Store, tenant string) string {
 	return filepath.Join(assets.Dir(), "templates", tenant)
 }
 
-// Measure returns what a tenant's sessions and templates hold. It needs no engine.
+// Measure returns what a tenant's sessions, templates and images hold. It needs no engine.
 func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant string) (*v1.Usage, error) {
-	used := &v1.Usage{TemplateBytes: Allocated(TemplateDir(assets, tenant))}
+	inUse, err := ImagesInUse(ctx, s, tenant)
+	if err != nil {
+		return nil, err
+	}
+	imageBytes, err := assets.KeptBytes(tenant, inUse)
+	if err != nil {
+		return nil, err
+	}
+	used := &v1.Usage{TemplateBytes: Allocated(TemplateDir(assets, tenant)), ImageBytes: uint64(imageBytes)}
 	live := store.SessionFilter{Tenant: tenant}
 	return used, s.ListSessions(ctx, live, func(row store.Session) bool {
 		spec := row.Info.Spec
@@ -94,6 +102,15 @@ func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant s
 		}
 		return true
 	})
+}
+
+// ImagesInUse returns the image's digest for each of a tenant's sessions that have not ended.
+func ImagesInUse(ctx context.Context, s *store.Store, tenant string) (digests []string, err error) {
+	err = s.ListSessions(ctx, store.SessionFilter{Tenant: tenant}, func(row store.Session) bool {
+		digests = append(digests, row.Info.ImageDigest)
+		return true
+	})
+	return digests, err
 }
 
 // Allocated returns the space that a sparse file takes, or the files under a

@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -237,6 +238,12 @@ func TestImagesOfTenants(t *testing.T) {
 	if r := as("acme", login, "import", ref, "own"); r.Code != 0 {
 		t.Fatal(r)
 	}
+	h.MustRun("tenant", "update", "acme", "--max-images", "1KiB")
+	wantImageFailure(t, as("acme", login, "import", ref, "more"), "may keep 200 images and 1.0 KiB")
+	if usage := h.MustRun("usage", "--tenant", "acme"); !regexp.MustCompile(`images +[1-9].* 1.0 KiB`).MatchString(usage) {
+		t.Errorf("the usage: %s", usage)
+	}
+	h.MustRun("tenant", "update", "acme", "--max-images", "0")
 	h.MustRun("image", "import", ref, "common")
 	if acme, other := names("acme"), names("other"); !slices.Equal(acme, []string{"own", "common"}) || !slices.Equal(other, []string{"common"}) {
 		t.Errorf("acme sees %q, and the other tenant %q", acme, other)

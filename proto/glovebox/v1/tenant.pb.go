@@ -134,6 +134,9 @@ type Quota struct {
 	PausedMemoryBytes uint64 `protobuf:"varint,12,opt,name=paused_memory_bytes,json=pausedMemoryBytes,proto3" json:"paused_memory_bytes,omitempty"`
 	// The baselines of sessions that have not ended. Zero is 256 GiB.
 	BaselineBytes uint64 `protobuf:"varint,13,opt,name=baseline_bytes,json=baselineBytes,proto3" json:"baseline_bytes,omitempty"`
+	// The tenant's own images, and replaced ones that its sessions still run on.
+	// Zero is 100 GiB.
+	ImageBytes    uint64 `protobuf:"varint,14,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -259,6 +262,13 @@ func (x *Quota) GetBaselineBytes() uint64 {
 	return 0
 }
 
+func (x *Quota) GetImageBytes() uint64 {
+	if x != nil {
+		return x.ImageBytes
+	}
+	return 0
+}
+
 var File_glovebox_v1_tenant_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_tenant_proto_rawDesc = "" +
@@ -269,7 +279,7 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	"\x05quota\x18\x02 \x01(\v2\x12.glovebox.v1.QuotaR\x05quota\x12%\n" +
 	"\x0epolicy_ceiling\x18\x03 \x01(\tR\rpolicyCeiling\x12%\n" +
 	"\x0edefault_policy\x18\x04 \x01(\tR\rdefaultPolicy\x123\n" +
-	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xd9\x03\n" +
+	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xfa\x03\n" +
 	"\x05Quota\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
 	"\x05vcpus\x18\x02 \x01(\rR\x05vcpus\x12!\n" +
@@ -285,7 +295,9 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	" \x01(\rR\x0ecallsPerSecond\x12%\n" +
 	"\x0etemplate_bytes\x18\v \x01(\x04R\rtemplateBytes\x12.\n" +
 	"\x13paused_memory_bytes\x18\f \x01(\x04R\x11pausedMemoryBytes\x12%\n" +
-	"\x0ebaseline_bytes\x18\r \x01(\x04R\rbaselineBytesB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
+	"\x0ebaseline_bytes\x18\r \x01(\x04R\rbaselineBytes\x12\x1f\n" +
+	"\vimage_bytes\x18\x0e \x01(\x04R\n" +
+	"imageBytesB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
 	file_glovebox_v1_tenant_proto_rawDescOnce sync.Once

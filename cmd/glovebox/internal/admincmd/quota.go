@@ -42,6 +42,7 @@ func (t *tenantFlags) register(cmd *cobra.Command) {
 	f.Var((*quotaSize)(&q.TemplateBytes), sets("max-templates", "quota.template_bytes"), "templates; 0 is the default")
 	f.Var((*quotaSize)(&q.PausedMemoryBytes), sets("max-paused-memory", "quota.paused_memory_bytes"), "stored memory of paused sessions; 0 is the default")
 	f.Var((*quotaSize)(&q.BaselineBytes), sets("max-baselines", "quota.baseline_bytes"), "baselines of sessions that have not ended; 0 is the default")
+	f.Var((*quotaSize)(&q.ImageBytes), sets("max-images", "quota.image_bytes"), "the tenant's own images, and replaced ones in use; 0 is the default")
 	f.Uint32Var(&q.OpenStreams, sets("max-streams", "quota.open_streams"), 0, "streams open at once; 0 is the default")
 	f.Uint32Var(&q.CallsPerSecond, sets("max-calls-per-second", "quota.calls_per_second"), 0, "calls of the API in a second; 0 is the default")
 	f.StringSliceVar(&q.Models, sets("models", "quota.models"), nil, "models that tasks may use, as `PATTERNS` such as 'anthropic:*'; \"\" is any")
@@ -120,6 +121,7 @@ func defaultedLimits(q *v1.Quota, u *v1.Usage) []resource {
 		{"templates", units.Bytes(u.GetTemplateBytes()), quotaSize(q.GetTemplateBytes())},
 		{"paused-memory", units.Bytes(u.GetPausedMemoryBytes()), quotaSize(q.GetPausedMemoryBytes())},
 		{"baselines", units.Bytes(u.GetBaselineBytes()), quotaSize(q.GetBaselineBytes())},
+		{"images", units.Bytes(u.GetImageBytes()), quotaSize(q.GetImageBytes())},
 		{"streams", u.GetOpenStreams(), q.GetOpenStreams()},
 		{"calls-per-second", "-", q.GetCallsPerSecond()},
 	}
