@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -40,6 +41,7 @@ const (
 //	list     ListSessions, which only reads
 //	exec     the command `true`, which commits its start before it runs
 //	commit   ExtendSession, which is one commit with no guest to hide it
+//	disk     no call, but a sync of one block: what the disk alone does to a commit
 //
 // engine-MiB is the engine's peak resident memory. own-cores is this process's CPU,
 // which makes both the load and the neighbour's calls. The row "none" shows the noise.
@@ -50,6 +52,8 @@ func BenchmarkNeighbour(b *testing.B) {
 	neighbour := s.tenantClient("default")
 	session := neighbour.api.Session(must.Get(neighbour.create(h.Context(), nil))(b))
 	loads := newLoads(s)
+	// A guest's first command is slow, and would raise the quiet times.
+	s.sh(session, "true")
 
 	// This process's own collector would pause the neighbour's calls.
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
@@ -69,7 +73,7 @@ func BenchmarkNeighbour(b *testing.B) {
 				b.ReportMetric(float64(loadSteps.Swap(0)), "load-steps")
 				b.ReportMetric((ownCPU()-cpu).Seconds()/time.Since(start).Seconds(), "own-cores")
 				b.ReportMetric(float64(s.peakMemory()>>20), "engine-MiB")
-				for _, call := range []string{"list", "exec", "commit"} {
+				for _, call := range []string{"list", "exec", "commit", "disk"} {
 					b.ReportMetric(loaded[call].p99().Seconds()/quiet[call].p99().Seconds(), call+"-p99/quiet")
 					b.Logf("%-6s %v; quiet: %v", call, loaded[call], quiet[call])
 				}
@@ -122,7 +126,7 @@ func (c tenantClient) kill(ctx context.Context, id string) error {
 	return err
 }
 
-// awaitIdle returns once the pool has stopped filling.
+// awaitIdle returns once the pool has stopped filling, and what came before is on the disk.
 func (s *served) awaitIdle() {
 	var last float64
 	changed := time.Now()
@@ -133,6 +137,7 @@ func (s *served) awaitIdle() {
 		}
 		return time.Since(changed) > time.Second/2
 	})
+	syscall.Sync()
 	runtime.GC()
 }
 
@@ -151,6 +156,7 @@ func (l latencies) String() string {
 func (c tenantClient) measure(b *testing.B, session client.Session, load load) map[string]latencies {
 	ctx, cancel := context.WithTimeout(b.Context(), harness.Patience())
 	defer cancel()
+	block := must.TempFile(b, []byte{0})
 	result := make(chan error, 1)
 	go func() { result <- load(ctx) }()
 	took := map[string]latencies{}
@@ -167,6 +173,10 @@ func (c tenantClient) measure(b *testing.B, session client.Session, load load) m
 			timed("commit", func() error {
 				_, err := c.api.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: session.ID, Lifetime: durationpb.New(time.Hour)})
 				return err
+			})
+			timed("disk", func() error {
+				_, err := block.WriteAt([]byte{1}, 0)
+				return errors.Join(err, syscall.Fdatasync(int(block.Fd())))
 			})
 		}
 	}
