@@ -40,7 +40,15 @@ func (c *admittedCall) answer(ctx context.Context, req any, handler grpc.UnaryHa
 	if err := cmp.Or(c.paceCall(ctx), c.paceChange(ctx, req)); err != nil {
 		return nil, err
 	}
-	reply, err := c.withinBudget(ctx, func() (any, error) { return handler(ctx, req) })
+	reply, err := c.withinBudget(ctx, func() (any, error) {
+		if c.right.scans {
+			if err := c.limits.scanning.Acquire(ctx, 1); err != nil {
+				return nil, err
+			}
+			defer c.limits.scanning.Release(1)
+		}
+		return handler(ctx, req)
+	})
 	if err == nil {
 		err = c.paceRead(ctx, reply)
 	}

@@ -43,6 +43,7 @@ type tenantLimits struct {
 type limits struct {
 	tenant                    string
 	events, replies, requests *semaphore.Weighted
+	scanning                  *semaphore.Weighted
 	pace                      *pace
 
 	mu                  sync.Mutex // guards the fields below
@@ -72,7 +73,7 @@ func (t *tenantLimits) named(tenant string) *limits {
 	if t.byTenant[tenant] == nil {
 		t.byTenant[tenant] = &limits{
 			tenant: tenant, events: semaphore.NewWeighted(eventBudget), replies: semaphore.NewWeighted(replyBudget), requests: semaphore.NewWeighted(requestBudget),
-			pace: newPace(), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32,
+			scanning: semaphore.NewWeighted(1), pace: newPace(), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32,
 		}
 	}
 	return t.byTenant[tenant]

@@ -116,6 +116,23 @@ func TestATenantIsPacedOnlyWhileAnotherCalls(t *testing.T) {
 	}
 }
 
+func TestATenantsScansTakeTurns(t *testing.T) {
+	r := newRig(t)
+	_, ctx := r.key()
+	scan := func(ctx context.Context, conn *grpc.ClientConn) error {
+		_, err := v1.NewServerServiceClient(conn).ListTokenUsage(ctx, &v1.ListTokenUsageRequest{})
+		return err
+	}
+	scanning := r.limits.named(access.DefaultTenant).scanning
+	scanning.TryAcquire(1)
+	short, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
+	defer cancel()
+	r.want(codes.DeadlineExceeded, scan(short, r.keyed))
+	r.must(scan(t.Context(), r.operator))
+	scanning.Release(1)
+	r.must(errors.Join(scan(ctx, r.keyed), scan(ctx, r.keyed)))
+}
+
 func noticeOf(bytes int) *v1.Event {
 	return &v1.Event{Kind: &v1.Event_Agent{Agent: &v1.AgentEvent{Step: &v1.AgentEvent_Notice{Notice: strings.Repeat("x", bytes)}}}}
 }

@@ -24,6 +24,9 @@ type right struct {
 	storeOnly bool
 	// unlimited marks a method that stops a session, which a tenant past its rate can still do.
 	unlimited bool
+	// scans marks a method that may read many of the store's rows for a small reply. A tenant's
+	// take turns, which leaves readers for the key check that every call begins with.
+	scans bool
 }
 
 var (
@@ -38,6 +41,7 @@ func bound(r right) right     { r.bound = true; return r }
 func front(r right) right     { r.front = true; return r }
 func endless(r right) right   { r.endless = true; return r }
 func unlimited(r right) right { r.unlimited = true; return r }
+func scans(r right) right     { r.scans = true; return r }
 func storeOnly(r right) right { r.storeOnly = true; return r }
 
 // rights is the whole of authorization by method. One that is absent is refused
@@ -45,7 +49,7 @@ func storeOnly(r right) right { r.storeOnly = true; return r }
 var rights = map[string]right{
 	v1.SessionService_CreateSession_FullMethodName: use,
 	v1.SessionService_GetSession_FullMethodName:    bound(read),
-	v1.SessionService_ListSessions_FullMethodName:  read,
+	v1.SessionService_ListSessions_FullMethodName:  scans(read),
 	v1.SessionService_ExtendSession_FullMethodName: bound(use),
 	v1.SessionService_KillSession_FullMethodName:   bound(unlimited(use)),
 	v1.SessionService_UpdatePolicy_FullMethodName:  bound(use),
@@ -108,8 +112,8 @@ var rights = map[string]right{
 
 	v1.ServerService_GetServer_FullMethodName:        bound(storeOnly(read)),
 	v1.ServerService_GetDefaultPolicy_FullMethodName: storeOnly(read),
-	v1.ServerService_GetUsage_FullMethodName:         storeOnly(read),
-	v1.ServerService_ListTokenUsage_FullMethodName:   storeOnly(read),
+	v1.ServerService_GetUsage_FullMethodName:         scans(storeOnly(read)),
+	v1.ServerService_ListTokenUsage_FullMethodName:   scans(storeOnly(read)),
 	v1.ServerService_Drain_FullMethodName:            operatorOnly,
 
 	frontv1.FrontService_GetCertificate_FullMethodName:  front(right{public: true}),
