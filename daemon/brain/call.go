@@ -128,7 +128,7 @@ func (c *toolCall) closing(result tools.Result) []*v1.AgentEvent {
 		steps = append(steps, c.refused())
 	}
 	return append(steps, &v1.AgentEvent{External: c.external, Step: &v1.AgentEvent_ToolResult{
-		ToolResult: &v1.ToolResult{CallId: c.GetId(), Output: result.Output, IsError: result.Failed},
+		ToolResult: &v1.ToolResult{CallId: c.GetId(), Output: result.Output, IsError: result.Failed, Denial: result.Denial},
 	}})
 }
 

@@ -72,6 +72,8 @@ type Call struct {
 type Result struct {
 	Output string
 	Failed bool
+	// Denial is set by Denied, for clients. The model reads it in Output.
+	Denial string
 }
 
 // Failure returns a result that reports an error.
@@ -79,17 +81,11 @@ func Failure(format string, args ...any) Result {
 	return Result{Output: clean("Error: " + fmt.Sprintf(format, args...)), Failed: true}
 }
 
-const deniedPrefix = "the call was not run: "
-
 // Denied returns the result of a call that the policy or a person refused.
-func Denied(why string) Result { return Failure("%s%s.", deniedPrefix, why) }
-
-// WhyDenied reads the result of Denied. A command can print the same words, so
-// ask only about a call that was journaled without a checkpoint.
-func WhyDenied(output string) (why string, denied bool) {
-	why, denied = strings.CutPrefix(output, Failure(deniedPrefix).Output)
-	why, _, _ = strings.Cut(why, "\n")
-	return strings.TrimSuffix(why, "."), denied
+func Denied(why string) Result {
+	result := Failure("the call was not run: %s.", why)
+	result.Denial = clean(why)
+	return result
 }
 
 // Parse checks a call's arguments. A relative path starts at dir. Its error is

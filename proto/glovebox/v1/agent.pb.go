@@ -461,10 +461,13 @@ func (x *ToolCall) GetInput() string {
 }
 
 type ToolResult struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CallId        string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
-	Output        string                 `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
-	IsError       bool                   `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	CallId  string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	Output  string                 `protobuf:"bytes,2,opt,name=output,proto3" json:"output,omitempty"`
+	IsError bool                   `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	// Why the policy or a person refused the call, which then did not run. Empty
+	// for any other result, and in what the first release journaled.
+	Denial        string `protobuf:"bytes,4,opt,name=denial,proto3" json:"denial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -518,6 +521,13 @@ func (x *ToolResult) GetIsError() bool {
 		return x.IsError
 	}
 	return false
+}
+
+func (x *ToolResult) GetDenial() string {
+	if x != nil {
+		return x.Denial
+	}
+	return ""
 }
 
 type TaskStarted struct {
@@ -1707,12 +1717,13 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x14\n" +
-	"\x05input\x18\x03 \x01(\tR\x05input\"X\n" +
+	"\x05input\x18\x03 \x01(\tR\x05input\"p\n" +
 	"\n" +
 	"ToolResult\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x19\n" +
-	"\bis_error\x18\x03 \x01(\bR\aisError\"\xb2\x01\n" +
+	"\bis_error\x18\x03 \x01(\bR\aisError\x12\x16\n" +
+	"\x06denial\x18\x04 \x01(\tR\x06denial\"\xb2\x01\n" +
 	"\vTaskStarted\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.glovebox.v1.TaskR\x04task\x12#\n" +
 	"\rsystem_prompt\x18\x02 \x01(\tR\fsystemPrompt\x12\x1d\n" +

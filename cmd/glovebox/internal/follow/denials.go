@@ -1,36 +1,31 @@
 package follow
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/brain/tools"
 	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // refusedCalls collects the tool calls that a rule or a person stopped.
 type refusedCalls struct {
-	// unstarted is the last call, if it never reached the guest.
-	unstarted *v1.ToolCall
-	lines     []string
-	more      int
+	// last is the call that the next result belongs to.
+	last  *v1.ToolCall
+	lines []string
+	more  int
 }
 
 func (r *refusedCalls) observe(step *v1.AgentEvent) {
-	if call := step.GetToolStarted(); call != nil && step.Checkpoint == nil {
-		r.unstarted = call
+	r.last = cmp.Or(step.GetToolStarted(), r.last)
+	why := step.GetToolResult().GetDenial()
+	if r.last == nil || why == "" {
 		return
 	}
-	call := r.unstarted
-	r.unstarted = nil // its result is journaled together with it
-	why, denied := tools.WhyDenied(step.GetToolResult().GetOutput())
-	if call == nil || !denied {
-		return
-	}
-	switch line := fmt.Sprintf("denied the call %q: %s", text.Clip(describe.Call(call), 200), why); {
+	switch line := fmt.Sprintf("denied the call %q: %s", text.Clip(describe.Call(r.last), 200), why); {
 	case slices.Contains(r.lines, line):
 	case len(r.lines) == output.MaxListed:
 		r.more++
