@@ -92,16 +92,6 @@ type Rules struct {
 
 const programName = "glovebox-gateway"
 
-// FindProgram returns the path of the glovebox-gateway beside this program, once
-// it has seen that it can be run.
-func FindProgram() (string, error) {
-	program, err := openProgram("")
-	if err != nil {
-		return "", err
-	}
-	return program.Name(), program.Close()
-}
-
 func openProgram(path string) (*os.File, error) {
 	if path == "" {
 		return confine.OpenBeside(programName)

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"golang.org/x/time/rate"
 
+	"glovebox/internal/transport"
 	"glovebox/internal/wait"
 	"glovebox/jailer"
 	"glovebox/jailer/confine"
@@ -108,12 +110,7 @@ func (g *Gateway) adoptOrListen() (netns.Sockets, error) {
 
 // withSocketPath calls use with a path of the control socket that fits in an address.
 func withSocketPath(dir string, use func(path string) error) error {
-	f, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return use(fmt.Sprintf("/proc/self/fd/%d/gateway.sock", f.Fd()))
+	return transport.WithShortName(filepath.Join(dir, "gateway.sock"), use)
 }
 
 // listen outwaits a child between fork and exec, which holds copies of the last sockets.
