@@ -22,6 +22,8 @@ import (
 	"glovebox/daemon/front/e2b"
 	"glovebox/daemon/front/link"
 	"glovebox/daemon/front/mcp"
+	"glovebox/daemon/front/tenants"
+	"glovebox/internal/client"
 	"glovebox/internal/transport"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 )
@@ -37,6 +39,7 @@ type Front struct {
 	logger  hclog.Logger
 	conn    *grpc.ClientConn
 	service frontv1.FrontServiceClient
+	tenants *tenants.Table
 	badKeys *badKeys
 	servers []*http.Server
 	// Failed gets the error of the first server that stops.
@@ -48,6 +51,7 @@ func New(engine Engine, logger hclog.Logger) (f *Front, err error) {
 	f = &Front{engine: engine, logger: logger, badKeys: newBadKeys(logger), Failed: make(chan error, 1)}
 	f.conn, err = f.dial()
 	f.service = frontv1.NewFrontServiceClient(f.conn)
+	f.tenants = tenants.NewTable(f.conn, func() (client.Conn, error) { return f.dial() })
 	return f, err
 }
 
@@ -74,9 +78,9 @@ func (f *Front) Serve(port link.Listener, l net.Listener) error {
 	case "api":
 		server.Handler, server.HTTP2 = newGRPCProxy(f.engine.Public), grpcLimits()
 	case "e2b":
-		server.Handler = e2b.New(e2b.Config{Conn: f.conn, Dial: f.dial, Logger: logger})
+		server.Handler = e2b.New(e2b.Config{Conn: f.conn, Tenants: f.tenants, Logger: logger})
 	case "mcp":
-		server.Handler = mcp.NewHandler(f.conn)
+		server.Handler = mcp.NewHandler(f.tenants)
 	case "metrics":
 		server.Handler = f.metrics()
 	default:

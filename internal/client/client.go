@@ -36,11 +36,17 @@ type Client struct {
 	Secrets   v1.SecretServiceClient
 	Server    v1.ServerServiceClient
 
-	conn *grpc.ClientConn
+	conn Conn
+}
+
+// Conn is what a Client needs of a *grpc.ClientConn.
+type Conn interface {
+	grpc.ClientConnInterface
+	ResetConnectBackoff()
 }
 
 // New wraps a connection, which the caller closes.
-func New(conn *grpc.ClientConn) *Client {
+func New(conn Conn) *Client {
 	return &Client{
 		Sessions:  v1.NewSessionServiceClient(conn),
 		Processes: v1.NewProcessServiceClient(conn),

@@ -84,14 +84,21 @@ func TestAFrontThatRunsOutOfMemoryDiesAlone(t *testing.T) {
 	}
 	const mcp, body, connections = "127.0.0.1:7072", 3 << 20, 4000
 	s := newServed(t, "--mcp-listen", mcp)
-	key, first := s.key(), s.h.Fronts()[0]
+	first := s.h.Fronts()[0]
 	var host syscall.Sysinfo_t
 	if s.must(syscall.Sysinfo(&host)); host.Totalram/8 > body*connections {
 		t.Skip("this host's limit is more than one port's connections can fill")
 	}
-	// The front holds each request, whose last byte never comes.
-	request := fmt.Appendf(nil, "POST /mcp HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", key, body, strings.Repeat(" ", body-1))
-	for range connections {
+	// The front holds each request, whose last byte never comes. No tenant has room for enough of them.
+	var key string
+	var request []byte
+	for i := range connections {
+		if i%80 == 0 {
+			tenant := fmt.Sprint("tenant", i)
+			s.h.MustRun("tenant", "create", tenant)
+			key = strings.TrimSpace(s.h.MustRun("key", "create", "--tenant", tenant))
+			request = fmt.Appendf(nil, "POST /mcp HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", key, body, strings.Repeat(" ", body-1))
+		}
 		conn, err := s.h.Net.DialHost(s.h.Context(), "tcp", mcp)
 		if err == nil {
 			defer conn.Close()

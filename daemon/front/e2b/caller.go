@@ -4,8 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -13,51 +11,17 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/front/link"
+	"glovebox/daemon/front/tenants"
 	"glovebox/internal/client"
 	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-const (
-	// maxOpen is a tenant's requests and polled watches at once. It is below the
-	// streams of one connection, so that no call waits for one.
-	maxOpen = 2048
-	// envdPort is the port at which the SDKs expect the guest's daemon.
-	envdPort = "49983"
-)
-
-// tenant has a connection of its own, so that its streams cannot crowd out another's.
-type tenant struct {
-	name string
-	api  *client.Client
-	open atomic.Int32
-	held atomic.Int64
-}
-
-func (h *Handler) tenant(name string) (*tenant, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.tenants[name] == nil {
-		conn, err := h.config.Dial()
-		if err != nil {
-			return nil, err
-		}
-		h.tenants[name] = &tenant{name: name, api: client.New(conn)}
-	}
-	return h.tenants[name], nil
-}
-
-// reserve counts something against maxOpen.
-func (t *tenant) reserve() (release func(), err error) {
-	if t.open.Add(1) > maxOpen {
-		t.open.Add(-1)
-		return nil, status.Errorf(codes.ResourceExhausted, "a tenant may have %d requests, streams and watches open at once: close some", maxOpen)
-	}
-	return sync.OnceFunc(func() { t.open.Add(-1) }), nil
-}
+// envdPort is the port at which the SDKs expect the guest's daemon.
+const envdPort = "49983"
 
 // caller is the holder of a key or a token.
-type caller struct{ *tenant }
+type caller struct{ *tenants.Tenant }
 
 // sandbox is a session that its caller may use, as it was when the request came.
 type sandbox struct {
@@ -73,15 +37,7 @@ func (h *Handler) act(r *http.Request, credentials metadata.MD, serve func(*http
 		}
 	}
 	ctx := metadata.NewOutgoingContext(r.Context(), credentials)
-	who, err := v1.NewServerServiceClient(h.config.Conn).GetServer(ctx, &v1.GetServerRequest{})
-	if err != nil {
-		return err
-	}
-	t, err := h.tenant(who.Tenant)
-	if err != nil {
-		return err
-	}
-	release, err := t.reserve()
+	t, release, err := h.config.Tenants.Admit(ctx)
 	if err != nil {
 		return err
 	}
@@ -96,7 +52,12 @@ func (h *Handler) keyed(pattern string, serve func(http.ResponseWriter, *http.Re
 		if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); key == "" && strings.EqualFold(scheme, "Bearer") {
 			key = bearer
 		}
-		h.fail(w, h.act(r, metadata.Pairs("authorization", "Bearer "+strings.TrimSpace(key)), func(r *http.Request, c caller) error { return serve(w, r, c) }))
+		h.fail(w, h.act(r, metadata.Pairs("authorization", "Bearer "+strings.TrimSpace(key)), func(r *http.Request, c caller) error {
+			hold := c.NewHold()
+			defer hold.Release()
+			r.Body = hold.Body(r.Body)
+			return serve(w, r, c)
+		}))
 	})
 }
 
@@ -151,7 +112,7 @@ func (h *Handler) enter(w http.ResponseWriter, r *http.Request, serve sandboxFun
 
 // find says the same of another tenant's sandbox as of one that never was.
 func (c caller) find(ctx context.Context, id string) (*sandbox, error) {
-	reply, err := c.api.Sessions.GetSession(ctx, &v1.GetSessionRequest{SessionId: strings.ToValidUTF8(id, "?")})
+	reply, err := c.API.Sessions.GetSession(ctx, &v1.GetSessionRequest{SessionId: strings.ToValidUTF8(id, "?")})
 	if err != nil && status.Code(err) != codes.NotFound {
 		return nil, err
 	}
@@ -165,4 +126,4 @@ func (c caller) find(ctx context.Context, id string) (*sandbox, error) {
 	}
 }
 
-func (s *sandbox) session() client.Session { return s.api.Session(s.Id) }
+func (s *sandbox) session() client.Session { return s.API.Session(s.Id) }

@@ -113,7 +113,7 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request, c caller) error
 	if err != nil {
 		return err
 	}
-	created, err := c.api.Sessions.CreateSession(r.Context(), &v1.CreateSessionRequest{Spec: spec, IdempotencyKey: key})
+	created, err := c.API.Sessions.CreateSession(r.Context(), &v1.CreateSessionRequest{Spec: spec, IdempotencyKey: key})
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request, c caller) error
 func (s *sandbox) discard(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	_, _ = s.api.Sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: s.Id})
+	_, _ = s.API.Sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: s.Id})
 }
 
 // fork makes all of the copies or none, though its reply could tell of each.
@@ -154,7 +154,7 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, s *sandbox) error
 		return err
 	}
 	ctx := r.Context()
-	forked, err := s.api.Sessions.ForkSession(ctx, &v1.ForkSessionRequest{SessionId: s.Id, Count: req.Count})
+	forked, err := s.API.Sessions.ForkSession(ctx, &v1.ForkSessionRequest{SessionId: s.Id, Count: req.Count})
 	if err != nil {
 		return err
 	}
@@ -162,7 +162,7 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, s *sandbox) error
 		Sandbox handle `json:"sandbox"`
 	}, len(forked.Sessions))
 	for i, child := range forked.Sessions {
-		if _, err = s.api.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: child.Id, Lifetime: lifetime}); err == nil {
+		if _, err = s.API.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: child.Id, Lifetime: lifetime}); err == nil {
 			results[i].Sandbox, err = h.handle(ctx, &sandbox{s.caller, child})
 		}
 		if err != nil {

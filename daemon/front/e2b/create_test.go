@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"encoding/json"
-	"errors"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -97,24 +96,6 @@ func TestOnlyTheEmptyPathIsTheImagesWorkDir(t *testing.T) {
 		if got := s.resolve(name); got != want {
 			t.Errorf("%q is %q, want %q", name, got, want)
 		}
-	}
-}
-
-func TestATenantsOpenRequestsAreBounded(t *testing.T) {
-	var busy tenant
-	var release func()
-	var all error
-	for range maxOpen {
-		var err error
-		release, err = busy.reserve()
-		all = errors.Join(all, err)
-	}
-	if _, err := busy.reserve(); all != nil || err == nil {
-		t.Fatalf("up to the limit: %v; past it: %v", all, err)
-	}
-	release()
-	if _, err := busy.reserve(); err != nil {
-		t.Error(err)
 	}
 }
 

@@ -10,22 +10,22 @@ package e2b
 import (
 	"net/http"
 	"strings"
-	"sync"
 
 	"github.com/hashicorp/go-hclog"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/front/tenants"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 )
 
 // Config is what the front works on.
 type Config struct {
-	// Conn has no rights of its own, and Dial opens another like it.
-	Conn   *grpc.ClientConn
-	Dial   func() (*grpc.ClientConn, error)
-	Logger hclog.Logger
+	// Conn has no rights of its own.
+	Conn    *grpc.ClientConn
+	Tenants *tenants.Table
+	Logger  hclog.Logger
 }
 
 // Handler is the front. Only polled watches are lost when it is replaced.
@@ -34,14 +34,11 @@ type Handler struct {
 	front   frontv1.FrontServiceClient
 	watches watchTable
 	mux     *http.ServeMux
-
-	mu      sync.Mutex
-	tenants map[string]*tenant
 }
 
-// New returns a handler, whose connections last as long as the process.
+// New returns a handler with every route.
 func New(c Config) *Handler {
-	h := &Handler{config: c, front: frontv1.NewFrontServiceClient(c.Conn), mux: http.NewServeMux(), tenants: map[string]*tenant{}}
+	h := &Handler{config: c, front: frontv1.NewFrontServiceClient(c.Conn), mux: http.NewServeMux()}
 	for _, version := range []string{"", "/v2"} {
 		h.keyed("POST "+version+"/sandboxes", h.create)
 		h.about("POST "+version+"/sandboxes/{id}/connect", h.connect)

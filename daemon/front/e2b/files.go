@@ -92,7 +92,7 @@ func (c call) describe(ctx context.Context, info *v1.FileInfo) *entry {
 		if e.IsLink, e.LinkTarget = true, info.LinkTarget; !path.IsAbs(e.LinkTarget) {
 			e.LinkTarget = path.Join(path.Dir(e.Path), e.LinkTarget)
 		}
-		if end, err := c.api.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: e.Path, FollowLinks: true}); err == nil {
+		if end, err := c.API.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: e.Path, FollowLinks: true}); err == nil {
 			kind = end.GetInfo().GetType()
 		}
 	}
@@ -112,7 +112,7 @@ func absent(err error) bool {
 }
 
 func (c call) stat(ctx context.Context, req *pathRequest) (*entryReply, error) {
-	found, err := c.api.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path)})
+	found, err := c.API.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path)})
 	if absent(err) {
 		return nil, status.Error(codes.NotFound, status.Convert(err).Message())
 	} else if err != nil {
@@ -134,12 +134,12 @@ func (c call) listFolder(ctx context.Context, req *listRequest) (*listing, error
 	var files []*v1.FileInfo
 	text := 0
 	for next := (&v1.ListFilesRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path), Depth: req.Depth}); ; {
-		page, err := c.api.Files.ListFiles(ctx, next)
+		page, err := c.API.Files.ListFiles(ctx, next)
 		if err != nil {
 			return nil, err
 		}
 		size := proto.Size(page)
-		if err := c.hold.add(size + entryCost*len(page.Files)); err != nil {
+		if err := c.hold.Add(size + entryCost*len(page.Files)); err != nil {
 			return nil, err
 		}
 		text += size
@@ -163,7 +163,7 @@ func (c call) listFolder(ctx context.Context, req *listRequest) (*listing, error
 }
 
 func (c call) makeFolder(ctx context.Context, req *pathRequest) (*entryReply, error) {
-	made, err := c.api.Files.MakeDirectory(ctx, &v1.MakeDirectoryRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path)})
+	made, err := c.API.Files.MakeDirectory(ctx, &v1.MakeDirectoryRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path)})
 	switch {
 	case status.Code(err) == codes.AlreadyExists:
 		// The SDKs would take that code to mean that the folder is there.
@@ -185,7 +185,7 @@ func (c call) move(ctx context.Context, req *moveRequest) (*entryReply, error) {
 	if req.From == "" || req.To == "" {
 		return nil, invalid("name the file and its new path")
 	}
-	moved, err := c.api.Files.RenameFile(ctx, &v1.RenameFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.From), NewPath: c.resolve(req.To)})
+	moved, err := c.API.Files.RenameFile(ctx, &v1.RenameFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.From), NewPath: c.resolve(req.To)})
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +197,7 @@ func (c call) remove(ctx context.Context, req *pathRequest) (*empty, error) {
 	if req.Path == "" {
 		return nil, invalid("name the file to remove")
 	}
-	_, err := c.api.Files.RemoveFile(ctx, &v1.RemoveFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path), Recursive: true})
+	_, err := c.API.Files.RemoveFile(ctx, &v1.RemoveFileRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path), Recursive: true})
 	if absent(err) {
 		err = nil
 	}

@@ -43,7 +43,7 @@ func (c call) write(ctx context.Context, p *v1.Process, in input) error {
 		return invalid("process %d has no standard input: start it with stdin set to true", p.Pid)
 	}
 	for data := range slices.Chunk(append(in.Stdin, in.Terminal...), stdinChunk) {
-		if _, err := c.api.Processes.WriteStdin(ctx, &v1.WriteStdinRequest{SessionId: c.Id, ProcessId: p.Id, Data: data}); err != nil {
+		if _, err := c.API.Processes.WriteStdin(ctx, &v1.WriteStdinRequest{SessionId: c.Id, ProcessId: p.Id, Data: data}); err != nil {
 			return err
 		}
 	}
@@ -71,7 +71,7 @@ func (c call) streamInput(ctx context.Context, in *connect.ClientStream[inputEve
 		case event.Data != nil:
 			err = c.write(ctx, p, event.Data.Input)
 		}
-		c.hold.release()
+		c.hold.Release()
 	}
 	return cmp.Or(err, in.Err())
 }
@@ -81,7 +81,7 @@ func (c call) closeStdin(ctx context.Context, req *target) (*empty, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.api.Processes.WriteStdin(ctx, &v1.WriteStdinRequest{SessionId: c.Id, ProcessId: p.Id, Close: true})
+	_, err = c.API.Processes.WriteStdin(ctx, &v1.WriteStdinRequest{SessionId: c.Id, ProcessId: p.Id, Close: true})
 	return &empty{}, err
 }
 
@@ -93,7 +93,7 @@ type resizeRequest struct {
 func (c call) resize(ctx context.Context, req *resizeRequest) (*empty, error) {
 	p, err := c.process(ctx, &req.target)
 	if err == nil && req.Terminal != nil {
-		_, err = c.api.Processes.ResizeTerminal(ctx, &v1.ResizeTerminalRequest{SessionId: c.Id, ProcessId: p.Id, Size: req.Terminal.size()})
+		_, err = c.API.Processes.ResizeTerminal(ctx, &v1.ResizeTerminalRequest{SessionId: c.Id, ProcessId: p.Id, Size: req.Terminal.size()})
 	}
 	return &empty{}, err
 }
@@ -119,6 +119,6 @@ func (c call) signal(ctx context.Context, req *signalRequest) (*empty, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, err = c.api.Processes.SignalProcess(ctx, &v1.SignalProcessRequest{SessionId: c.Id, ProcessId: p.Id, Signal: int32(signal), Tree: true})
+	_, err = c.API.Processes.SignalProcess(ctx, &v1.SignalProcessRequest{SessionId: c.Id, ProcessId: p.Id, Signal: int32(signal), Tree: true})
 	return &empty{}, err
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"glovebox/daemon/front/tenants"
 	"glovebox/internal/units"
 )
 
@@ -66,20 +67,20 @@ func decode(data []byte, into any) error {
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, into any) error {
-	data, err := io.ReadAll(http.MaxBytesReader(w, patientBody{r.Body, http.NewResponseController(w)}, maxBody))
+	data, err := io.ReadAll(http.MaxBytesReader(w, timedBody{r.Body, http.NewResponseController(w)}, maxBody))
 	if err != nil {
 		return bodyError(err)
 	}
 	return decode(data, into)
 }
 
-// patientBody fails when its client stalls, however long the whole body takes.
-type patientBody struct {
+// timedBody fails when its client stalls, however long the whole body takes.
+type timedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 }
 
-func (b patientBody) Read(p []byte) (int, error) {
+func (b timedBody) Read(p []byte) (int, error) {
 	_ = b.control.SetReadDeadline(time.Now().Add(stall))
 	n, err := b.ReadCloser.Read(p)
 	// On HTTP/1 a deadline that outlives the body would cancel the request.
@@ -94,6 +95,9 @@ func bodyError(err error) error {
 	var tooLarge *http.MaxBytesError
 	if errors.As(err, &tooLarge) {
 		return &problem{http.StatusRequestEntityTooLarge, "the body is larger than " + units.Bytes(tooLarge.Limit)}
+	}
+	if errors.Is(err, tenants.ErrFull) {
+		return &problem{http.StatusTooManyRequests, tenants.ErrFull.Error()}
 	}
 	return invalid("read the body: %.200v", err)
 }

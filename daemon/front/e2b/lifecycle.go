@@ -19,7 +19,7 @@ import (
 const healthTimeout = 10 * time.Second
 
 func (h *Handler) kill(w http.ResponseWriter, r *http.Request, s *sandbox) error {
-	if _, err := s.api.Sessions.KillSession(r.Context(), &v1.KillSessionRequest{SessionId: s.Id}); err != nil {
+	if _, err := s.API.Sessions.KillSession(r.Context(), &v1.KillSessionRequest{SessionId: s.Id}); err != nil {
 		return err
 	}
 	return noContent(w)
@@ -39,7 +39,7 @@ func (h *Handler) setTimeout(w http.ResponseWriter, r *http.Request, s *sandbox)
 	case paused(s.Session):
 		return status.Errorf(codes.FailedPrecondition, "sandbox %s is paused: give the timeout when connecting to it", s.Id)
 	}
-	if _, err := s.api.Sessions.ExtendSession(r.Context(), &v1.ExtendSessionRequest{SessionId: s.Id, Lifetime: lifetime}); err != nil {
+	if _, err := s.API.Sessions.ExtendSession(r.Context(), &v1.ExtendSessionRequest{SessionId: s.Id, Lifetime: lifetime}); err != nil {
 		return err
 	}
 	return noContent(w)
@@ -75,7 +75,7 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 	}
 	// A pause that has begun goes on without its client, and the stored wish must agree.
 	ctx = context.WithoutCancel(ctx)
-	if _, err := s.api.Sessions.PauseSession(ctx, &v1.PauseSessionRequest{SessionId: s.Id}); err != nil {
+	if _, err := s.API.Sessions.PauseSession(ctx, &v1.PauseSessionRequest{SessionId: s.Id}); err != nil {
 		if status.Code(err) == codes.FailedPrecondition {
 			// To the SDKs, a conflict means that it is paused.
 			err = status.Error(codes.NotFound, status.Convert(err).Message())
@@ -105,10 +105,10 @@ func (h *Handler) setPauseWish(ctx context.Context, s *sandbox, wish frontv1.Pau
 func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *durationpb.Duration) error {
 	ctx = context.WithoutCancel(ctx)
 	req := &v1.ResumeSessionRequest{SessionId: s.Id, Cold: cold, Lifetime: lifetime}
-	_, err := s.api.Sessions.ResumeSession(ctx, req)
+	_, err := s.API.Sessions.ResumeSession(ctx, req)
 	if cold && fault.Of(err) == fault.WrongState {
 		req.Cold = false // another request was first
-		_, err = s.api.Sessions.ResumeSession(ctx, req)
+		_, err = s.API.Sessions.ResumeSession(ctx, req)
 	}
 	if err != nil {
 		return err
@@ -155,7 +155,7 @@ func (h *Handler) connect(w http.ResponseWriter, r *http.Request, s *sandbox) er
 			code, err = http.StatusCreated, h.resume(ctx, s, cold || isFalse(req.Memory), lifetime)
 		}
 	} else if time.Until(s.ExpireTime.AsTime()) < lifetime.AsDuration() {
-		_, err = s.api.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: s.Id, Lifetime: lifetime})
+		_, err = s.API.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: s.Id, Lifetime: lifetime})
 	}
 	if err != nil {
 		return err

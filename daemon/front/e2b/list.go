@@ -103,7 +103,7 @@ func (h *Handler) list(w http.ResponseWriter, r *http.Request, c caller) error {
 	}
 	found := []summary{}
 	for req := (&v1.ListSessionsRequest{Labels: q.labels, PageSize: 1000}); ; {
-		page, err := c.api.Sessions.ListSessions(r.Context(), req)
+		page, err := c.API.Sessions.ListSessions(r.Context(), req)
 		if err != nil {
 			return err
 		}

@@ -126,7 +126,7 @@ func (h *Handler) updateNetwork(w http.ResponseWriter, r *http.Request, s *sandb
 		}
 		document = tenant.Policy
 	}
-	if _, err := s.api.Sessions.UpdatePolicy(r.Context(), &v1.UpdatePolicyRequest{SessionId: s.Id, Policy: document}); err != nil {
+	if _, err := s.API.Sessions.UpdatePolicy(r.Context(), &v1.UpdatePolicyRequest{SessionId: s.Id, Policy: document}); err != nil {
 		return err
 	}
 	return noContent(w)

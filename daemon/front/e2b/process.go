@@ -112,7 +112,7 @@ func (c call) attach(ctx context.Context, req *target, send func(*processReply) 
 func (c call) follow(ctx context.Context, req *v1.AttachProcessRequest, send func(*processReply) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := c.api.Processes.AttachProcess(ctx, req)
+	stream, err := c.API.Processes.AttachProcess(ctx, req)
 	if err != nil {
 		return err
 	}
@@ -171,7 +171,7 @@ func describeExit(exit *v1.ProcessExit) *ending {
 
 // processes returns those that still run.
 func (s *sandbox) processes(ctx context.Context) ([]*v1.Process, error) {
-	list, err := s.api.Processes.ListProcesses(ctx, &v1.ListProcessesRequest{SessionId: s.Id})
+	list, err := s.API.Processes.ListProcesses(ctx, &v1.ListProcessesRequest{SessionId: s.Id})
 	return slices.DeleteFunc(list.GetProcesses(), func(p *v1.Process) bool { return p.Exit != nil || len(p.GetSpec().GetArgv()) == 0 }), err
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"connectrpc.com/connect"
+
+	"glovebox/daemon/front/tenants"
 )
 
 const (
@@ -43,15 +45,15 @@ type call struct {
 	// user is empty for the sandbox's own.
 	user      string
 	keepAlive time.Duration
-	hold      *hold
+	hold      *tenants.Hold
 }
 
 type callKey struct{}
 
 func (h *Handler) serveRPC(procedure string, handler http.Handler, endless bool) {
 	h.inside("POST "+procedure, func(w http.ResponseWriter, r *http.Request, s *sandbox) error {
-		c := call{sandbox: s, keepAlive: defaultKeepAlive, hold: &hold{tenant: s.tenant}}
-		defer c.hold.release()
+		c := call{sandbox: s, keepAlive: defaultKeepAlive, hold: s.NewHold()}
+		defer c.hold.Release()
 		c.user, _, _ = r.BasicAuth()
 		if err := checkText("the user", c.user); err != nil {
 			return err
@@ -60,8 +62,8 @@ func (h *Handler) serveRPC(procedure string, handler http.Handler, endless bool)
 			c.keepAlive = time.Duration(n) * time.Second
 		}
 		r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
-		if r.Body = (heldBody{r.Body, c.hold}); !endless {
-			r.Body = patientBody{r.Body, http.NewResponseController(w)}
+		if r.Body = c.hold.Body(r.Body); !endless {
+			r.Body = timedBody{r.Body, http.NewResponseController(w)}
 		}
 		handler.ServeHTTP(w, r)
 		return nil

@@ -48,25 +48,6 @@ func TestAFloodedWatchKeepsItsFirstChangesAndThenFails(t *testing.T) {
 	}
 }
 
-func TestATenantsCallsShareOneBudget(t *testing.T) {
-	var busy tenant
-	large, small := &hold{tenant: &busy}, &hold{tenant: &busy}
-	read := func() error {
-		defer small.release()
-		_, err := io.ReadAll(heldBody{io.NopCloser(strings.NewReader("{}")), small})
-		return err
-	}
-	if err := errors.Join(large.add(maxHeld-2), read(), read(), large.add(1)); err != nil {
-		t.Fatal(err)
-	}
-	if read() == nil {
-		t.Error("a body was read past the budget")
-	}
-	if large.release(); busy.held.Load() != 0 {
-		t.Errorf("%d bytes are still held", busy.held.Load())
-	}
-}
-
 func TestAnUploadIsLimitedOnceUnpacked(t *testing.T) {
 	var packed bytes.Buffer
 	w := gzip.NewWriter(&packed)

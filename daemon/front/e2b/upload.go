@@ -68,7 +68,7 @@ func uploadBody(w http.ResponseWriter, r *http.Request, limit int64) (io.Reader,
 	if r.ContentLength > limit {
 		return nil, bodyError(&http.MaxBytesError{Limit: limit})
 	}
-	body := http.MaxBytesReader(w, patientBody{r.Body, http.NewResponseController(w)}, limit)
+	body := http.MaxBytesReader(w, timedBody{r.Body, http.NewResponseController(w)}, limit)
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 		return body, nil
@@ -123,7 +123,7 @@ var formEscapes = strings.NewReplacer("%22", `"`, "%0D", "\r", "%0A", "\n")
 func (s *sandbox) store(r *http.Request, name, user string, content io.Reader) (*v1.FileInfo, error) {
 	// Returning early ends the request, whose cancellation tells the guest that
 	// the data is not whole.
-	stream, err := s.api.Files.WriteFile(r.Context())
+	stream, err := s.API.Files.WriteFile(r.Context())
 	if err != nil {
 		return nil, err
 	}

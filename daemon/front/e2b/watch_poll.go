@@ -52,7 +52,7 @@ type watcher struct {
 }
 
 func (t *watchTable) create(c call, request context.Context, req *watchRequest) (*watcher, error) {
-	release, err := c.reserve()
+	release, err := c.Reserve()
 	if err != nil {
 		return nil, err
 	}
@@ -176,7 +176,7 @@ func (t *watchTable) poll(c call, ctx context.Context, req *watcher) (*changes, 
 	for range settleSteps {
 		before := p.progress.Load()
 		time.Sleep(settleStep)
-		if _, err := c.api.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, Path: "/"}); err != nil {
+		if _, err := c.API.Files.StatFile(ctx, &v1.StatFileRequest{SessionId: c.Id, Path: "/"}); err != nil {
 			return nil, err
 		}
 		if p.progress.Load() == before && before%2 == 0 {

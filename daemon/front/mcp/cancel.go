@@ -1,11 +1,9 @@
 package mcp
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"io"
 	"net/http"
 	"slices"
 	"sync"
@@ -29,10 +27,7 @@ type callKey struct {
 
 // track acts on the message in an admitted request. cancel ends that request,
 // and the caller calls done when it is over.
-func (o *openCalls) track(w http.ResponseWriter, r *http.Request, t target, cancel context.CancelFunc) (done func()) {
-	// What is read is put back, and the SDK refuses a body that is long or malformed.
-	body, _ := io.ReadAll(io.LimitReader(r.Body, maxBody))
-	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
+func (o *openCalls) track(w http.ResponseWriter, r *http.Request, body []byte, t target, cancel context.CancelFunc) (done func()) {
 	var message struct {
 		Method string
 		ID     any

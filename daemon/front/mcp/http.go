@@ -1,20 +1,24 @@
 package mcp
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"golang.org/x/sync/singleflight"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/front/tenants"
+	"glovebox/internal/client"
 	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -28,8 +32,7 @@ const (
 
 // handler keeps nothing that outlasts a request, so a daemon can restart under a client.
 type handler struct {
-	sessions v1.SessionServiceClient
-	agent    v1.AgentServiceClient
+	tenants  *tenants.Table
 	protocol http.Handler
 	creating singleflight.Group
 	calls    openCalls
@@ -38,6 +41,7 @@ type handler struct {
 // target is an admitted request, as its tool call sees it.
 type target struct {
 	request context.Context
+	api     *client.Client
 	// session is empty for the key's own.
 	key, session string
 }
@@ -46,9 +50,8 @@ type targetKey struct{}
 
 // NewHandler serves streamable HTTP at /mcp/ID for an existing session, and at
 // /mcp for one that is made for the key, under its tenant's default policy.
-// conn must have no rights of its own: each call carries the request's key.
-func NewHandler(conn grpc.ClientConnInterface) http.Handler {
-	h := &handler{sessions: v1.NewSessionServiceClient(conn), agent: v1.NewAgentServiceClient(conn)}
+func NewHandler(table *tenants.Table) http.Handler {
+	h := &handler{tenants: table}
 	h.calls.cancels = map[callKey][]*context.CancelFunc{}
 	server := newServer("", h.run)
 	h.protocol = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
@@ -64,28 +67,51 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	scheme, key, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	t := target{ctx, strings.TrimSpace(key), strings.Trim(strings.TrimPrefix(r.URL.Path, "/mcp"), "/")}
-	var err error
-	switch {
-	case !strings.EqualFold(scheme, "Bearer") || t.key == "" || !transport.IsHeaderValue(t.key):
-		err = status.Error(codes.Unauthenticated, "send an API key as \"Authorization: Bearer KEY\": see `glovebox key create`")
-	case !transport.IsHeaderValue(t.session):
-		err = status.Error(codes.NotFound, "that is not a session id")
-	case t.session == "":
-		_, err = h.own(t.as(ctx), t)
-	default:
-		_, err = h.sessions.GetSession(t.as(ctx), &v1.GetSessionRequest{SessionId: t.session})
+	t := target{request: ctx, key: strings.TrimSpace(key), session: strings.Trim(strings.TrimPrefix(r.URL.Path, "/mcp"), "/")}
+	if !strings.EqualFold(scheme, "Bearer") || t.key == "" || !transport.IsHeaderValue(t.key) {
+		refuse(w, status.Error(codes.Unauthenticated, "send an API key as \"Authorization: Bearer KEY\": see `glovebox key create`"))
+		return
 	}
+	tenant, release, err := h.tenants.Admit(t.as(ctx))
 	if err != nil {
-		refuse(w, status.Convert(err))
+		refuse(w, err)
+		return
+	}
+	defer release()
+	t.api = tenant.API
+	if err := t.check(t.as(ctx)); err != nil {
+		refuse(w, err)
+		return
+	}
+	hold := tenant.NewHold()
+	defer hold.Release()
+	// What is read is put back, and the SDK refuses a body that is long or malformed.
+	body, err := io.ReadAll(io.LimitReader(hold.Body(r.Body), maxBody))
+	if errors.Is(err, tenants.ErrFull) {
+		refuse(w, status.Error(codes.ResourceExhausted, tenants.ErrFull.Error()))
 		return
 	}
 	r = r.WithContext(context.WithValue(ctx, targetKey{}, t))
-	defer h.calls.track(w, r, t, cancel)()
+	r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body), r.Body))
+	defer h.calls.track(w, r, body, t, cancel)()
 	h.protocol.ServeHTTP(w, r)
 }
 
-func refuse(w http.ResponseWriter, why *status.Status) {
+// check fails unless the key may see the session, or have one of its own.
+func (t target) check(ctx context.Context) (err error) {
+	switch {
+	case !transport.IsHeaderValue(t.session):
+		err = status.Error(codes.NotFound, "that is not a session id")
+	case t.session == "":
+		_, err = t.own(ctx)
+	default:
+		_, err = t.api.Sessions.GetSession(ctx, &v1.GetSessionRequest{SessionId: t.session})
+	}
+	return err
+}
+
+func refuse(w http.ResponseWriter, err error) {
+	why := status.Convert(err)
 	code, known := map[codes.Code]int{
 		codes.Unauthenticated: http.StatusUnauthorized, codes.PermissionDenied: http.StatusForbidden,
 		codes.NotFound: http.StatusNotFound, codes.InvalidArgument: http.StatusBadRequest,
@@ -110,8 +136,8 @@ func (t target) labels() map[string]string {
 }
 
 // own returns the key's session, or nil if it has none.
-func (h *handler) own(ctx context.Context, t target) (*v1.Session, error) {
-	list, err := h.sessions.ListSessions(ctx, &v1.ListSessionsRequest{Labels: t.labels(), PageSize: 1})
+func (t target) own(ctx context.Context) (*v1.Session, error) {
+	list, err := t.api.Sessions.ListSessions(ctx, &v1.ListSessionsRequest{Labels: t.labels(), PageSize: 1})
 	if len(list.GetSessions()) == 0 {
 		return nil, err
 	}
@@ -120,9 +146,9 @@ func (h *handler) own(ctx context.Context, t target) (*v1.Session, error) {
 
 // renew counts a session's lifetime from its latest call, so that it does not
 // end under a client that is at work. If that fails, the call still has the rest.
-func (h *handler) renew(ctx context.Context, s *v1.Session) {
+func (t target) renew(ctx context.Context, s *v1.Session) {
 	if life := s.GetSpec().GetLifetime(); time.Until(s.GetExpireTime().AsTime()) < life.AsDuration() {
-		_, _ = h.sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: s.GetId(), Lifetime: life})
+		_, _ = t.api.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: s.GetId(), Lifetime: life})
 	}
 }
 
@@ -138,16 +164,16 @@ func (h *handler) run(ctx context.Context, call *v1.ToolCall) (*v1.CallToolRespo
 		id, err, _ := h.creating.Do(t.key, func() (any, error) {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 			defer cancel()
-			own, err := h.own(ctx, t)
+			own, err := t.own(ctx)
 			if err != nil {
 				return nil, err
 			}
 			if own != nil {
-				h.renew(ctx, own)
+				t.renew(ctx, own)
 				return own.GetId(), nil
 			}
 			fresh = true
-			created, err := h.sessions.CreateSession(ctx, &v1.CreateSessionRequest{Spec: &v1.SessionSpec{Labels: t.labels()}, NoWait: true})
+			created, err := t.api.Sessions.CreateSession(ctx, &v1.CreateSessionRequest{Spec: &v1.SessionSpec{Labels: t.labels()}, NoWait: true})
 			return created.GetSession().GetId(), err
 		})
 		if err != nil {
@@ -155,7 +181,7 @@ func (h *handler) run(ctx context.Context, call *v1.ToolCall) (*v1.CallToolRespo
 		}
 		t.session, _ = id.(string)
 	}
-	reply, err := h.agent.CallTool(ctx, &v1.CallToolRequest{SessionId: t.session, Call: call})
+	reply, err := t.api.Agent.CallTool(ctx, &v1.CallToolRequest{SessionId: t.session, Call: call})
 	if fresh && reply.GetResult() != nil {
 		reply.Result.Output = strings.TrimSuffix(reply.Result.Output, "\n") + "\n[This call started the new session " + t.session + ", with an empty workspace.]"
 	}

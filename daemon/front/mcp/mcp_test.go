@@ -12,19 +12,26 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/grpc"
 
+	"glovebox/daemon/front/tenants"
+	"glovebox/internal/client"
+	"glovebox/internal/must"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // slowAPI admits every key, and holds each tool call until it is finished or
 // cancelled. test/e2e shows that a cancelled call's command is killed.
 type slowAPI struct {
-	grpc.ClientConnInterface
+	client.Conn
 	started chan context.Context
 	finish  chan struct{}
 }
 
 func newSlowAPI() slowAPI {
 	return slowAPI{started: make(chan context.Context, 10), finish: make(chan struct{})}
+}
+
+func (a slowAPI) table() *tenants.Table {
+	return tenants.NewTable(a, func() (client.Conn, error) { return a, nil })
 }
 
 func (a slowAPI) Invoke(ctx context.Context, _ string, _, reply any, _ ...grpc.CallOption) error {
@@ -83,7 +90,7 @@ func (c oldClient) cancel(id string) {
 }
 
 func serve(t *testing.T, api slowAPI) string {
-	server := httptest.NewServer(NewHandler(api))
+	server := httptest.NewServer(NewHandler(api.table()))
 	t.Cleanup(server.Close)
 	return server.URL + "/mcp/one"
 }
@@ -131,11 +138,29 @@ func TestBadBodies(t *testing.T) {
 	}
 }
 
+func TestBodiesCountAgainstTheirTenant(t *testing.T) {
+	t.Parallel()
+	table := newSlowAPI().table()
+	server := httptest.NewServer(NewHandler(table))
+	defer server.Close()
+	tenant, _, err := table.Admit(t.Context())
+	must.Do(t, err)
+	others, client := tenant.NewHold(), oldClient{t: t, url: server.URL + "/mcp/one", key: "key"}
+	must.Do(t, others.Add(256<<20))
+	if got, _, reply := client.post("{"); got != http.StatusTooManyRequests {
+		t.Errorf("with no room, a request got %d %s", got, reply)
+	}
+	others.Release()
+	if got, _, reply := client.post("{"); got != http.StatusBadRequest {
+		t.Errorf("with room, it got %d %s", got, reply)
+	}
+}
+
 func TestProgress(t *testing.T) {
 	t.Parallel()
 	for name, transport := range map[string]func(*testing.T, slowAPI) sdk.Transport{
 		"HTTP": func(t *testing.T, api slowAPI) sdk.Transport {
-			handler := NewHandler(api)
+			handler := NewHandler(api.table())
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				r.Header.Set("Authorization", "Bearer key")
 				handler.ServeHTTP(w, r)

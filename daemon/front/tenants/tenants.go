@@ -1,0 +1,124 @@
+// Package tenants bounds what each tenant's requests hold in the front, over all
+// of its ports. gRPC needs none of it, since the front keeps no whole message of that.
+package tenants
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"sync/atomic"
+
+	"connectrpc.com/connect"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"glovebox/internal/client"
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+const (
+	// maxOpen is a tenant's requests and polled watches at once. It is below the
+	// streams of one connection, so that no call waits for one.
+	maxOpen = 2048
+	// maxHeld bounds the bytes that they have in memory, as each one's own limit times maxOpen would not.
+	maxHeld = 256 << 20
+)
+
+// ErrFull is in the error of a Hold that finds no room.
+var ErrFull = errors.New("a tenant's open requests may hold 256 MiB of input and listings: make fewer large calls at once")
+
+// Table has each tenant that has made a request.
+type Table struct {
+	server v1.ServerServiceClient
+	dial   func() (client.Conn, error)
+
+	mu     sync.Mutex
+	byName map[string]*Tenant
+}
+
+// NewTable takes a connection with no rights of its own, and a way to open more like it.
+// Those last as long as the process.
+func NewTable(conn client.Conn, dial func() (client.Conn, error)) *Table {
+	return &Table{server: v1.NewServerServiceClient(conn), dial: dial, byName: map[string]*Tenant{}}
+}
+
+// Admit finds the tenant of the credentials that ctx sends, and counts one request until release.
+func (t *Table) Admit(ctx context.Context) (tenant *Tenant, release func(), err error) {
+	who, err := t.server.GetServer(ctx, &v1.GetServerRequest{})
+	if err != nil {
+		return nil, nil, err
+	}
+	if tenant, err = t.named(who.Tenant); err != nil {
+		return nil, nil, err
+	}
+	release, err = tenant.Reserve()
+	return tenant, release, err
+}
+
+func (t *Table) named(name string) (*Tenant, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byName[name] == nil {
+		conn, err := t.dial()
+		if err != nil {
+			return nil, err
+		}
+		t.byName[name] = &Tenant{API: client.New(conn)}
+	}
+	return t.byName[name], nil
+}
+
+// Tenant is one tenant's share of the front.
+type Tenant struct {
+	// API is on a connection of its own, so that its streams cannot crowd out another's.
+	API  *client.Client
+	open atomic.Int32
+	held atomic.Int64
+}
+
+// Reserve counts something that stays open.
+func (t *Tenant) Reserve() (release func(), err error) {
+	if t.open.Add(1) > maxOpen {
+		t.open.Add(-1)
+		return nil, status.Errorf(codes.ResourceExhausted, "a tenant may have %d requests, streams and watches open at once: close some", maxOpen)
+	}
+	return sync.OnceFunc(func() { t.open.Add(-1) }), nil
+}
+
+// Hold is one request's part of its tenant's bytes.
+type Hold struct {
+	tenant *Tenant
+	bytes  atomic.Int64
+}
+
+// NewHold returns an empty one.
+func (t *Tenant) NewHold() *Hold { return &Hold{tenant: t} }
+
+// Add counts bytes until Release, also when it fails.
+func (h *Hold) Add(bytes int) error {
+	h.bytes.Add(int64(bytes))
+	if h.tenant.held.Add(int64(bytes)) > maxHeld && bytes > 0 {
+		return connect.NewError(connect.CodeResourceExhausted, ErrFull)
+	}
+	return nil
+}
+
+// Release can be repeated, and the hold used again.
+func (h *Hold) Release() { h.tenant.held.Add(-h.bytes.Swap(0)) }
+
+// Body returns body, with all that is read from it added to h.
+func (h *Hold) Body(body io.ReadCloser) io.ReadCloser { return heldBody{body, h} }
+
+type heldBody struct {
+	io.ReadCloser
+	hold *Hold
+}
+
+func (b heldBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if full := b.hold.Add(n); full != nil {
+		return 0, full
+	}
+	return n, err
+}
