@@ -27,6 +27,8 @@ type admittedCall struct {
 	pace *pace
 	// abort ends the call's transport stream, so that a blocked Send or Recv returns.
 	abort context.CancelFunc
+	// arrived is called once the request has been read.
+	arrived func()
 	// replySent, if set, runs once gRPC no longer holds the call's next reply.
 	replySent func()
 }
@@ -57,6 +59,12 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 		return nil, s.finish(info.FullMethodName, call.who, 0, err)
 	}
 	ctx, call.abort = context.WithCancel(ctx)
+	late := s.lateStrangers
+	if call.limits != nil {
+		late = call.limits.late
+	}
+	call.arrived = awaitRequest(late, call.abort)
+	context.AfterFunc(ctx, call.arrived)
 	return context.WithValue(ctx, admittedCallKey{}, call), nil
 }
 

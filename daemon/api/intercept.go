@@ -24,6 +24,7 @@ var errStopping = fault.Stopping.New("the daemon is stopping and its sessions go
 
 func (s *Server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	err = s.run(ctx, info.FullMethod, false, func(ctx context.Context) error {
+		callOf(ctx).arrived()
 		reply, err = callOf(ctx).answer(ctx, req, handler)
 		return err
 	})
@@ -65,6 +66,8 @@ func sizeOf(message any) int { return proto.Size(message.(proto.Message)) }
 
 func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	return s.run(stream.Context(), info.FullMethod, true, func(ctx context.Context) error {
+		// A stream's messages may come at any time. The quota on streams bounds them.
+		callOf(ctx).arrived()
 		if err := callOf(ctx).paceCall(ctx); err != nil {
 			return err
 		}

@@ -43,7 +43,7 @@ type tenantLimits struct {
 type limits struct {
 	tenant                    string
 	events, replies, requests *semaphore.Weighted
-	scanning                  *semaphore.Weighted
+	scanning, late            *semaphore.Weighted
 	pace                      *pace
 
 	mu                  sync.Mutex // guards the fields below
@@ -59,7 +59,7 @@ func (t *tenantLimits) of(who access.Identity, quota *v1.Quota) *limits {
 	l := t.named(who.Tenant)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.pace.calls.SetLimit(max(perCPU(callsPerCPU), rate.Limit(quota.GetCallsPerSecond())))
+	l.pace.raiseTo(quota.GetCallsPerSecond())
 	l.maxStreams = cmp.Or(quota.GetOpenStreams(), defaultOpenStreams)
 	if perSecond := cmp.Or(quota.GetCallsPerSecond(), defaultCallsPerSecond); l.calls.Limit() != rate.Limit(perSecond) {
 		l.calls = rate.NewLimiter(rate.Limit(perSecond), burstSeconds*int(perSecond))
@@ -73,7 +73,7 @@ func (t *tenantLimits) named(tenant string) *limits {
 	if t.byTenant[tenant] == nil {
 		t.byTenant[tenant] = &limits{
 			tenant: tenant, events: semaphore.NewWeighted(eventBudget), replies: semaphore.NewWeighted(replyBudget), requests: semaphore.NewWeighted(requestBudget),
-			scanning: semaphore.NewWeighted(1), pace: newPace(), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32,
+			scanning: semaphore.NewWeighted(1), late: semaphore.NewWeighted(maxLate), pace: newPace(), calls: rate.NewLimiter(rate.Inf, 0), maxStreams: math.MaxUint32,
 		}
 	}
 	return t.byTenant[tenant]

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
@@ -250,6 +251,37 @@ func TestUnreadRepliesHoldOnlyTheirTenantsBudget(t *testing.T) {
 		}
 	}
 	r.until(func() bool { return free(budget, replyBudget) })
+}
+
+func TestOnlySomeRequestsMayBeLate(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	_, keyed := r.key()
+	for method, c := range map[string]struct {
+		ctx  context.Context
+		late *semaphore.Weighted
+	}{
+		v1.ServerService_GetServer_FullMethodName: {keyed, r.limits.named(access.DefaultTenant).late},
+		healthv1.Health_Check_FullMethodName:      {t.Context(), r.lateStrangers},
+	} {
+		t.Run(method, func(t *testing.T) {
+			t.Parallel()
+			c.late.TryAcquire(maxLate - 1)
+			ctx, cancel := context.WithCancel(c.ctx)
+			ended := make(chan error)
+			for range 2 {
+				silent := must.Get(r.keyed.NewStream(ctx, &grpc.StreamDesc{}, method))(t)
+				go func() { ended <- silent.RecvMsg(&emptypb.Empty{}) }()
+			}
+			if err := <-ended; status.Code(err) != codes.Canceled || free(c.late, 1) {
+				t.Errorf("the one too many got %v, and the other is counted: %v", err, !free(c.late, 1))
+			}
+			must.Do(t, r.keyed.Invoke(ctx, method, &emptypb.Empty{}, &emptypb.Empty{}))
+			cancel()
+			<-ended
+			r.until(func() bool { return free(c.late, 1) })
+		})
+	}
 }
 
 func TestEveryErrorGetsAReasonAndKeepsTheHostsTextFromTenants(t *testing.T) {

@@ -42,6 +42,15 @@ func newPace() *pace {
 	}
 }
 
+// raiseTo follows a quota of calls that the operator has set. One above the default
+// raises the paces of bytes in proportion.
+func (p *pace) raiseTo(callsPerSecond uint32) {
+	p.calls.SetLimit(max(perCPU(callsPerCPU), rate.Limit(callsPerSecond)))
+	times := max(1, rate.Limit(callsPerSecond)/defaultCallsPerSecond)
+	p.read.SetLimit(times * perCPU(readBytesPerCPU))
+	p.changed.SetLimit(times * changedBytesPerSecond)
+}
+
 // noteCall reports whether anyone else has called within sharedFor.
 func (t *tenantLimits) noteCall(by *limits, now time.Time) (shared bool) {
 	t.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
@@ -58,6 +59,8 @@ type Server struct {
 	grpc   *grpc.Server
 	health *health.Server
 	limits tenantLimits
+	// lateStrangers is limits.late for the calls that need no key.
+	lateStrangers *semaphore.Weighted
 	// stopping ends when the endless streams must.
 	stopping   context.Context
 	endStreams context.CancelFunc
@@ -69,7 +72,7 @@ var services []func(*Server)
 
 // New returns a server with no listener.
 func New(c Config) *Server {
-	s := &Server{Config: c, health: health.NewServer(), limits: tenantLimits{byTenant: map[string]*limits{}}}
+	s := &Server{Config: c, health: health.NewServer(), limits: tenantLimits{byTenant: map[string]*limits{}}, lateStrangers: semaphore.NewWeighted(maxLate)}
 	s.stopping, s.endStreams = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
 		grpc.Creds(serverCredentials{}),
