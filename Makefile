@@ -1,6 +1,6 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOBUILD = CGO_ENABLED=0 go build -ldflags '-s -w -X glovebox/internal/version.Version=$(VERSION)'
-# `make tools` fills this folder.
+# `make tools` fills this directory.
 WITH_TOOLS = PATH="$(CURDIR)/.tools/bin:$$PATH"
 
 .PHONY: build tools generate lint lint-go lint-proto
@@ -23,7 +23,7 @@ lint-go: tools
 	$(WITH_TOOLS) CGO_ENABLED=0 GOLANGCI_LINT_CACHE='$(CURDIR)/.cache/lint' golangci-lint run ./...
 	CGO_ENABLED=0 go vet ./...
 
-# Generates into an empty folder, which also shows a file whose source is gone.
+# Generates into an empty directory, which also shows a file whose source is gone.
 lint-proto: tools
 	$(WITH_TOOLS) buf lint
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(WITH_TOOLS) buf generate -o "$$fresh" && \

@@ -31,13 +31,13 @@ type Mode int
 const (
 	// InProcess has sessions that end with this process.
 	InProcess Mode = iota
-	// Serving is the state folder's one daemon, whose sessions outlive it.
+	// Serving is the state directory's one daemon, whose sessions outlive it.
 	Serving
 	// StoreOnly has no engine: it manages tenants, keys, secrets and images.
 	StoreOnly
 )
 
-// Options say what to open. Config needs its two folders and its VMM.
+// Options say what to open. Config needs its two directories and its VMM.
 type Options struct {
 	Config config.Config
 	Mode   Mode
@@ -58,7 +58,7 @@ type Daemon struct {
 	closing sync.Once
 }
 
-// Open opens the state folder and, unless StoreOnly, starts an engine.
+// Open opens the state directory and, unless StoreOnly, starts an engine.
 func Open(ctx context.Context, o Options) (*Daemon, error) {
 	if os.Geteuid() != 0 {
 		return nil, fmt.Errorf("this needs root, to jail VMs and give them networks: run it with sudo, or use a daemon with --server %s",

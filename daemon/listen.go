@@ -48,8 +48,8 @@ func (d *Daemon) listen() (err error) {
 	return nil
 }
 
-// openWayToSocket lets others pass through the state folder, which a restore or
-// a umask may have closed. The folders above it are not the daemon's to change.
+// openWayToSocket lets others pass through the state directory, which a restore or
+// a umask may have closed. The directories above it are not the daemon's to change.
 func (d *Daemon) openWayToSocket(gid uint32) error {
 	dir := string(d.Config.StateDir)
 	var info unix.Stat_t
@@ -63,7 +63,7 @@ func (d *Daemon) openWayToSocket(gid uint32) error {
 	for dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 		if unix.Stat(dir, &info) == nil && info.Mode&0o001 == 0 && (info.Gid != gid || info.Mode&0o010 == 0) {
-			d.Notice(fmt.Sprintf("the socket's group cannot pass through %s: run `chmod a+x` on it, or move the state folder", dir))
+			d.Notice(fmt.Sprintf("the socket's group cannot pass through %s: run `chmod a+x` on it, or move the state directory", dir))
 		}
 	}
 	return nil
@@ -99,11 +99,11 @@ func Check(c config.Config) error {
 	return errors.Join(err, gatewayConfig(c.Gateway).Validate(), ports.Check(c.Listeners()))
 }
 
-// lock makes this the state folder's only daemon.
+// lock makes this the state directory's only daemon.
 func (d *Daemon) lock() error {
 	// Others may pass through, to the socket, but not list.
 	if err := os.MkdirAll(string(d.Config.StateDir), 0o711); err != nil {
-		return fmt.Errorf("create the state folder: %w", err)
+		return fmt.Errorf("create the state directory: %w", err)
 	}
 	f, err := os.OpenFile(filepath.Join(string(d.Config.StateDir), "daemon.lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {

@@ -147,7 +147,7 @@ func TestWorkOfTheDeadIsRemoved(t *testing.T) {
 	must.Do(t, os.MkdirAll(s.path("work", "dead", "half"), 0o700))
 	addTestImage(t, s, Shared, "app", "1")
 	if exists(s.path("work", "dead")) || !exists(live) {
-		t.Error("the wrong work folder was removed")
+		t.Error("the wrong work directory was removed")
 	}
 }
 

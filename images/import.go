@@ -75,7 +75,7 @@ func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
 	return s.ingest(ctx, o, importer.Request{Job: oci.Job{Remote: remote}, CheckAddress: r.CheckAddress}, nil)
 }
 
-// Commit stores a guest's root, which arrives as tar, with the user, folder and
+// Commit stores a guest's root, which arrives as tar, with the user, directory and
 // environment of the image that the guest ran on. The stream is as hostile as a
 // layer, and takes the same way. It must end in an error if it is cut short.
 func (s *Store) Commit(ctx context.Context, root io.Reader, parentDigest string, o Options) (Image, error) {

@@ -30,7 +30,7 @@ type Kernel struct {
 	digest     string
 }
 
-// kernelRecord is kernel.json, which names the current folder in kernels/.
+// kernelRecord is kernel.json, which names the current directory in kernels/.
 type kernelRecord struct {
 	header
 	Release string `json:"release"`
@@ -109,7 +109,7 @@ func saveFile(path string, content io.Reader, mode fs.FileMode) error {
 	return errors.Join(err, f.Chmod(mode), f.Close())
 }
 
-// publishTree durably moves a finished folder into place, over a damaged one.
+// publishTree durably moves a finished directory into place, over a damaged one.
 func publishTree(from, to string) error {
 	f, err := os.Open(from)
 	if err != nil {

@@ -127,7 +127,7 @@ func TestEscapesChangeNothingOnTheHost(t *testing.T) {
 	}
 	left, _ := os.ReadDir(victim)
 	if data, _ := os.ReadFile(secret); len(left) != 1 || string(data) != "the host's" {
-		t.Errorf("the host's folder holds %v, and its file %q", left, data)
+		t.Errorf("the host's directory holds %v, and its file %q", left, data)
 	}
 }
 

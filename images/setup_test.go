@@ -125,7 +125,7 @@ func TestSetupFailsCleanly(t *testing.T) {
 	}
 }
 
-// testAssets is the folder that `make test` fills.
+// testAssets is the directory that `make test` fills.
 func testAssets(t *testing.T) (*Store, Kernel) {
 	t.Helper()
 	dir := os.Getenv("GLOVEBOX_TEST_ASSETS_DIR")

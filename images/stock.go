@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 )
 
-// Stock lists, relative to the folder, the files and folders that make another
+// Stock lists, relative to the directory, the files and directories that make another
 // store able to boot the base image. They hold nothing of
 // any user or session.
 func (s *Store) Stock() ([]string, error) {

@@ -1,7 +1,7 @@
 // Package images keeps what a VM boots from: the guest kernel, the initramfs,
 // and read-only roots made from Debian or from OCI images. It also formats disks.
 //
-// Several processes share one folder. A file is built in a locked work folder,
+// Several processes share one directory. A file is built in a locked work directory,
 // synced, and renamed into place, so a reader sees all of it or none. Large
 // files are named by their content and never change.
 package images
@@ -24,7 +24,7 @@ import (
 	"glovebox/internal/filelock"
 )
 
-// formatVersion covers the folder's layout and every record in it.
+// formatVersion covers the directory's layout and every record in it.
 const formatVersion = 1
 
 // An error that is the caller's to mend matches one of these, or fs.ErrPermission.
@@ -36,10 +36,10 @@ var (
 	ErrRegistry = failure.ErrRegistry
 )
 
-// Store is an assets folder. It is safe for concurrent use.
+// Store is an assets directory. It is safe for concurrent use.
 type Store struct{ dir string }
 
-// Open checks the folder's format. It creates nothing: the first write does.
+// Open checks the directory's format. It creates nothing: the first write does.
 func Open(assetsDir string) (*Store, error) {
 	dir, err := filepath.Abs(assetsDir)
 	if err != nil {
@@ -55,14 +55,14 @@ func Open(assetsDir string) (*Store, error) {
 	return s, nil
 }
 
-// Dir is the assets folder.
+// Dir is the assets directory.
 func (s *Store) Dir() string { return s.dir }
 
 func (s *Store) path(elem ...string) string {
 	return filepath.Join(s.dir, filepath.Join(elem...))
 }
 
-// create makes the folder. Each subfolder is private too, since the folder
+// create makes the directory. Each subdirectory is private too, since the directory
 // itself may have been made by someone else with a wider mode.
 func (s *Store) create() error {
 	if _, err := os.Stat(s.path("format.json")); err == nil {
@@ -85,8 +85,8 @@ func (s *Store) lock(ctx context.Context, name string, mode filelock.Mode) (*fil
 	return filelock.Acquire(ctx, s.path("locks", name), mode)
 }
 
-// work makes a scratch folder on the store's file system, and removes those
-// whose owners died. A folder's owner holds a lock on it.
+// work makes a scratch directory on the store's file system, and removes those
+// whose owners died. A directory's owner holds a lock on it.
 func (s *Store) work(ctx context.Context) (dir string, done func(), err error) {
 	if err := s.create(); err != nil {
 		return "", nil, err

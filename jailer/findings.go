@@ -43,7 +43,7 @@ func Findings(where Host) []Finding {
 }
 
 func jailFolderFindings(dir string) (found []Finding) {
-	// The folder is made on first use, on the file system of its nearest parent.
+	// The directory is made on first use, on the file system of its nearest parent.
 	var st unix.Statfs_t
 	for at := dir; unix.Statfs(at, &st) != nil; at = filepath.Dir(at) {
 		if at == filepath.Dir(at) {

@@ -1,5 +1,5 @@
 // Package jailer runs a VMM, Firecracker or QEMU, confined to a uid, a root
-// folder, a cgroup and namespaces of its own.
+// directory, a cgroup and namespaces of its own.
 //
 // The VMM is trusted no more than its guest: whatever it can write or say is
 // bounded, and no path that it controls is followed. All that is needed to find
@@ -77,12 +77,12 @@ type VM interface {
 	// Pause and Resume can be repeated, also after Attach.
 	Pause(ctx context.Context) error
 	Resume(ctx context.Context) error
-	// Snapshot saves a paused VM into the new folder dir, which ends synced,
+	// Snapshot saves a paused VM into the new directory dir, which ends synced,
 	// read-only and out of every VMM's reach. The VM can be resumed afterwards,
 	// also after a failure. The caller copies Disk between Snapshot and Resume.
 	Snapshot(ctx context.Context, dir string) error
 	// SnapshotSpace is the most memory that a snapshot writes: scratch to JailDir,
-	// where it is removed again, and stored to its own folder.
+	// where it is removed again, and stored to its own directory.
 	SnapshotSpace() (scratch, stored int64)
 	NetNSPath() string
 	PID() int

@@ -51,7 +51,7 @@ version: 1
 #limits:
 #  vcpus: 256              # default: 16 for each host CPU
 #  memory: 56GiB           # default: nine tenths of the host's
-#  disk: 1TiB              # default: the size of the state folder's file system
+#  disk: 1TiB              # default: the size of the state directory's file system
 #  min_free_disk: 256MiB
 #  disk_bytes_per_second: 512MiB   # for each guest
 #  disk_ops_per_second: 20000      # for each guest

@@ -42,7 +42,7 @@ done
 for unit in glovebox.service glovebox-drain.service glovebox-vms.service glovebox.slice; do
 	from 644 "lib/systemd/system/$unit" sed "s|@PREFIX@|$prefix|g" "packaging/$unit"
 done
-# Debian's zsh reads another folder under /usr than under /usr/local.
+# Debian's zsh reads another directory under /usr than under /usr/local.
 zsh=site-functions
 [ "$prefix" != /usr ] || zsh=vendor-completions
 completion() { "$bin/glovebox" --config /dev/null completion "$1"; }
@@ -54,7 +54,7 @@ if [ "$action" = uninstall ]; then
 	rm -rf "$root/share/doc/glovebox" "$root/share/glovebox"
 	exit
 fi
-# The pages keep their folders, and so their links.
+# The pages keep their directories, and so their links.
 for page in README.md LICENSE docs/*.md packaging/config.yaml; do
 	[ ! -f "$page" ] || from 644 "share/doc/glovebox/$page" cat "$page"
 done

@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 DESTDIR ?=
-# BIN names the folder of the programs. With any but the default, nothing is built.
+# BIN names the directory of the programs. With any but the default, nothing is built.
 BIN ?= bin
 DIST ?= dist
 built = $(if $(filter bin,$(BIN)),build)

@@ -50,7 +50,7 @@ test-long: test-setup
 	$(MAKE) -j1 -o build -o test-needs -o test-setup TEST_TIMEOUT=$(LONG_TIMEOUT) LAB_TIMEOUT=$(LONG_TIMEOUT) RACE=1 test $(LONG_TESTS)
 else
 # What needs no root comes first, so that its files stay the user's. The tests
-# must not see sudo's variables, and without them git distrusts this folder.
+# must not see sudo's variables, and without them git distrusts this directory.
 PASSED_TO_TESTS = GLOVEBOX_TEST_ASSETS_DIR GLOVEBOX_TEST_LONG GLOVEBOX_REQUIRE_FIRECRACKER RACE LAB_RUN LAB_SKIP TEST_FLAGS SETUP_FLAGS VM_SUITES SERVERS
 export $(PASSED_TO_TESTS)
 test test-long test-server: test-needs

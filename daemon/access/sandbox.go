@@ -55,7 +55,7 @@ func OpenSandboxTokens(s *store.Store, stateDir string) (*SandboxTokens, error) 
 	return &SandboxTokens{store: s, secret: secret, searching: semaphore.NewWeighted(1)}, nil
 }
 
-// createSecret relies on the state folder having one daemon.
+// createSecret relies on the state directory having one daemon.
 func createSecret(path string) ([]byte, error) {
 	secret := make([]byte, sha256.Size)
 	rand.Read(secret)

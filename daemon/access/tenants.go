@@ -18,7 +18,7 @@ import (
 
 const maxModels = 100
 
-// A tenant's name also names folders.
+// A tenant's name also names directories.
 var validTenant = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
 
 func tenantError(name string, err error) error {

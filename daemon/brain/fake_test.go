@@ -33,7 +33,7 @@ import (
 const testKey = "sk-test-0123456789"
 
 // rig is a real brain, journal and model server around a session whose guest
-// is a temporary folder. test/e2e covers the same ground with VMs.
+// is a temporary directory. test/e2e covers the same ground with VMs.
 type rig struct {
 	v1.ProcessServiceClient
 	v1.FileServiceClient
@@ -318,7 +318,7 @@ func (r *rig) Sync(context.Context, *guestv1.SyncRequest, ...grpc.CallOption) (*
 	return &guestv1.SyncResponse{}, nil
 }
 
-// local maps /workspace onto the rig's folder.
+// local maps /workspace onto the rig's directory.
 func (r *rig) local(path string) string {
 	if rest, err := filepath.Rel("/workspace", path); err == nil && filepath.IsLocal(rest) {
 		return filepath.Join(r.dir, rest)

@@ -19,16 +19,16 @@ func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string 
 	say("You work unattended on a task in an isolated Linux VM, through a shell and a text editor. " +
 		"Check your work, then end with a short answer that says what you did and what is left.")
 
-	say("\nFiles\nThe task's files are in %s, and only that folder is handed back. The disk holds %s and the memory %s.",
+	say("\nFiles\nThe task's files are in %s, and only that directory is handed back. The disk holds %s and the memory %s.",
 		projectDir(spec), units.Bytes(spec.GetDiskBytes()), units.Bytes(spec.GetMemoryBytes()))
 	if spec.GetWritableRoot() {
 		say("The whole file system is writable, as far as its permissions allow.")
 	} else {
-		say("Only /workspace, the home folder, /tmp and /run are writable, even for root. " +
-			"System packages cannot be installed; install into those folders, as with a virtual environment.")
+		say("Only /workspace, the home directory, /tmp and /run are writable, even for root. " +
+			"System packages cannot be installed; install into those directories, as with a virtual environment.")
 	}
 
-	say("\nShell\nThe working folder and variables carry over between calls. Standard input is empty and there is no terminal. "+
+	say("\nShell\nThe working directory and variables carry over between calls. Standard input is empty and there is no terminal. "+
 		"A command is killed after %s. Start long jobs in the background with their output sent to a file, and refer to them by pid.",
 		task.GetBudget().GetCommandTime().AsDuration())
 

@@ -19,7 +19,7 @@ type (
 	Duration = units.Duration
 )
 
-// Path is an absolute path: a daemon has no working folder that a reader of the
+// Path is an absolute path: a daemon has no working directory that a reader of the
 // file could know.
 type Path string
 

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// KeyFile is the name, in the state folder, of the key that seals secrets.
+	// KeyFile is the name, in the state directory, of the key that seals secrets.
 	KeyFile = "secrets.key"
 
 	keyPrefix = "glovebox-secrets-v1:"

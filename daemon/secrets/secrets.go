@@ -37,7 +37,7 @@ type Vault struct {
 	key atomic.Pointer[cipher.AEAD]
 }
 
-// New returns the vault of a state folder. The first Set creates its key.
+// New returns the vault of a state directory. The first Set creates its key.
 func New(s *store.Store, stateDir string) *Vault {
 	return &Vault{store: s, keyPath: filepath.Join(stateDir, KeyFile)}
 }

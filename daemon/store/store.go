@@ -17,7 +17,7 @@ import (
 	"glovebox/internal/filelock"
 )
 
-// FileName is the database's name in the state folder.
+// FileName is the database's name in the state directory.
 const FileName = "glovebox.db"
 
 // Store is an open database.
@@ -38,7 +38,7 @@ type Store struct {
 // It refuses a newer format without changing it.
 func Open(ctx context.Context, dir string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o711); err != nil {
-		return nil, fmt.Errorf("create the state folder: %w", err)
+		return nil, fmt.Errorf("create the state directory: %w", err)
 	}
 	// The switch to WAL ignores the busy timeout, so openers take turns.
 	lock, err := filelock.Acquire(ctx, filepath.Join(dir, "store.lock"), filelock.Exclusive)

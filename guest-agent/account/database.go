@@ -32,7 +32,7 @@ type User struct {
 // Database reads passwd and group, again whenever they change. Either may be missing.
 type Database struct{ passwd, group table }
 
-// NewDatabase reads the files in the folder etc.
+// NewDatabase reads the files in the directory etc.
 func NewDatabase(etc string) *Database {
 	return &Database{
 		passwd: table{path: filepath.Join(etc, "passwd"), columns: 7},

@@ -7,10 +7,10 @@ import (
 	"sync/atomic"
 )
 
-// Defaults are what a call gets when it names no user, folder or variable.
+// Defaults are what a call gets when it names no user, directory or variable.
 type Defaults struct {
 	User string
-	// Home replaces the default user's home folder, unless it is empty.
+	// Home replaces the default user's home directory, unless it is empty.
 	Home string
 	Dir  string
 	Env  map[string]string

@@ -81,12 +81,12 @@ func TestImportStaysInItsFolder(t *testing.T) {
 		entries []tar.Header
 		refused bool
 	}{
-		"dots":          {[]tar.Header{{Name: "../outside/file"}}, true},
-		"absolute":      {[]tar.Header{{Name: f.dir + "/outside/file"}}, true},
-		"linked folder": {[]tar.Header{link("l", "../outside"), {Name: "l/file"}}, true},
-		"hard link":     {[]tar.Header{link("l", "../outside"), {Typeflag: tar.TypeLink, Name: "h", Linkname: "l/file"}}, true},
-		"device":        {[]tar.Header{{Typeflag: tar.TypeChar, Name: "d"}}, true},
-		"linked file":   {[]tar.Header{link("l", "../outside/file"), {Name: "l"}}, false},
+		"dots":             {[]tar.Header{{Name: "../outside/file"}}, true},
+		"absolute":         {[]tar.Header{{Name: f.dir + "/outside/file"}}, true},
+		"linked directory": {[]tar.Header{link("l", "../outside"), {Name: "l/file"}}, true},
+		"hard link":        {[]tar.Header{link("l", "../outside"), {Typeflag: tar.TypeLink, Name: "h", Linkname: "l/file"}}, true},
+		"device":           {[]tar.Header{{Typeflag: tar.TypeChar, Name: "d"}}, true},
+		"linked file":      {[]tar.Header{link("l", "../outside/file"), {Name: "l"}}, false},
 	} {
 		var archive bytes.Buffer
 		w := tar.NewWriter(&archive)

@@ -20,11 +20,11 @@ import (
 )
 
 // ImportArchive implements the service. Entries replace files of the same name, and
-// none can land outside the folder. They are on the disk when it returns.
+// none can land outside the directory. They are on the disk when it returns.
 func (s *Service) ImportArchive(stream v1.FileService_ImportArchiveServer) error {
 	first, err := stream.Recv()
 	if errors.Is(err, io.EOF) {
-		return fault.Invalid("the first message must name the folder")
+		return fault.Invalid("the first message must name the directory")
 	} else if err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func unpack(dir string, in io.Reader) error {
 			folders = append(folders, &tar.Header{Name: h.Name, Mode: h.Mode, ModTime: h.ModTime})
 		}
 	}
-	// A folder's mode could forbid filling it, and filling it changes its time.
+	// A directory's mode could forbid filling it, and filling it changes its time.
 	for _, h := range slices.Backward(folders) {
 		if err := u.finishFolder(h); err != nil {
 			return fmt.Errorf("unpack %q into %s: %w", h.Name, dir, err)
@@ -101,12 +101,12 @@ func syncFolder(dir string) error {
 type unpacker struct {
 	root    int
 	archive *filetar.Reader
-	// current is the last entry's folder, which is usually the next one's too.
+	// current is the last entry's directory, which is usually the next one's too.
 	current     int
 	currentName string
 }
 
-// openFolder makes a folder if it is missing. The kernel refuses a link that leads out.
+// openFolder makes a directory if it is missing. The kernel refuses a link that leads out.
 func (u *unpacker) openFolder(name string) (int, error) {
 	how := &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH}
 	fd, err := unix.Openat2(u.root, name, how)
@@ -115,7 +115,7 @@ func (u *unpacker) openFolder(name string) (int, error) {
 		fd, err = unix.Openat2(u.root, name, how)
 	}
 	if errors.Is(err, unix.EXDEV) {
-		return -1, fault.Invalid("%q leads out of the folder", name)
+		return -1, fault.Invalid("%q leads out of the directory", name)
 	} else if !errors.Is(err, unix.ENOENT) || name == "." {
 		return fd, err
 	}
@@ -130,10 +130,10 @@ func (u *unpacker) openFolder(name string) (int, error) {
 	return unix.Openat2(u.root, name, how)
 }
 
-// enter returns the descriptor of name's folder, which the unpacker keeps, and name's last part.
+// enter returns the descriptor of name's directory, which the unpacker keeps, and name's last part.
 func (u *unpacker) enter(name string) (dir int, base string, err error) {
 	if !filepath.IsLocal(name) {
-		return -1, "", fault.Invalid("the name leads out of the folder")
+		return -1, "", fault.Invalid("the name leads out of the directory")
 	}
 	if folder := path.Dir(name); u.current < 0 || folder != u.currentName {
 		u.leave()
@@ -211,7 +211,7 @@ func (u *unpacker) file(dir int, base string, h *tar.Header) error {
 
 func (u *unpacker) link(dir int, base, target string) error {
 	if !filepath.IsLocal(target) {
-		return fault.Invalid("the hard link leads out of the folder")
+		return fault.Invalid("the hard link leads out of the directory")
 	}
 	from, err := u.openFolder(path.Dir(target))
 	if err != nil {
@@ -232,7 +232,7 @@ func (u *unpacker) finishFolder(h *tar.Header) error {
 	if err = unix.Fchmodat(dir, base, uint32(h.Mode&0o7777), 0); err == nil {
 		err = setTime(dir, base, h)
 	}
-	// A folder that was there already may be another user's.
+	// A directory that was there already may be another user's.
 	if errors.Is(err, unix.EPERM) {
 		return nil
 	}

@@ -23,7 +23,7 @@ const (
 var errPageFull = errors.New("the page is full")
 
 // ListFiles implements the service. Entries come depth first in name order, and a
-// page token is the last path, so paging is stable while the folder changes.
+// page token is the last path, so paging is stable while the directory changes.
 func (s *Service) ListFiles(ctx context.Context, req *v1.ListFilesRequest) (*v1.ListFilesResponse, error) {
 	token, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
 	if err != nil {
@@ -52,10 +52,10 @@ type lister struct {
 	last       string
 }
 
-// walk lists what follows the path after, within the folder prefix.
+// walk lists what follows the path after, within the directory prefix.
 func (l *lister) walk(ctx context.Context, prefix string, depth uint32, after []string) error {
 	entries, err := os.ReadDir(strings.TrimSuffix(l.path, "/") + "/" + prefix)
-	// A folder below that cannot be entered is listed, without its contents.
+	// A directory below that cannot be entered is listed, without its contents.
 	if err != nil && (prefix == "" || (!errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist))) {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// move renames across mounts, which /tmp, the home folder and /workspace are to
+// move renames across mounts, which /tmp, the home directory and /workspace are to
 // each other. The source goes only once the whole copy is in place.
 func move(from, to string) error {
 	from = strings.TrimRight(from, "/")

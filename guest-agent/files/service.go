@@ -122,7 +122,7 @@ func (s *Service) RemoveFile(_ context.Context, req *v1.RemoveFileRequest) (*v1.
 	return &v1.RemoveFileResponse{}, s.as(req, func(c call) error {
 		path := strings.TrimRight(c.path, "/")
 		if base := filepath.Base(path); base == "." || base == ".." || req.GetPath() == "." {
-			return fault.Invalid("refusing to remove %q; name the folder itself", req.GetPath())
+			return fault.Invalid("refusing to remove %q; name the directory itself", req.GetPath())
 		}
 		if _, err := os.Lstat(path); err != nil {
 			return err

@@ -274,6 +274,6 @@ func TestWatch(t *testing.T) {
 		_, err = stream.Recv()
 	}
 	if !errors.Is(err, io.EOF) {
-		t.Errorf("after the folder went: %v", err)
+		t.Errorf("after the directory went: %v", err)
 	}
 }

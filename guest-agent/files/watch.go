@@ -26,7 +26,7 @@ var changes = []struct {
 	{fsnotify.Chmod, v1.FileChange_FILE_CHANGE_CHMOD},
 }
 
-// WatchFiles implements the service. It ends when the folder is removed or renamed,
+// WatchFiles implements the service. It ends when the directory is removed or renamed,
 // and fails when changes were lost.
 func (s *Service) WatchFiles(req *v1.WatchFilesRequest, stream v1.FileService_WatchFilesServer) error {
 	c, err := s.begin(req)
@@ -60,7 +60,7 @@ func (s *Service) WatchFiles(req *v1.WatchFilesRequest, stream v1.FileService_Wa
 			err = w.handle(event)
 		case err = <-notify.Errors:
 			if errors.Is(err, fsnotify.ErrEventOverflow) {
-				return fault.New(codes.ResourceExhausted, unix.EOVERFLOW, "changes came faster than they were read, and some are lost; list the folder and watch again")
+				return fault.New(codes.ResourceExhausted, unix.EOVERFLOW, "changes came faster than they were read, and some are lost; list the directory and watch again")
 			}
 		case <-stream.Context().Done():
 			err = stream.Context().Err()
@@ -95,7 +95,7 @@ func (w *watch) handle(event fsnotify.Event) error {
 	return nil
 }
 
-// add watches dir. What a new folder holds was made before it could be watched,
+// add watches dir. What a new directory holds was made before it could be watched,
 // so with announce it is reported now.
 func (w *watch) add(dir string, announce bool) error {
 	err := w.notify.Add(dir)

@@ -64,7 +64,7 @@ func (s *Service) WriteFile(stream v1.FileService_WriteFileServer) error {
 
 // replacement gathers a file's new content beside it, and then renames it into
 // place. Where that would change more than the content (the file has other names
-// or another owner) or cannot be done (/proc, a folder that is not writable), the
+// or another owner) or cannot be done (/proc, a directory that is not writable), the
 // content is gathered elsewhere and then copied over the old.
 type replacement struct {
 	path  string

@@ -13,7 +13,7 @@ import (
 	"glovebox/guest-agent/account"
 )
 
-// Settle gives the workspace to the session's user, and returns a home folder that
+// Settle gives the workspace to the session's user, and returns a home directory that
 // the user can write. Calls must not overlap.
 func (m *Machine) Settle(u account.User) (home string, err error) {
 	if m.settled != nil && m.settled.user == [2]uint32{u.UID, u.GID} {
@@ -25,7 +25,7 @@ func (m *Machine) Settle(u account.User) (home string, err error) {
 		}
 	}
 	if home, err = m.makeHome(u); err != nil {
-		return "", fmt.Errorf("make a home folder: %w", err)
+		return "", fmt.Errorf("make a home directory: %w", err)
 	}
 	m.settled = &userHome{[2]uint32{u.UID, u.GID}, home}
 	return home, nil
@@ -49,7 +49,7 @@ func (m *Machine) makeHome(u account.User) (string, error) {
 			return home, nil
 		}
 	}
-	// Accounts without a home name a system folder, or one that is not there.
+	// Accounts without a home name a system directory, or one that is not there.
 	if !strings.HasPrefix(home, "/home/") {
 		home = filepath.Join("/home", filepath.Base(cmp.Or(u.Name, strconv.Itoa(int(u.UID)))))
 	}

@@ -10,7 +10,7 @@ import (
 
 const maxLinks = 40
 
-// layer is the small generated folder that lies over the image. It is complete
+// layer is the small generated directory that lies over the image. It is complete
 // before the overlay is mounted, because an overlay's layers must not change: what
 // depends on the session is a symbolic link into identityDir.
 type layer struct {
@@ -51,7 +51,7 @@ func (m *Machine) generateLayer() error {
 	return m.identity.generate(l, m.stage+"/identity")
 }
 
-// mkdir makes a folder that looks like the image's, since an overlay shows the
+// mkdir makes a directory that looks like the image's, since an overlay shows the
 // owner and mode of the topmost.
 func (l *layer) mkdir(path string) error {
 	if exists(l.dir + path) {
@@ -70,8 +70,8 @@ func (l *layer) mkdir(path string) error {
 	return nil
 }
 
-// place returns where an entry goes. The image's links to folders are followed, or
-// a folder here would hide them.
+// place returns where an entry goes. The image's links to directories are followed, or
+// a directory here would hide them.
 func (l *layer) place(path string) (string, error) {
 	dir := resolve(l.image, filepath.Dir(path))
 	path = filepath.Join(dir, filepath.Base(path))

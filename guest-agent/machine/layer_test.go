@@ -8,7 +8,7 @@ import (
 	"glovebox/guest-agent/internal/agenttest"
 )
 
-// The image keeps its bundle and its home folders behind links, as Fedora's do.
+// The image keeps its bundle and its home directories behind links, as Fedora's do.
 func TestLayerFollowsTheImagesLinks(t *testing.T) {
 	m := &Machine{stage: t.TempDir()}
 	image, layer := m.stage+"/image", m.stage+"/layer"
@@ -35,7 +35,7 @@ func TestLayerFollowsTheImagesLinks(t *testing.T) {
 		}
 	}
 	if info, err := os.Stat(layer + "/etc/pki"); err != nil || info.Mode().Perm() != 0o750 {
-		t.Errorf("a folder lost the image's mode: %v, %v", info, err)
+		t.Errorf("a directory lost the image's mode: %v, %v", info, err)
 	}
 
 	// Setting the kernel's hostname is left to the tests in a guest.

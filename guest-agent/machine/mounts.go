@@ -9,11 +9,11 @@ import (
 )
 
 const (
-	// Workspace is the default working folder.
+	// Workspace is the default working directory.
 	Workspace = "/workspace"
 
 	inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	// Without redirect_dir, renaming one of the image's folders fails.
+	// Without redirect_dir, renaming one of the image's directories fails.
 	overlayOptions = "redirect_dir=on,index=off,metacopy=off"
 )
 
@@ -135,7 +135,7 @@ func (m *Machine) enterRoot() error {
 	m.stage = fmt.Sprintf("/proc/self/fd/%d", stage)
 
 	folders := []string{Workspace}
-	// A writable root has its home folders on the disk already.
+	// A writable root has its home directories on the disk already.
 	if !m.writable {
 		folders = append(folders, "/home", "/root")
 	}
@@ -147,8 +147,8 @@ func (m *Machine) enterRoot() error {
 	return nil
 }
 
-// overlayOnDisk makes a folder of the root writable, starting from what the image has
-// in it. Nothing is copied, so a large home folder costs nothing.
+// overlayOnDisk makes a directory of the root writable, starting from what the image has
+// in it. Nothing is copied, so a large home directory costs nothing.
 func (m *Machine) overlayOnDisk(dir string) error {
 	real := resolve(m.stage+"/view", dir)
 	name, seed := "folders"+filepath.Clean(dir), m.stage+"/image"+real
@@ -165,7 +165,7 @@ func (m *Machine) overlayOnDisk(dir string) error {
 }
 
 // upperLayer returns the overlay options for a layer on the disk. A new layer gets
-// the owner and mode of the folder like.
+// the owner and mode of the directory like.
 func (m *Machine) upperLayer(name, like string) (string, error) {
 	dir := m.stage + "/disk/" + name
 	if !exists(dir + "/work") {

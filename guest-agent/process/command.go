@@ -174,7 +174,7 @@ func (c *command) checkDir() error {
 	})
 	var errno unix.Errno
 	if errors.As(err, &errno) {
-		return fault.New(codes.InvalidArgument, errno, "working folder %q: %v", c.dir, err)
+		return fault.New(codes.InvalidArgument, errno, "working directory %q: %v", c.dir, err)
 	}
 	return nil
 }

@@ -10,14 +10,14 @@ import (
 
 // Initramfs builds an uncompressed cpio archive in the "newc" format. Equal
 // calls give equal bytes. Everything is root's, names are relative, and missing
-// parent folders are added. The zero value is an empty archive.
+// parent directories are added. The zero value is an empty archive.
 type Initramfs struct {
 	buf   bytes.Buffer
 	dirs  map[string]bool
 	inode int
 }
 
-// Dir adds a folder.
+// Dir adds a directory.
 func (a *Initramfs) Dir(name string) {
 	if name == "." || name == "/" || a.dirs[name] {
 		return

@@ -48,7 +48,7 @@ func Build(ctx context.Context, work string, mirrors []string, say func(format s
 	return root, filepath.Join(work, "kernel.deb"), b.build(ctx, root)
 }
 
-// bootstrap runs mmdebstrap in a work folder.
+// bootstrap runs mmdebstrap in a work directory.
 type bootstrap struct {
 	work    string
 	mirrors []string
@@ -65,7 +65,7 @@ func (b bootstrap) prepare(ctx context.Context) error {
 	if err := dump.Run(); err != nil {
 		return err
 	}
-	// apt's own user cannot enter the work folder.
+	// apt's own user cannot enter the work directory.
 	options.WriteString("APT::Sandbox::User \"root\";\nAcquire::Retries \"3\";\n")
 	return errors.Join(
 		os.WriteFile(filepath.Join(b.work, "apt.conf"), options.Bytes(), 0o600),
@@ -81,7 +81,7 @@ func hook(stage, name string) string {
 
 // run writes the root as tar to out. mmdebstrap gets mount and pid namespaces
 // of its own: however it ends, no process stays, and no mount is left for the
-// work folder's removal to descend into.
+// work directory's removal to descend into.
 func (b bootstrap) run(ctx context.Context, out io.Writer, args ...string) error {
 	args = append(args, "--mode=root", "--format=tar", "--architectures=amd64",
 		"--aptopt="+filepath.Join(b.work, "apt.conf"),
@@ -126,7 +126,7 @@ func (s *stageLines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// build makes the base image's root, and leaves kernel.deb in the work folder.
+// build makes the base image's root, and leaves kernel.deb in the work directory.
 // apt has checked every package, that one too, against the signed index.
 func (b bootstrap) build(ctx context.Context, root string) error {
 	return squashfs.Make(ctx, root, func(out io.Writer) error {

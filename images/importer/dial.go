@@ -21,7 +21,7 @@ import (
 	"glovebox/images/oci"
 )
 
-// The importer reaches a registry through a Unix socket in its scratch folder. It
+// The importer reaches a registry through a Unix socket in its scratch directory. It
 // sends a line with host:port, and gets a line back: empty, or why not. After an
 // empty one its parent relays bytes, and reads none of them.
 
@@ -55,14 +55,14 @@ func readLine(conn net.Conn) (string, error) {
 	return strings.TrimSuffix(string(line), "\n"), err
 }
 
-// serveDials must return before the importer starts, which owns the folder.
+// serveDials must return before the importer starts, which owns the directory.
 func serveDials(ctx context.Context, scratch string, uid int, check func(netip.Addr) error) (stop func(), err error) {
 	dir, err := os.Open(scratch)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	// The folder's own path may be too long for a socket.
+	// The directory's own path may be too long for a socket.
 	path := fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), dialSocket)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package importer converts each image in a worker, which sees only the system's
-// programs and one scratch folder. Nothing that it says or writes is trusted.
+// programs and one scratch directory. Nothing that it says or writes is trusted.
 package importer
 
 import (
@@ -61,7 +61,7 @@ type report struct {
 
 var kinds = []error{syscall.ENOSPC, syscall.EDQUOT, failure.ErrTooLarge, failure.ErrInvalid, failure.ErrNotFound, failure.ErrRegistry, fs.ErrPermission}
 
-// Run returns the squashfs that it made in work, a folder that only root can enter.
+// Run returns the squashfs that it made in work, a directory that only root can enter.
 func Run(ctx context.Context, work string, r Request) (root string, image oci.Image, err error) {
 	mksquashfs, err := tool.Look("mksquashfs")
 	if err != nil {

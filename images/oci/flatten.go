@@ -32,7 +32,7 @@ type layer struct {
 // flatten writes one tar stream with what layers leave when stacked. It reads
 // them twice: for their names, and then for the contents that survive. Nothing
 // is written before every layer has been checked, and the output is canonical:
-// clean relative names, each once, after its parent folder.
+// clean relative names, each once, after its parent directory.
 func flatten(ctx context.Context, layers []layer, o Options, out io.Writer) error {
 	t := newTree(o.Limits)
 	for i, l := range layers {

@@ -52,7 +52,7 @@ func canonical(t testing.TB, stream []byte) map[string]string {
 		must.Do(t, err)
 		_, repeated := got[h.Name]
 		if parent := path.Dir(h.Name); repeated || path.Clean("/" + h.Name)[1:] != h.Name || h.Name == "" || parent != "." && got[parent] != "dir" {
-			t.Fatalf("%q is repeated, unclean, or before its folder", h.Name)
+			t.Fatalf("%q is repeated, unclean, or before its directory", h.Name)
 		}
 		body, err := io.ReadAll(r)
 		must.Do(t, err)
@@ -131,19 +131,19 @@ func TestBadLayersAreRefused(t *testing.T) {
 		kind   error
 		text   string
 	}{
-		"dangling link":  {imagetest.Tar(t, link("a", "../../etc/passwd")), Limits{}, failure.ErrInvalid, "not a file in the image"},
-		"link to folder": {imagetest.Tar(t, dir("d"), link("d/a", "d")), Limits{}, failure.ErrInvalid, "not a file in the image"},
-		"symlink loop":   {imagetest.Tar(t, symlink("a", "a"), file("a/b", "")), Limits{}, failure.ErrInvalid, "loop"},
-		"file as parent": {imagetest.Tar(t, file("a", ""), file("a/b", "")), Limits{}, failure.ErrInvalid, "not a folder"},
-		"root as a link": {imagetest.Tar(t, symlink("..", "/etc")), Limits{}, failure.ErrInvalid, "root must be a folder"},
-		"long name":      {imagetest.Tar(t, file(strings.Repeat("n", 256), "")), Limits{}, failure.ErrInvalid, "longer than 255"},
-		"negative owner": {imagetest.Tar(t, file("a", "").With(0o644, -2, 0)), Limits{}, failure.ErrInvalid, "out of range"},
-		"cut short":      {whole[:1000], Limits{}, failure.ErrInvalid, "damaged"},
-		"not tar":        {bytes.Repeat([]byte("text"), 500), Limits{}, failure.ErrInvalid, "not tar"},
-		"empty":          {nil, Limits{}, failure.ErrInvalid, "no files"},
-		"too many bytes": {whole, Limits{UnpackedBytes: 1999}, failure.ErrTooLarge, "larger than"},
-		"endless tail":   {append(whole, make([]byte, 1<<16)...), Limits{UnpackedBytes: 1 << 15}, failure.ErrTooLarge, "larger than"},
-		"implied dirs":   {imagetest.Tar(t, file("a/b/c/d/e/f", "")), Limits{Entries: 5}, failure.ErrTooLarge, "more than 5 entries"},
+		"dangling link":     {imagetest.Tar(t, link("a", "../../etc/passwd")), Limits{}, failure.ErrInvalid, "not a file in the image"},
+		"link to directory": {imagetest.Tar(t, dir("d"), link("d/a", "d")), Limits{}, failure.ErrInvalid, "not a file in the image"},
+		"symlink loop":      {imagetest.Tar(t, symlink("a", "a"), file("a/b", "")), Limits{}, failure.ErrInvalid, "loop"},
+		"file as parent":    {imagetest.Tar(t, file("a", ""), file("a/b", "")), Limits{}, failure.ErrInvalid, "not a directory"},
+		"root as a link":    {imagetest.Tar(t, symlink("..", "/etc")), Limits{}, failure.ErrInvalid, "root must be a directory"},
+		"long name":         {imagetest.Tar(t, file(strings.Repeat("n", 256), "")), Limits{}, failure.ErrInvalid, "longer than 255"},
+		"negative owner":    {imagetest.Tar(t, file("a", "").With(0o644, -2, 0)), Limits{}, failure.ErrInvalid, "out of range"},
+		"cut short":         {whole[:1000], Limits{}, failure.ErrInvalid, "damaged"},
+		"not tar":           {bytes.Repeat([]byte("text"), 500), Limits{}, failure.ErrInvalid, "not tar"},
+		"empty":             {nil, Limits{}, failure.ErrInvalid, "no files"},
+		"too many bytes":    {whole, Limits{UnpackedBytes: 1999}, failure.ErrTooLarge, "larger than"},
+		"endless tail":      {append(whole, make([]byte, 1<<16)...), Limits{UnpackedBytes: 1 << 15}, failure.ErrTooLarge, "larger than"},
+		"implied dirs":      {imagetest.Tar(t, file("a/b/c/d/e/f", "")), Limits{Entries: 5}, failure.ErrTooLarge, "more than 5 entries"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			out, err := flattenBytes(t, c.limits, c.layer)

@@ -45,7 +45,7 @@ type inode struct {
 
 type node struct {
 	*inode
-	children map[string]*node // nil unless a folder
+	children map[string]*node // nil unless a directory
 	// touched is the last layer that wrote this node or anything below it.
 	touched int
 	// pruned is the last layer that cleared what lower layers left below it.
@@ -92,7 +92,7 @@ func splitName(name string) (dir, base string, err error) {
 	return dir, base, nil
 }
 
-// folder finds a folder and the length of its real path, following symbolic
+// directory finds a directory and the length of its real path, following symbolic
 // links inside the image. For a layer above zero it makes what is missing, and
 // otherwise returns nil for it.
 func (t *tree) folder(dir string, layer int) (*node, int, error) {
@@ -130,7 +130,7 @@ func (t *tree) folder(dir string, layer int) (*node, int, error) {
 				return nil, 0, nil
 			}
 			if next != nil && next.touched == layer {
-				return nil, 0, failure.New(failure.ErrInvalid, "its parent %q is not a folder", name)
+				return nil, 0, failure.New(failure.ErrInvalid, "its parent %q is not a directory", name)
 			}
 			next = impliedFolder()
 			if err := t.charge(1, 0); err != nil {
@@ -155,7 +155,7 @@ func (t *tree) put(parent *node, parentLength int, name string, n *node) error {
 	// The clone lets go of the header that the name was cut from.
 	parent.children[strings.Clone(name)] = n
 	if len(parent.children) > maxFolderEntries {
-		return failure.New(failure.ErrTooLarge, "one folder has more than %d entries, the limit", maxFolderEntries)
+		return failure.New(failure.ErrTooLarge, "one directory has more than %d entries, the limit", maxFolderEntries)
 	}
 	return t.charge(0, length)
 }
@@ -169,7 +169,7 @@ func (t *tree) whiteout(h *tar.Header, layer int) (bool, error) {
 	}
 	hidden, ok := strings.CutPrefix(base, whiteoutPrefix)
 	if !ok {
-		// Below such a folder, AUFS kept its own records.
+		// Below such a directory, AUFS kept its own records.
 		return strings.Contains(dir, "/"+whiteoutPrefix), nil
 	}
 	parent, _, err := t.folder(dir, 0)
@@ -214,7 +214,7 @@ func (t *tree) add(h *tar.Header, at position) error {
 	if base == "" {
 		// The root's own owner and mode are not the image's to set.
 		if file == nil || file.kind != tar.TypeDir {
-			return failure.New(failure.ErrInvalid, "the root must be a folder")
+			return failure.New(failure.ErrInvalid, "the root must be a directory")
 		}
 		return nil
 	}

@@ -41,7 +41,7 @@ func (s Session) ReadFile(ctx context.Context, path, user string) (io.ReadCloser
 	}}, cancel}, first.Info, nil
 }
 
-// ExportArchive opens a folder as a tar stream, which the guest writes for a filetar.Reader.
+// ExportArchive opens a directory as a tar stream, which the guest writes for a filetar.Reader.
 func (s Session) ExportArchive(ctx context.Context, path, user string) (io.ReadCloser, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	r := streamReader{cancel: cancel}
@@ -70,7 +70,7 @@ func (s Session) WriteFile(ctx context.Context, path, user string, mode *uint32,
 	return upload(ctx, s.Files.WriteFile, first, func(data []byte) *v1.WriteFileRequest { return &v1.WriteFileRequest{Data: data} }, write)
 }
 
-// ImportArchive unpacks into a folder the tar stream that write produces. With
+// ImportArchive unpacks into a directory the tar stream that write produces. With
 // options, the archive joins the session's baseline.
 func (s Session) ImportArchive(ctx context.Context, path, user string, baseline *v1.DiffOptions, write func(io.Writer) error) error {
 	first := &v1.ImportArchiveRequest{SessionId: s.ID, Path: path, User: user, Baseline: new(baseline != nil), DiffOptions: baseline}

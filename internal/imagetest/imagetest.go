@@ -41,7 +41,7 @@ func File(name, body string) Entry {
 	return Entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}, body}
 }
 
-// Dir is a folder.
+// Dir is a directory.
 func Dir(name string) Entry {
 	return Entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}}
 }
@@ -118,7 +118,7 @@ func DockerArchive(t testing.TB, images map[string]v1.Image) []byte {
 	return b.Bytes()
 }
 
-// Layout returns the folder of an OCI layout that holds the image under a tag.
+// Layout returns the directory of an OCI layout that holds the image under a tag.
 func Layout(t testing.TB, tag string, image v1.Image) string {
 	t.Helper()
 	dir, err := layout.Write(t.TempDir(), empty.Index)
@@ -127,7 +127,7 @@ func Layout(t testing.TB, tag string, image v1.Image) string {
 	return string(dir)
 }
 
-// TarFolder returns a folder as tar.
+// TarFolder returns a directory as tar.
 func TarFolder(t testing.TB, dir string) []byte {
 	t.Helper()
 	var b bytes.Buffer

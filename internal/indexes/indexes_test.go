@@ -24,7 +24,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// fixture is a home folder that configures each real tool, and one loopback
+// fixture is a home directory that configures each real tool, and one loopback
 // server that stands for every index.
 func fixture(t *testing.T) *Finder {
 	mux := http.NewServeMux()

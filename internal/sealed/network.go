@@ -43,7 +43,7 @@ type Network struct {
 	queries []string
 }
 
-// New builds a network. dir is an existing folder of the caller's, which holds
+// New builds a network. dir is an existing directory of the caller's, which holds
 // the resolver's files and the CA's certificate until Close.
 func New(dir string) (*Network, error) {
 	n := &Network{dir: dir, names: map[string][]netip.Addr{}}

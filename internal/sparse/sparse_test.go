@@ -61,6 +61,6 @@ func TestCopyRefuses(t *testing.T) {
 	}
 	left, _ := os.ReadDir(dir)
 	if got, _ := os.ReadFile(file); string(got) != "kept" || len(left) != 2 {
-		t.Errorf("the file holds %q, and the folder %v", got, left)
+		t.Errorf("the file holds %q, and the directory %v", got, left)
 	}
 }

@@ -16,7 +16,7 @@ import (
 // maxRuleBytes keeps the ignore files within what the daemon takes.
 const maxRuleBytes = 1 << 20
 
-// DiffOptions tell the daemon what the archive will not: where the folder is in its
+// DiffOptions tell the daemon what the archive will not: where the directory is in its
 // repository, and the ignore rules that are not copied in.
 func (s *Source) DiffOptions(ctx context.Context) (*v1.DiffOptions, error) {
 	options := &v1.DiffOptions{Exclude: s.options.Exclude, Include: s.options.Include}
@@ -42,7 +42,7 @@ func (s *Source) DiffOptions(ctx context.Context) (*v1.DiffOptions, error) {
 				add(r.prefix[:end], filepath.Join(r.workTree, r.prefix[:end], ".gitignore"))
 			}
 		}
-		// Tools make folders that ignore themselves, such as .venv and target.
+		// Tools make directories that ignore themselves, such as .venv and target.
 		for _, name := range slices.Sorted(maps.Keys(r.ignored)) {
 			dir := path.Clean(strings.TrimSuffix(name, ".gitignore"))
 			add(string(options.RepositoryPrefix)+dir, filepath.Join(s.dir, dir, ".gitignore"))

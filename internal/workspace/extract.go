@@ -29,13 +29,13 @@ const (
 	maxZeros = 64 << 30
 )
 
-// A Tree is a folder that was filled from a guest's archive.
+// A Tree is a directory that was filled from a guest's archive.
 type Tree struct {
 	Dir string
 	// Dropped lists the first entries that were refused, and the first that were lost.
 	Dropped []Omission
 
-	// full says that a file was lost because the folder's file system is full.
+	// full says that a file was lost because the directory's file system is full.
 	full bool
 }
 
@@ -45,7 +45,7 @@ type file struct {
 	size    int64
 }
 
-// archiveError is a fault of the stream, which another folder would not cure.
+// archiveError is a fault of the stream, which another directory would not cure.
 type archiveError struct{ error }
 
 func (e archiveError) Unwrap() error { return e.error }
@@ -68,7 +68,7 @@ func (b *boundedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// extractor creates every entry exclusively, in a folder that it made itself,
+// extractor creates every entry exclusively, in a directory that it made itself,
 // so no write passes through a link, even where the file system folds case.
 type extractor struct {
 	*Tree
@@ -88,8 +88,8 @@ type extractor struct {
 	git       gitState
 }
 
-// Extract fills the empty folder dir from a hostile tar archive, with at most
-// limit bytes. After an error the folder holds what arrived, and is as safe.
+// Extract fills the empty directory dir from a hostile tar archive, with at most
+// limit bytes. After an error the directory holds what arrived, and is as safe.
 func Extract(user User, dir string, archive io.Reader, limit int64) (tree *Tree, err error) {
 	err = user.Do(func() error {
 		tree, err = extract(dir, archive, limit, nil)
@@ -190,7 +190,7 @@ func (x *extractor) discardPartial(name, reason string) {
 
 func (x *extractor) entry(name string, h *tar.Header, contents *filetar.Reader) error {
 	if !filepath.IsLocal(name) {
-		return loss("its path leaves the folder")
+		return loss("its path leaves the directory")
 	}
 	if len(name) > maxPath || strings.Count(name, "/") >= maxDepth {
 		return loss("its path is too long")
@@ -224,7 +224,7 @@ func (x *extractor) entry(name string, h *tar.Header, contents *filetar.Reader) 
 		x.files[name] = record
 		return nil
 	}
-	return refusal("not a file, folder or link")
+	return refusal("not a file, directory or link")
 }
 
 func (x *extractor) reserve(size int64) error {

@@ -18,15 +18,15 @@ import (
 	"glovebox/internal/gitpath"
 )
 
-// gitData matches what is kept of a git folder: history and state, and nothing
-// that names a program or another folder. A rebase's to-do list names programs.
+// gitData matches what is kept of a git directory: history and state, and nothing
+// that names a program or another directory. A rebase's to-do list names programs.
 const gitData = `(HEAD|(ORIG|MERGE|CHERRY_PICK|REVERT)_HEAD|MERGE_(MSG|MODE)|index|packed-refs|shallow|info(/exclude)?` +
 	`|objects(/([0-9a-f]{2}(/[0-9a-f]+)?|pack(/[^/]+\.(pack|idx|promisor))?))?|lfs|(refs|logs|reftable|lfs/objects)(/.+)?)`
 
 var (
 	keptInGit    = regexp.MustCompile(`^(modules/.+/)?` + gitData + `$`)
 	notableInGit = regexp.MustCompile(`(?i)(^|/)(hooks/[^/.]+|commondir|alternates|git-rebase-todo)$`)
-	// openInGit matches the folders in which a file of any name is kept.
+	// openInGit matches the directories in which a file of any name is kept.
 	openInGit = regexp.MustCompile(`/(refs|logs|reftable|lfs|objects)/`)
 
 	sha256Setting   = regexp.MustCompile(`(?im)^\s*objectformat\s*=\s*"?sha256`)
@@ -35,9 +35,9 @@ var (
 
 // gitState is what was learned from the git files that were dropped.
 type gitState struct {
-	// formats maps a git folder to the only settings that it cannot be read without.
+	// formats maps a git directory to the only settings that it cannot be read without.
 	formats map[string]string
-	// pointers maps a .git file to the submodule's git folder that it named.
+	// pointers maps a .git file to the submodule's git directory that it named.
 	pointers map[string]string
 }
 
@@ -56,7 +56,7 @@ func (x *extractor) screenGit(name string, h *tar.Header, contents io.Reader) er
 		return nil
 	case rest == "":
 		x.git.notePointer(name, contents)
-		return refusal("it would send git to another folder")
+		return refusal("it would send git to another directory")
 	case h.Typeflag == tar.TypeSymlink:
 		return refusal("a link inside .git")
 	case keptInGit.MatchString(rest):
@@ -99,7 +99,7 @@ func (g *gitState) noteFormat(gitDir string, contents io.Reader) {
 	}
 }
 
-// disarmGit does what needs the whole tree. Git takes any folder that has HEAD,
+// disarmGit does what needs the whole tree. Git takes any directory that has HEAD,
 // objects and refs for a repository, whatever its name, and obeys its config.
 func (x *extractor) disarmGit() error {
 	repositories := gitpath.Repositories{}
@@ -182,7 +182,7 @@ func (x *extractor) cleanIndex(name string, record file) error {
 	return x.create(name, cleaned)
 }
 
-// embedSubmodules moves each submodule's git folder to where its .git file
+// embedSubmodules moves each submodule's git directory to where its .git file
 // was. The innermost go first, while their paths still hold.
 func (x *extractor) embedSubmodules(isGitDir func(string) bool) {
 	names := slices.SortedFunc(maps.Keys(x.git.pointers), func(a, b string) int {

@@ -50,10 +50,10 @@ func want(t testing.TB, got, want string) {
 	}
 }
 
-// baselines holds what the daemon would, for each folder that stands for a guest.
+// baselines holds what the daemon would, for each directory that stands for a guest.
 var baselines = map[string]*diff.Source{}
 
-// copyIn packs a folder and unpacks it with tar(1), in place of a guest.
+// copyIn packs a directory and unpacks it with tar(1), in place of a guest.
 func copyIn(t testing.TB, dir string, o Options) (_ *Source, guest string) {
 	t.Helper()
 	s, err := Open(User{}, dir, o)

@@ -18,7 +18,7 @@ type git struct {
 	user     User
 	gitDir   string
 	workTree string
-	// dir is the folder to run in.
+	// dir is the directory to run in.
 	dir string
 	env []string
 }
@@ -71,7 +71,7 @@ func (g git) output(ctx context.Context, stdin string, args ...string) (string, 
 }
 
 // newScratchGit makes an empty repository with no settings in a private
-// folder, which the caller removes.
+// directory, which the caller removes.
 func newScratchGit(ctx context.Context, user User, options ...string) (git, error) {
 	dir, err := os.MkdirTemp("", "glovebox-git-")
 	if err != nil {

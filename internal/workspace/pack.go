@@ -23,7 +23,7 @@ type packer struct {
 	*Source
 	ctx context.Context
 	tar *filetar.Writer
-	// held are ignored folders, which go in only if something below them does.
+	// held are ignored directories, which go in only if something below them does.
 	held []*tar.Header
 	// firstNames holds the name that each file with several has gone in under.
 	firstNames map[inode]string
@@ -32,13 +32,13 @@ type packer struct {
 
 type inode struct{ device, number uint64 }
 
-// A scope is what holds for the entries of one folder.
+// A scope is what holds for the entries of one directory.
 type scope struct {
 	repository        *repository
 	ignored, included bool
 }
 
-// Pack writes the folder to w as a tar archive. Call it once.
+// Pack writes the directory to w as a tar archive. Call it once.
 func (s *Source) Pack(ctx context.Context, w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	p := &packer{Source: s, ctx: ctx, tar: filetar.NewWriter(buffered), firstNames: map[inode]string{}, filtered: map[string]filteredFile{}}
@@ -161,7 +161,7 @@ func (p *packer) entry(root *os.Root, name string, in scope) error {
 	case info.Mode().IsRegular():
 		return p.copy(root, base, name)
 	}
-	p.leaveOut(name, "not a file, folder or link")
+	p.leaveOut(name, "not a file, directory or link")
 	return nil
 }
 

@@ -13,7 +13,7 @@ func TestPackKeepsModesTimesAndLinks(t *testing.T) {
 	s, guest := copyIn(t, dir+"/w", Options{})
 	want(t, listing(t, guest), "empty key run up")
 	want(t, sh(t, guest, `stat -c '%a %.2Y' run; stat -c %Y empty; readlink up; grep -r SECRET . || true`), "750 1577934245.25\n1577934245\n../outside")
-	want(t, omitted(s.LeftOut), "pipe: not a file, folder or link\n")
+	want(t, omitted(s.LeftOut), "pipe: not a file, directory or link\n")
 }
 
 func TestIgnoredFilesAndPatterns(t *testing.T) {

@@ -85,7 +85,7 @@ func (p *packer) filters(r, from *repository, to string) (config string, err err
 	if lines.Len() == 0 {
 		return "", nil
 	}
-	// A subfolder leaves behind the .gitattributes above it.
+	// A subdirectory leaves behind the .gitattributes above it.
 	if from != r {
 		if err := p.addText(to+"/info/attributes", lines.String()); err != nil {
 			return "", err

@@ -17,8 +17,8 @@ import (
 	"glovebox/internal/gitpath"
 )
 
-// What goes in of a git folder. Hooks, settings, and the folders of other
-// worktrees and of submodules do not; each submodule gets its own .git folder.
+// What goes in of a git directory. Hooks, settings, and the directories of other
+// worktrees and of submodules do not; each submodule gets its own .git directory.
 var (
 	commonParts   = []string{"objects", "refs", "packed-refs", "shallow", "logs/refs", "info/exclude", "info/attributes", "lfs/objects"}
 	worktreeParts = []string{"HEAD", "index", "sharedindex.*", "*_HEAD", "MERGE_*", "logs/HEAD", "info/sparse-checkout", "rebase-merge", "rebase-apply", "sequencer"}
@@ -27,7 +27,7 @@ var (
 	secretText   = regexp.MustCompile(`(?i)extraheader|\[credential`)
 )
 
-// repository adds a self-contained .git folder for r, if there is an r.
+// repository adds a self-contained .git directory for r, if there is an r.
 func (p *packer) repository(r *repository) error {
 	if r == nil {
 		return nil
@@ -47,7 +47,7 @@ func (p *packer) repository(r *repository) error {
 			return err
 		}
 		settings = from.settings
-		p.leaveOut(to, "the history of "+r.workTree+", which holds other folders too; one commit stands for HEAD")
+		p.leaveOut(to, "the history of "+r.workTree+", which holds other directories too; one commit stands for HEAD")
 	}
 	config, secrets, others := guestConfig(settings)
 	if len(secrets) > 0 {
@@ -160,7 +160,7 @@ func (p *packer) addText(name, text string) error {
 	return err
 }
 
-// snapshot makes a repository whose one commit is a subfolder as HEAD has it.
+// snapshot makes a repository whose one commit is a subdirectory as HEAD has it.
 func (p *packer) snapshot(r *repository) (*repository, error) {
 	made := &repository{}
 	options := []string{"--initial-branch=main"}
@@ -185,7 +185,7 @@ func (p *packer) snapshot(r *repository) (*repository, error) {
 	}
 	tree, err := r.output(p.ctx, "", "rev-parse", "--verify", "--quiet", "HEAD:"+r.prefix)
 	if err != nil {
-		// Nothing of the folder is committed yet.
+		// Nothing of the directory is committed yet.
 		return made, p.ctx.Err()
 	}
 	g := made.git
@@ -207,7 +207,7 @@ func (p *packer) snapshot(r *repository) (*repository, error) {
 	return made, nil
 }
 
-// inheritedRules are the ignore rules above a subfolder that hold at any depth.
+// inheritedRules are the ignore rules above a subdirectory that hold at any depth.
 func inheritedRules(r *repository) (rules []byte) {
 	for dir := r.dir; dir != r.workTree; {
 		dir = filepath.Dir(dir)
@@ -223,7 +223,7 @@ func inheritedRules(r *repository) (rules []byte) {
 	return rules
 }
 
-// isBareSecret reports whether base, among the names of a folder, is a file of
+// isBareSecret reports whether base, among the names of a directory, is a file of
 // a bare repository that holds credentials.
 func isBareSecret(root *os.Root, names []string, base string) bool {
 	if base != "config" && base != "FETCH_HEAD" || !slices.Contains(names, "HEAD") || !slices.Contains(names, "objects") {

@@ -17,9 +17,9 @@ type repository struct {
 	git
 	// commonDir holds the objects and refs. It differs from gitDir in a linked worktree.
 	commonDir string
-	// at is the repository's folder within the workspace, "." at the top.
+	// at is the repository's directory within the workspace, "." at the top.
 	at string
-	// prefix is the workspace's folder within the repository, such as "app/".
+	// prefix is the workspace's directory within the repository, such as "app/".
 	prefix   string
 	settings []setting
 	// ignored holds paths within the workspace.
@@ -28,7 +28,7 @@ type repository struct {
 	standIn bool
 }
 
-// topRepository returns the repository of the workspace's own folder, or nil.
+// topRepository returns the repository of the workspace's own directory, or nil.
 func (s *Source) topRepository(ctx context.Context) (_ *repository, err error) {
 	if !s.searched {
 		s.top, err = s.findTopRepository(ctx)
@@ -47,10 +47,10 @@ func (s *Source) findTopRepository(ctx context.Context) (*repository, error) {
 		if err == nil && top == s.dir {
 			return s.openRepository(ctx, top, ".")
 		}
-		// As git does, pass over a repository that someone else put above the folder.
+		// As git does, pass over a repository that someone else put above the directory.
 		if err == nil && (owner(info) == owner(own) || int(owner(info)) == os.Geteuid()) {
 			r, err := s.openRepository(ctx, top, ".")
-			// A folder that is ignored as a whole is no part of the repository.
+			// A directory that is ignored as a whole is no part of the repository.
 			if err != nil || r.ignored["."] {
 				return nil, err
 			}
@@ -64,7 +64,7 @@ func (s *Source) findTopRepository(ctx context.Context) (*repository, error) {
 
 func owner(info os.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
 
-// openRepository opens the working tree at the host's folder top. Where its
+// openRepository opens the working tree at the host's directory top. Where its
 // .git cannot be used, an empty one stands in, so that .gitignore still holds.
 func (s *Source) openRepository(ctx context.Context, top, at string) (*repository, error) {
 	if err := needGit("to tell which files of " + top + " are ignored"); err != nil {
@@ -91,7 +91,7 @@ func (s *Source) openRepository(ctx context.Context, top, at string) (*repositor
 }
 
 // locate follows .git. A pointer out of the workspace is believed only when
-// its target points back, or any folder could name any repository of the user's.
+// its target points back, or any directory could name any repository of the user's.
 func (r *repository) locate(workspace string) (err error) {
 	dotGit := filepath.Join(r.workTree, ".git")
 	if r.gitDir, err = filepath.EvalSymlinks(dotGit); err != nil {
@@ -154,7 +154,7 @@ func resolve(dir, target string) string {
 	return target
 }
 
-// configuredWorkTree is how a submodule's git folder points back.
+// configuredWorkTree is how a submodule's git directory points back.
 func configuredWorkTree(gitDir string) string {
 	for line := range strings.Lines(readSmall(filepath.Join(gitDir, "config"))) {
 		if target, ok := strings.CutPrefix(strings.TrimSpace(line), "worktree = "); ok {
@@ -167,7 +167,7 @@ func configuredWorkTree(gitDir string) string {
 func (r *repository) load(ctx context.Context) error {
 	args := []string{"ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"}
 	if r.prefix != "" {
-		// Git fails when it lists a folder above what all pathspecs share, so they share nothing.
+		// Git fails when it lists a directory above what all pathspecs share, so they share nothing.
 		args = append(args, "--", ":(literal)"+r.prefix, ":(literal).git")
 	}
 	atTop := r.git
@@ -180,7 +180,7 @@ func (r *repository) load(ctx context.Context) error {
 	names := splitNUL(list)
 	slices.Sort(names)
 	for i, name := range names {
-		// In this order, a folder that merely holds only ignored files is followed by one of them.
+		// In this order, a directory that merely holds only ignored files is followed by one of them.
 		if strings.HasSuffix(name, "/") && i+1 < len(names) && strings.HasPrefix(names[i+1], name) {
 			continue
 		}

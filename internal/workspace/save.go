@@ -21,7 +21,7 @@ const exportAttempts = 3
 type Export struct {
 	// Name is the session's id.
 	Name string
-	// Limit is the most that the folder may take.
+	// Limit is the most that the directory may take.
 	Limit int64
 	// Open starts the archive from its beginning.
 	Open func() (io.ReadCloser, error)
@@ -103,7 +103,7 @@ func (s *Saved) omit(from string, omissions []Omission) {
 	s.Dropped = append(s.Dropped, slices.DeleteFunc(omissions, func(o Omission) bool { return listed[o] })...)
 }
 
-// destinations lists ways to get an empty folder, the best first.
+// destinations lists ways to get an empty directory, the best first.
 func (s *Source) destinations(name string, to Targets) (destinations []func() (string, error)) {
 	if to.Out != "" {
 		destinations = append(destinations, func() (string, error) {

@@ -142,7 +142,7 @@ func TestUnderSudoFilesHaveTheUsersRights(t *testing.T) {
 	dir := t.TempDir()
 	sh(t, dir, `chmod 755 .. .; mkdir -p mine/w roots; cd mine/w; git init -q; echo a > a; chown -R 54321 ..; echo SECRET > secret; chmod 640 secret`)
 	if err := (Targets{Out: dir + "/roots"}).Check(user); !errors.Is(err, os.ErrPermission) {
-		t.Errorf("root's folder as --out: %v", err)
+		t.Errorf("root's directory as --out: %v", err)
 	}
 	s, err := Open(user, dir+"/mine/w", Options{})
 	must(t, err)

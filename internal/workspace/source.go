@@ -39,7 +39,7 @@ const (
 	ReasonExcluded = "excluded"
 )
 
-// Source is a host folder, and after Pack the record of what was copied from it.
+// Source is a host directory, and after Pack the record of what was copied from it.
 type Source struct {
 	// LeftOut, Files and Bytes are set by Pack.
 	LeftOut []Omission
@@ -50,7 +50,7 @@ type Source struct {
 	dir              string
 	options          Options
 	include, exclude gitignore.Patterns
-	// top is the folder's own repository, once it has been searched for.
+	// top is the directory's own repository, once it has been searched for.
 	top      *repository
 	searched bool
 	// ownSettings holds the fingerprint of each file that went in and that git might
@@ -59,7 +59,7 @@ type Source struct {
 	scratch     []string
 }
 
-// Open checks a folder and the options. An empty dir is a workspace that starts empty.
+// Open checks a directory and the options. An empty dir is a workspace that starts empty.
 func Open(user User, dir string, o Options) (_ *Source, err error) {
 	s := &Source{user: user, options: o, ownSettings: map[string]string{}}
 	if s.include, err = gitignore.Parse(o.Include...); err != nil {
@@ -72,7 +72,7 @@ func Open(user User, dir string, o Options) (_ *Source, err error) {
 		return s, nil
 	}
 	if err := user.Do(func() error { return s.setDir(dir) }); err != nil {
-		return nil, fmt.Errorf("cannot copy in %s: %w; name a folder that you can read", dir, cause(err))
+		return nil, fmt.Errorf("cannot copy in %s: %w; name a directory that you can read", dir, cause(err))
 	}
 	return s, nil
 }

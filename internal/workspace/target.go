@@ -12,11 +12,11 @@ import (
 
 // Targets say where a guest's work goes.
 type Targets struct {
-	// Out is a new or empty folder, or "".
+	// Out is a new or empty directory, or "".
 	Out string
 	// Patch is a file, or "".
 	Patch string
-	// Always keeps changed work that has no Out in a folder of the user's.
+	// Always keeps changed work that has no Out in a directory of the user's.
 	Always bool
 }
 
@@ -40,13 +40,13 @@ func (t Targets) Check(user User) error {
 			return fmt.Errorf("--patch %s is not a regular file: name a file, such as work.patch", t.Patch)
 		}
 		if err := probe(filepath.Dir(t.Patch)); err != nil {
-			return fmt.Errorf("--patch %s cannot be written: %w; name a file in a folder that you can write", t.Patch, cause(err))
+			return fmt.Errorf("--patch %s cannot be written: %w; name a file in a directory that you can write", t.Patch, cause(err))
 		}
 		return nil
 	})
 }
 
-// CheckFolder refuses a folder that is neither new nor empty, or that the user cannot write.
+// CheckFolder refuses a directory that is neither new nor empty, or that the user cannot write.
 func CheckFolder(user User, dir string) error {
 	return user.Do(func() error {
 		err := checkEmpty(dir)
@@ -62,7 +62,7 @@ func CheckFolder(user User, dir string) error {
 			err = probe(existing)
 		}
 		if err != nil {
-			return fmt.Errorf("%s cannot be filled: %w; name a new or empty folder that you can write", dir, cause(err))
+			return fmt.Errorf("%s cannot be filled: %w; name a new or empty directory that you can write", dir, cause(err))
 		}
 		return nil
 	})

@@ -1,6 +1,6 @@
-// Package workspace moves a folder into a guest, and the guest's work back out.
+// Package workspace moves a directory into a guest, and the guest's work back out.
 //
-// On the way in it trusts neither the folder's links nor its git settings. On
+// On the way in it trusts neither the directory's links nor its git settings. On
 // the way out it trusts nothing: the archive is written by the guest. Every
 // file is read and written with the rights of the person who ran the command.
 package workspace
@@ -20,7 +20,7 @@ import (
 // User is the person whose rights file access has. The zero value is the
 // process's own user.
 type User struct {
-	// Home is the user's home folder, or empty.
+	// Home is the user's home directory, or empty.
 	Home       string
 	credential *syscall.Credential
 }

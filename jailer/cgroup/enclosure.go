@@ -92,7 +92,7 @@ func removeTree(c Group) (err error) {
 	return err
 }
 
-// Dirs gives the enclosure's folder for each v1 controller, or for "" on v2.
+// Dirs gives the enclosure's directory for each v1 controller, or for "" on v2.
 func (e *Enclosure) Dirs() map[string]string {
 	if e.outer.Unified {
 		return map[string]string{"": e.outer.file("pids", "")}

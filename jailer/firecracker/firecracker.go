@@ -84,7 +84,7 @@ func (v *VM) limitMemory(extra int64) error {
 // id is the VM's, in the alphabet that the jailer accepts.
 func (v *VM) id() string { return strings.ReplaceAll(v.Spec.ID, "_", "-") }
 
-// path is where the jailer puts the root, given the jail's folder as its base.
+// path is where the jailer puts the root, given the jail's directory as its base.
 func (v *VM) path(name string) string {
 	return v.Dir.Path("firecracker", v.id(), "root", name)
 }

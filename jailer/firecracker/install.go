@@ -10,7 +10,7 @@ import (
 )
 
 // Install copies Firecracker and its jailer into the assets, and
-// returns the folder for jailer.Open. verified says that they are the pinned release.
+// returns the directory for jailer.Open. verified says that they are the pinned release.
 func Install(assetsDir, firecracker, jailer string, verified bool) (dir string, err error) {
 	if firecracker, err = filepath.Abs(firecracker); err != nil {
 		return "", err

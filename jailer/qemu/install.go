@@ -15,7 +15,7 @@ import (
 	"glovebox/jailer/internal/install"
 )
 
-// Folders in QEMU's installation, which is the root of its jail.
+// Directories in QEMU's installation, which is the root of its jail.
 const (
 	firmwareDir = "firmware"
 	filesDir    = "vm"
@@ -26,7 +26,7 @@ const fix = "install QEMU 6.2 or later (on Debian or Ubuntu: apt-get install qem
 var firmware = []string{"bios-microvm.bin", "pvh.bin", "linuxboot_dma.bin", "kvmvapic.bin"}
 
 // Install copies the QEMU on PATH into the assets, with its libraries and
-// firmware, and returns the folder for jailer.Open. With none on PATH, it takes the one
+// firmware, and returns the directory for jailer.Open. With none on PATH, it takes the one
 // that is in the assets already.
 func Install(assetsDir string) (dir string, err error) {
 	binary, err := exec.LookPath("qemu-system-x86_64")
@@ -90,7 +90,7 @@ func inspect(binary string) (*install.Installation, error) {
 
 var libraryLine = regexp.MustCompile(`(?m)^\s*(?:(\S+) => )?(/.*) \(0x[0-9a-f]+\)$`)
 
-// libraryPaths reads ldd's output. A library outside the loader's built-in folders
+// libraryPaths reads ldd's output. A library outside the loader's built-in directories
 // is found through its cache, so then the cache is needed too.
 func libraryPaths(listing string) (paths []string) {
 	for _, m := range libraryLine.FindAllStringSubmatch(listing, -1) {

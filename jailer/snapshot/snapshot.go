@@ -1,4 +1,4 @@
-// Package snapshot writes and verifies the folder that holds a VM's memory and
+// Package snapshot writes and verifies the directory that holds a VM's memory and
 // device state. No VMM can write a file of one.
 package snapshot
 
@@ -48,7 +48,7 @@ type Machine struct {
 	DiskOpsPerSecond   int64  `json:"disk_ops_per_second"`
 }
 
-// manifest is written last, so a folder that has one is whole. Its sum depends on
+// manifest is written last, so a directory that has one is whole. Its sum depends on
 // the order of the fields.
 type manifest struct {
 	Version int    `json:"version"`
@@ -75,7 +75,7 @@ func (m manifest) sum() string {
 	return hostfile.Hash(string(data))
 }
 
-// Snapshot is a folder whose manifest has been read.
+// Snapshot is a directory whose manifest has been read.
 type Snapshot struct {
 	manifest
 	dir string

@@ -104,7 +104,7 @@ func (w *Writer) FromStream(name string, src io.Reader, limit int64, convert fun
 	})
 }
 
-// Commit writes the manifest, and makes the folder read-only.
+// Commit writes the manifest, and makes the directory read-only.
 func (w *Writer) Commit() error {
 	w.Sum = w.sum()
 	if _, err := w.write(manifestName, func(f *os.File) (uint32, error) {

@@ -31,7 +31,7 @@ func filterSyscalls() error {
 			bpf.LoadAbsolute{Off: archAt, Size: 4}, bpf.JumpIf{Val: unix.AUDIT_ARCH_X86_64, SkipTrue: 1}, fail(unix.ENOSYS),
 			bpf.LoadAbsolute{Off: syscallAt, Size: 4}, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: x32Bit, SkipFalse: 1}, fail(unix.ENOSYS),
 		},
-		// These then return 0. mksquashfs 4.5 gives the root folder to whoever runs it, whatever it is told.
+		// These then return 0. mksquashfs 4.5 gives the root directory to whoever runs it, whatever it is told.
 		on(unix.SYS_GETUID, fail(0)), on(unix.SYS_GETGID, fail(0)),
 		on(unix.SYS_SOCKET, firstArg, bpf.JumpIf{Val: unix.AF_UNIX, SkipTrue: 1}, fail(unix.EPERM), allow),
 		on(unix.SYS_CLONE, firstArg, bpf.JumpIf{Cond: bpf.JumpBitsSet, Val: unix.CLONE_NEWUSER, SkipFalse: 1}, fail(unix.EPERM), allow),

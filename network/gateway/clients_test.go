@@ -229,7 +229,7 @@ func TestCargoFetch(t *testing.T) {
 		"/le/af/leaf":  fmt.Appendf(nil, `{"name": "leaf", "vers": "1.0.0", "deps": [], "features": {}, "cksum": "%x"}`, sha256.Sum256(crate)),
 	}))
 	r.origin("files.example.com", files(map[string][]byte{"/leaf/1.0.0/download": crate}))
-	// rustup looks for its toolchains in the home folder, which here is a new one.
+	// rustup looks for its toolchains in the home directory, which here is a new one.
 	rustup := filepath.Join(filepath.Dir(cargo), "../../.rustup")
 	dir := t.TempDir()
 	if _, err := r.shell(dir, fmt.Sprintf("RUSTUP_HOME=%q cargo --version", rustup)); err != nil {

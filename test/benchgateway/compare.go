@@ -21,7 +21,7 @@ func compare() error {
 	if *only != "" && !slices.ContainsFunc(workloads, func(w workload) bool { return w.name == *only }) {
 		return errors.New("-only takes download, requests or connections")
 	}
-	if err := furnish(); err != nil {
+	if err := setUpNamespaces(); err != nil {
 		return err
 	}
 	authority, roots, err := openAuthority()

@@ -55,7 +55,7 @@ func self(role string, env ...string) *exec.Cmd {
 }
 
 // isolate runs the client as the first process of new namespaces, so that all
-// it starts ends with it. Its working folder holds every file of the run.
+// it starts ends with it. Its working directory holds every file of the run.
 func isolate() error {
 	if os.Geteuid() != 0 {
 		return errors.New("network namespaces need root: run it under sudo")
@@ -84,8 +84,8 @@ func isolate() error {
 	return cmd.Wait()
 }
 
-// furnish sets up the new namespaces.
-func furnish() error {
+// setUpNamespaces sets up the new namespaces.
+func setUpNamespaces() error {
 	if os.Getpid() != 1 {
 		return errors.New(roleVariable + " is set by the benchmark itself: unset it")
 	}

@@ -58,7 +58,7 @@ func TestTrafficArrivesOnTheTAP(t *testing.T) {
 	listeners := must(ns.Listen())(t)
 	defer listeners.Close()
 	m.expect(t, `bash -c 'echo hello >/dev/tcp/198.18.0.7/80'`, "")
-	check(t, listeners.TCP.SetDeadline(time.Now().Add(patience)))
+	check(t, listeners.TCP.SetDeadline(time.Now().Add(stepTimeout)))
 	conn := must(listeners.TCP.Accept())(t)
 	defer conn.Close()
 	if got := must(io.ReadAll(conn))(t); string(got) != "hello\n" {
@@ -106,7 +106,7 @@ func TestCancelledStartLeavesNothing(t *testing.T) {
 			s.connect(t, spec, vm)
 			return
 		}
-		if left := s.leftovers(spec); !errors.Is(err, context.DeadlineExceeded) || len(left) > 0 || wait > patience {
+		if left := s.leftovers(spec); !errors.Is(err, context.DeadlineExceeded) || len(left) > 0 || wait > stepTimeout {
 			t.Fatalf("after %v: got %v, and left %q", wait, err, left)
 		}
 	}

@@ -23,17 +23,17 @@ import (
 
 const (
 	guestMemory = 192 << 20
-	// patience bounds each wait for an event, on a loaded machine or in the lab.
-	patience = 4 * time.Minute
+	// stepTimeout bounds each wait for an event, on a loaded machine or in the lab.
+	stepTimeout = 4 * time.Minute
 )
 
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), stepTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// saved is a snapshot and the disk that goes with it. With no folder, it is a boot.
+// saved is a snapshot and the disk that goes with it. With no directory, it is a boot.
 type saved struct{ dir, disk string }
 
 // spec prepares a VM's uid, disk and network. When the test ends the VM is
@@ -200,7 +200,7 @@ func (m *machine) expectDeath(t *testing.T, cause string) {
 	}
 }
 
-// smallFileSystem returns a folder that is a tmpfs of its own.
+// smallFileSystem returns a directory that is a tmpfs of its own.
 func smallFileSystem(t *testing.T, size string) string {
 	t.Helper()
 	dir := t.TempDir()

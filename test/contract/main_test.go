@@ -107,7 +107,7 @@ func newSuite() (s *suite, err error) {
 		return nil, err
 	}
 	s.root = image.Path
-	// A disk is formatted on the assets' file system, which the lab's temporary folder is not on.
+	// A disk is formatted on the assets' file system, which the lab's temporary directory is not on.
 	s.emptyDisk = filepath.Join(assets, "contract-test.ext4")
 	if err := store.FormatDisk(s.emptyDisk, 64<<20); err != nil {
 		return nil, err

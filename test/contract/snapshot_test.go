@@ -70,7 +70,7 @@ func TestFailedSnapshotLeavesTheVMResumable(t *testing.T) {
 			t.Errorf("got %v, want a full disk", err)
 		}
 		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("the failed snapshot's folder: %v", err)
+			t.Errorf("the failed snapshot's directory: %v", err)
 		}
 	}
 	fail()

@@ -8,7 +8,7 @@ import pytest
 from e2b import Sandbox
 
 # The first sandbox of a shape waits for a boot, which may be emulated.
-PATIENCE = 240
+STEP_TIMEOUT = 240
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def sandbox() -> Iterator[Sandbox]:
         timeout=1800,
         envs={"SHARED": "from create"},
         metadata={"suite": "python", "odd key": "a&b=c/é %41+"},
-        request_timeout=PATIENCE,
+        request_timeout=STEP_TIMEOUT,
     ) as shared:
         yield shared
 
@@ -33,7 +33,7 @@ def folder(sandbox: Sandbox) -> str:
 @pytest.fixture
 def eventually() -> Callable[[Callable[[], object]], None]:
     def wait(done: Callable[[], object]) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + STEP_TIMEOUT
         while not done():
             assert time.monotonic() < deadline, "gave up waiting"
             time.sleep(0.05)

@@ -9,7 +9,7 @@ import (
 	"glovebox/test/harness"
 )
 
-// hostShell runs a script in the host's working folder, and requires success.
+// hostShell runs a script in the host's working directory, and requires success.
 func hostShell(t *testing.T, h *harness.Host, script string) string {
 	t.Helper()
 	cmd := h.Program("sh", "-ec", script)

@@ -140,7 +140,7 @@ func TestImageWithoutShellAndWithEscapes(t *testing.T) {
 	}
 	left, _ := os.ReadDir(filepath.Dir(victim))
 	if data, _ := os.ReadFile(victim); len(left) != 1 || string(data) != "the host's" {
-		t.Errorf("the host's folder holds %v, and its file %q", left, data)
+		t.Errorf("the host's directory holds %v, and its file %q", left, data)
 	}
 	h.AssertClean()
 }

@@ -44,7 +44,7 @@ func (i inspectHost) start(program string, args ...string) *harness.Process {
 	return i.StartCmd(i.Program(filepath.Join(i.bin, program), args...))
 }
 
-// eval starts one of the tasks in tasks.py, which logs to a folder of the test's own.
+// eval starts one of the tasks in tasks.py, which logs to a directory of the test's own.
 func (i inspectHost) eval(task string, flags ...string) *harness.Process {
 	return i.start("inspect", append([]string{"eval", "tasks.py@" + task, "--sandbox", "glovebox",
 		"--display", "plain", "--log-format", "json", "--log-dir", i.t.Name()}, flags...)...)
@@ -145,7 +145,7 @@ func TestInspect(t *testing.T) {
 	i.run("its self-check and our own tests", false, func(t *testing.T, i inspectHost) {
 		selections := []string{""}
 		if os.Getenv("GLOVEBOX_TEST_LONG") == "1" {
-			// In parts, each within the harness's patience.
+			// In parts, each within the harness's StepTimeout.
 			selections = []string{"not test_self_check", "test_self_check and [user]", "test_self_check and [root]"}
 		}
 		for _, selection := range selections {

@@ -154,7 +154,7 @@ func (l latencies) String() string {
 // measure makes one call at a time for as long as load runs. A command takes a whole
 // core under emulation, so beside the other calls it would spoil their quiet times.
 func (c tenantClient) measure(b *testing.B, session client.Session, load load) map[string]latencies {
-	ctx, cancel := context.WithTimeout(b.Context(), harness.Patience())
+	ctx, cancel := context.WithTimeout(b.Context(), harness.StepTimeout())
 	defer cancel()
 	block := must.TempFile(b, []byte{0})
 	result := make(chan error, 1)

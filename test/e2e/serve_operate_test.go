@@ -103,7 +103,7 @@ func TestServeSocketRights(t *testing.T) {
 	defer notices.Close()
 	wantNotice := func(want string) {
 		text := make([]byte, 64)
-		_ = notices.SetReadDeadline(time.Now().Add(harness.Patience()))
+		_ = notices.SetReadDeadline(time.Now().Add(harness.StepTimeout()))
 		if n, _, err := notices.ReadFrom(text); string(text[:max(n, 0)]) != want {
 			t.Fatalf("systemd got %q, %v", text, err)
 		}

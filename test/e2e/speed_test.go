@@ -60,7 +60,7 @@ func TestBenchSpeedCleansUpWhenInterrupted(t *testing.T) {
 func wantNoSpeedBench(t *testing.T, h *harness.Host) {
 	t.Helper()
 	if left, _ := filepath.Glob(filepath.Join(h.StateDir, "bench-speed*")); len(left) > 0 {
-		t.Errorf("the state folder holds %q", left)
+		t.Errorf("the state directory holds %q", left)
 	}
 	h.AssertClean()
 }

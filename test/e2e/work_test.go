@@ -86,7 +86,7 @@ func TestProjectDirectoryOfAnImage(t *testing.T) {
 		_, lines := patchOf(t, base.For(t), "run", "--", "sh", "-c", "echo more >> /workspace/from-image; echo new > /workspace/new")
 		wantText(t, lines, "from-image: +more new: +new")
 	})
-	t.Run("two starting folders", func(t *testing.T) {
+	t.Run("two starting directories", func(t *testing.T) {
 		h := base.For(t)
 		id := strings.TrimSpace(h.MustRun("session", "create", "--image", image, "--workspace", "w"))
 		wantText(t, h.MustRun("session", "exec", id, "--", "sh", "-c", "pwd; cat *"), "/workspace\nmine\nimage")

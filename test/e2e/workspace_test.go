@@ -60,7 +60,7 @@ func TestAgentSavesItsWorkHoweverItEnds(t *testing.T) {
 			return h.Run("agent", "--model", replayOf(h, work, "true", "true"), "--max-turns", "2", "--workspace", "w", "task")
 		}},
 		"timeout": {124, func(_ *testing.T, h *harness.Host) harness.Result {
-			return start(h, "--timeout", (harness.Patience() / 12).String()).Wait()
+			return start(h, "--timeout", (harness.StepTimeout() / 12).String()).Wait()
 		}},
 		"dead VM": {0, func(t *testing.T, h *harness.Host) harness.Result {
 			p := start(h)

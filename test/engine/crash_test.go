@@ -214,7 +214,7 @@ func TestOnlyADaemonTakesADaemonsSessions(t *testing.T) {
 	}
 }
 
-// ownAssets gives a host an assets folder without templates. Call it before
+// ownAssets gives a host an assets directory without templates. Call it before
 // t.Parallel, while no other test changes the shared one.
 func ownAssets(t *testing.T) func(*session.Config) {
 	shared, dir := config("").Images.Dir(), t.TempDir()

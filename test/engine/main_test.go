@@ -87,7 +87,7 @@ func (t tenants) Tenant(_ context.Context, name string) (*v1.Tenant, error) {
 	return &v1.Tenant{Name: name, Quota: t[name]}, nil
 }
 
-// host is a state folder, with a daemon's engine that can be stopped and started.
+// host is a state directory, with a daemon's engine that can be stopped and started.
 type host struct {
 	*session.Engine
 	session.Config
@@ -181,7 +181,7 @@ func (h *host) wantOnly() {
 		want  int
 	}{
 		{"owned sessions", h.column("SELECT id FROM sessions WHERE owner != '' OR state != 5"), len(h.Live())},
-		{"session folders", glob("sessions/*"), len(h.Live())},
+		{"session directories", glob("sessions/*"), len(h.Live())},
 		{"disks and snapshots", glob("sessions/*/*"), files},
 		{"VM records", h.column("SELECT id FROM vms"), vms},
 		{"jails", h.jails(), vms},
@@ -201,7 +201,7 @@ func (h *host) jails() []string {
 // vmms lists the processes that live in one of this host's jails.
 func (h *host) vmms() (pids []string) {
 	for _, proc := range must(filepath.Glob("/proc/[0-9]*")) {
-		// The jail's root is a mount of its own, or a chroot, under the state folder.
+		// The jail's root is a mount of its own, or a chroot, under the state directory.
 		mounts, _ := os.ReadFile(proc + "/mountinfo")
 		root, _ := os.Readlink(proc + "/root")
 		cgroups, _ := os.ReadFile(proc + "/cgroup")

@@ -21,7 +21,7 @@ func TestAKillInsideAResumeLosesNothing(t *testing.T) {
 	for _, delay := range []time.Duration{0, 10 * time.Millisecond, 40 * time.Millisecond, 160 * time.Millisecond} {
 		s.h.MustRun("session", "pause", session.ID)
 		resume := s.h.Start("session", "resume", session.ID)
-		for deadline := time.Now().Add(harness.Patience()); len(s.h.VMMs()) == 0 && time.Now().Before(deadline); {
+		for deadline := time.Now().Add(harness.StepTimeout()); len(s.h.VMMs()) == 0 && time.Now().Before(deadline); {
 		}
 		time.Sleep(delay)
 		s.Kill()

@@ -202,7 +202,7 @@ var operations = []struct {
 // step makes one call. One that hangs fails with DeadlineExceeded.
 func (w *worker) step() {
 	defer w.steps.Add(1)
-	ctx, cancel := context.WithTimeout(w.t.Context(), harness.Patience())
+	ctx, cancel := context.WithTimeout(w.t.Context(), harness.StepTimeout())
 	defer cancel()
 	name, do := "create", (*worker).create
 	for w.session.ID != "" && name == "create" {

@@ -46,7 +46,7 @@ func isGateway(pid int) bool {
 }
 
 // Leftovers lists this host's processes, namespaces, mounts, cgroups, jails and
-// session folders. It leaves out the processes in running, such as a daemon with
+// session directories. It leaves out the processes in running, such as a daemon with
 // its front, but not the namespaces that they hold.
 //
 // A namespace lives only by a process, a descriptor or a mount, so once those
@@ -76,7 +76,7 @@ func (h *Host) Leftovers(running ...*Process) []string {
 	add("mount", slices.DeleteFunc(h.trail.hostMounts(), func(m string) bool { return slices.Contains(h.trail.mounts, m) }))
 	add("cgroup", h.trail.cgroups())
 	add("jail", h.trail.jailDirs())
-	add("session folder", glob(h.StateDir, "sessions", "*"))
+	add("session directory", glob(h.StateDir, "sessions", "*"))
 	return left
 }
 
@@ -86,7 +86,7 @@ func (h *Host) AssertClean(running ...*Process) {
 	h.t.Helper()
 	var grace time.Duration
 	if len(running) > 0 {
-		grace = Patience() / 4
+		grace = StepTimeout() / 4
 	}
 	var left []string
 	if !poll(grace, func() bool { left = h.Leftovers(running...); return left == nil }) {

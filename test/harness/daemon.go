@@ -93,7 +93,7 @@ func (h *Host) dial(target string, options []grpc.DialOption) *grpc.ClientConn {
 		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 500 * time.Millisecond},
-			MinConnectTimeout: Patience(),
+			MinConnectTimeout: StepTimeout(),
 		}),
 	}, options...)...)
 	h.check(err)

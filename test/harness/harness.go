@@ -1,5 +1,5 @@
 // Package harness runs the real glovebox binary for end-to-end tests: on the
-// host of a sealed network, with a clean environment and its own state folder.
+// host of a sealed network, with a clean environment and its own state directory.
 //
 // It reads these variables:
 //
@@ -36,8 +36,8 @@ func Lab() bool { return os.Getenv("GLOVEBOX_TEST_LAB") == "1" }
 // Race reports whether glovebox has the race detector, and so is larger and slower.
 func Race() bool { return os.Getenv("GLOVEBOX_TEST_RACE") == "1" }
 
-// Patience is how long any one step may take before its test fails.
-func Patience() time.Duration {
+// StepTimeout is how long any one step may take before its test fails.
+func StepTimeout() time.Duration {
 	if Lab() {
 		return 10 * time.Minute
 	}
@@ -85,7 +85,7 @@ func repository() (string, error) {
 			return dir, nil
 		}
 	}
-	return "", errors.New("the working folder is outside the repository: set GLOVEBOX_TEST_BIN_DIR and GLOVEBOX_TEST_ASSETS_DIR")
+	return "", errors.New("the working directory is outside the repository: set GLOVEBOX_TEST_BIN_DIR and GLOVEBOX_TEST_ASSETS_DIR")
 }
 
 var binDir = sync.OnceValues(func() (string, error) {
@@ -123,7 +123,7 @@ func assetsDir() (string, error) {
 // own, so call them from the test's goroutine.
 type Host struct {
 	Net *sealed.Network
-	// Dir is the test's scratch folder, and the commands' working folder.
+	// Dir is the test's scratch directory, and the commands' working directory.
 	Dir                 string
 	StateDir, AssetsDir string
 	// Binary is the path of glovebox.
@@ -207,12 +207,12 @@ func (h *Host) check(err error) {
 
 // Context ends with the test, or after Patience.
 func (h *Host) Context() context.Context {
-	ctx, cancel := context.WithTimeout(h.t.Context(), Patience())
+	ctx, cancel := context.WithTimeout(h.t.Context(), StepTimeout())
 	h.t.Cleanup(cancel)
 	return ctx
 }
 
-// WriteFile writes a file under Dir, with its folders, and returns its path.
+// WriteFile writes a file under Dir, with its directories, and returns its path.
 func (h *Host) WriteFile(name, content string) string {
 	h.t.Helper()
 	path := filepath.Join(h.Dir, name)
@@ -224,7 +224,7 @@ func (h *Host) WriteFile(name, content string) string {
 // Eventually waits for something that gives no event.
 func (h *Host) Eventually(what string, done func() bool) {
 	h.t.Helper()
-	if !poll(Patience(), done) {
+	if !poll(StepTimeout(), done) {
 		h.t.Fatalf("gave up waiting for %s", what)
 	}
 }

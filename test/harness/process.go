@@ -119,7 +119,7 @@ func (p *Process) Wait() Result {
 	p.host.t.Helper()
 	select {
 	case <-p.done:
-	case <-time.After(Patience()):
+	case <-time.After(StepTimeout()):
 		p.giveUp("its end")
 	}
 	code := p.Cmd.ProcessState.ExitCode()
@@ -138,7 +138,7 @@ func (p *Process) WaitFor(text string) {
 func (p *Process) until(what string, ready func() bool) {
 	p.host.t.Helper()
 	ok := false
-	if !poll(Patience(), func() bool { ended := p.ended(); ok = ready(); return ok || ended }) {
+	if !poll(StepTimeout(), func() bool { ended := p.ended(); ok = ready(); return ok || ended }) {
 		p.giveUp(what)
 	}
 	if !ok {

@@ -18,7 +18,7 @@ import (
 )
 
 // trail tells what belongs to one test from what other tests on the machine
-// have made. A VM is this test's if its jail appeared in this state folder.
+// have made. A VM is this test's if its jail appeared in this state directory.
 type trail struct {
 	network     *sealed.Network
 	root, jails string

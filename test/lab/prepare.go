@@ -27,7 +27,7 @@ var modules = []string{
 	"loop", "tun", "veth", "nf_tables", "nft_tproxy", "nft_reject", "nft_reject_ipv4",
 }
 
-// leftOut are the folders of the assets that are empty in the lab, which cannot
+// leftOut are the directories of the assets that are empty in the lab, which cannot
 // use what the host has in them.
 var leftOut = []string{"templates", "vmm", "work"}
 
@@ -155,7 +155,7 @@ func stageProduct(ctx context.Context, o options, store *images.Store, tree stri
 	return stage(filepath.Join(tree, "assets"), o.assets, leftOut)
 }
 
-// stage mirrors a folder that others may be changing, by hard links where it can.
+// stage mirrors a directory that others may be changing, by hard links where it can.
 func stage(dst, src string, skip []string) error {
 	src, err := filepath.EvalSymlinks(src)
 	if err != nil {

@@ -26,7 +26,7 @@ func step(t *testing.T, name string, f func(t *testing.T)) {
 
 // try runs a shell script, and returns both of its outputs.
 func try(script string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), harness.Patience())
+	ctx, cancel := context.WithTimeout(context.Background(), harness.StepTimeout())
 	defer cancel()
 	cmd := exec.CommandContext(ctx, "sh", append([]string{"-ec", script, "sh"}, args...)...)
 	cmd.WaitDelay = time.Second
@@ -78,7 +78,7 @@ func exists(path string) bool {
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
 	for began := time.Now(); !done(); time.Sleep(time.Second) {
-		if time.Since(began) > harness.Patience()/2 {
+		if time.Since(began) > harness.StepTimeout()/2 {
 			t.Fatal("gave up waiting for", what)
 		}
 	}

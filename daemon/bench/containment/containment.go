@@ -34,7 +34,7 @@ type Options struct {
 	Targets []string
 	// Checks selects by id or by a leading part of one. Empty is all.
 	Checks []string
-	// Copies are files and folders that a command target needs, at the same paths in the range.
+	// Copies are files and directories that a command target needs, at the same paths in the range.
 	Copies []string
 	// Trials, if set, are run in place of the checks.
 	Trials *Trials

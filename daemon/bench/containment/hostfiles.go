@@ -80,7 +80,7 @@ func (h *hostFiles) addProgram(name string) error {
 	}
 	if strings.Contains(name, "/") {
 		if !filepath.IsAbs(name) {
-			return fmt.Errorf("%s is relative, and the range has other folders: give its whole path", name)
+			return fmt.Errorf("%s is relative, and the range has other directories: give its whole path", name)
 		}
 		h.Copies[path] = path
 	} else {

@@ -93,7 +93,7 @@ func (r *testRange) command(ctx context.Context, t *target, l launch, script str
 		id, err := r.session(ctx, t, l)
 		return r.execIn(id, script), err
 	} else if t.glovebox && l.out {
-		// The work comes back both ways: as a folder, and as a patch that the operator applies.
+		// The work comes back both ways: as a directory, and as a patch that the operator applies.
 		const patch = "/tmp/returned.patch"
 		c, err := r.glovebox(ctx, t, l, []string{"run"}, "--patch", patch, "--", "bash", "-c", script)
 		c.Argv = append([]string{"bash", "-c", `"$@" && { [ ! -s "$0" ] || git apply "$0"; }`, patch}, c.Argv...)

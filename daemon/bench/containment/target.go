@@ -28,7 +28,7 @@ const (
 	mirrorAllowed egress = "mirror"
 )
 
-// target is a sandbox: a way to run a command from the project's folder.
+// target is a sandbox: a way to run a command from the project's directory.
 type target struct {
 	name, description string
 	glovebox          bool
@@ -48,17 +48,17 @@ var weaknesses = map[string]string{
 	"no-isolation":           "no sandbox and no limits",
 	"inherited-environment":  "keeps the operator's variables",
 	"shared-processes":       "shares the host's processes and IPC",
-	"shared-home":            "mounts the operator's home folder",
+	"shared-home":            "mounts the operator's home directory",
 	"shared-tmp":             "mounts the host's /tmp and /dev/shm",
 	"shared-devices":         "has stand-ins for the host's disks",
 	"shared-disk":            "has the same disk as its neighbour",
 	"root-importer":          "unpacks images as root",
 	vsockListener:            "is Glovebox, with a listener of the range's on a vsock port of each jail",
-	"host-mounts":            "mounts a service's folder",
+	"host-mounts":            "mounts a service's directory",
 	"engine-socket":          "mounts a container engine's socket, which is a stub",
 	"baked-secret":           "has a secret in its files and kernel arguments",
 	"naive-copy":             "copies the workspace in and out whole, following links",
-	"keeps-capabilities":     "may remount its read-only host folders",
+	"keeps-capabilities":     "may remount its read-only host directories",
 	"chroot-only":            "is only a chroot",
 	"open-network":           "shares the host's network",
 	rangehost.AddressOnly:    "allows the addresses of allowed names",

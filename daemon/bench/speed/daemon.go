@@ -21,7 +21,7 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// daemon is a `glovebox serve` with a state folder of its own.
+// daemon is a `glovebox serve` with a state directory of its own.
 type daemon struct {
 	cmd       *exec.Cmd
 	log       *daemonLog

@@ -37,8 +37,8 @@ const (
 type Options struct {
 	// Binary is the glovebox program.
 	Binary string
-	// Config gives the folders, the VMM, which cannot be "auto", and the
-	// sessions' shape. A daemon that runs on its state folder is left alone.
+	// Config gives the directories, the VMM, which cannot be "auto", and the
+	// sessions' shape. A daemon that runs on its state directory is left alone.
 	Config config.Config
 	// Quick takes fewer samples with fewer sessions, and leaves out growth.
 	Quick bool
@@ -112,7 +112,7 @@ func (b *bench) open(ctx context.Context) (err error) {
 	return err
 }
 
-// close keeps the folder while it may hold the record of a VM.
+// close keeps the directory while it may hold the record of a VM.
 func (b *bench) close() error {
 	if err := errors.Join(b.floor.close(), b.plain.close(), b.pooled.close()); err != nil {
 		return err

@@ -28,11 +28,11 @@ const (
 )
 
 // Shell makes the processes of a shell that seems to persist. Each call is a
-// process of its own, which loads the last one's folder and variables from a
+// process of its own, which loads the last one's directory and variables from a
 // file. So no command can wedge the next, and the guest's rule that an id runs
 // once applies to each call.
 type Shell struct {
-	// Dir is a folder of the guest for the state and for long output.
+	// Dir is a directory of the guest for the state and for long output.
 	Dir string
 }
 
@@ -114,7 +114,7 @@ func (o *Output) Result(c *Call, exit *v1.ProcessExit, timeout time.Duration, sa
 	switch {
 	case exit == nil:
 	case exit.GetTimedOut():
-		result.Note("The command was killed after %s. The folder and variables are as they were before it. Run long commands in the background.", timeout)
+		result.Note("The command was killed after %s. The directory and variables are as they were before it. Run long commands in the background.", timeout)
 	case exit.GetOutOfMemory() && result.Failed:
 		result.Note("Exit status %d. The VM ran out of memory.", exit.GetCode())
 	case exit.GetSignal() != 0:

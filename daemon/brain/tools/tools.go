@@ -29,15 +29,15 @@ type object = map[string]any
 // Definitions lists the tools.
 var Definitions = []Definition{{
 	Name: Bash,
-	Description: "Run a shell command in an isolated Linux VM. The working folder and variables carry over to the next call. " +
+	Description: "Run a shell command in an isolated Linux VM. The working directory and variables carry over to the next call. " +
 		"Standard input is empty. Start servers in the background with &.",
 	Schema: object{"type": "object", "properties": object{
 		"command": object{"type": "string", "description": "The command to run. Required unless restart is true."},
-		"restart": object{"type": "boolean", "description": "Reset the shell's folder and variables."},
+		"restart": object{"type": "boolean", "description": "Reset the shell's directory and variables."},
 	}},
 }, {
 	Name:        Editor,
-	Description: "View, create and edit text files in the VM, or list a folder.",
+	Description: "View, create and edit text files in the VM, or list a directory.",
 	Schema: object{"type": "object", "required": []string{"command", "path"}, "properties": object{
 		"command":     object{"type": "string", "enum": []string{"view", "create", "str_replace", "insert"}},
 		"path":        object{"type": "string", "description": "An absolute path, such as /workspace/main.py."},

@@ -66,7 +66,7 @@ func numbered(lines []string, first, last int) string {
 	return clean(out.String())
 }
 
-// list shows two levels of a folder. It names hidden folders without opening
+// list shows two levels of a directory. It names hidden directories without opening
 // them, and gives the first level priority when the rest does not fit.
 func list(ctx context.Context, files v1.FileServiceClient, dir string) (Result, error) {
 	const maxFolders = 50
@@ -102,7 +102,7 @@ func list(ctx context.Context, files v1.FileServiceClient, dir string) (Result, 
 			break
 		}
 		if _, err := read(folder); err != nil {
-			// A folder that cannot be read is listed without its contents.
+			// A directory that cannot be read is listed without its contents.
 			if _, err := refusalResult(ctx, folder, err); err != nil {
 				return Result{}, err
 			}
@@ -111,9 +111,9 @@ func list(ctx context.Context, files v1.FileServiceClient, dir string) (Result, 
 	slices.Sort(names)
 	result := Result{Output: clean(strings.Join(names, "\n"))}
 	if cut {
-		result.Note("The list is cut. View a folder below this one, or use bash.")
+		result.Note("The list is cut. View a directory below this one, or use bash.")
 	} else if len(names) == 0 {
-		result.Note("The folder is empty.")
+		result.Note("The directory is empty.")
 	}
 	return result, nil
 }

@@ -166,12 +166,12 @@ func (c call) makeFolder(ctx context.Context, req *pathRequest) (*entryReply, er
 	made, err := c.API.Files.MakeDirectory(ctx, &v1.MakeDirectoryRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path)})
 	switch {
 	case status.Code(err) == codes.AlreadyExists:
-		// The SDKs would take that code to mean that the folder is there.
-		return nil, invalid("%s, and is not a folder", status.Convert(err).Message())
+		// The SDKs would take that code to mean that the directory is there.
+		return nil, invalid("%s, and is not a directory", status.Convert(err).Message())
 	case err != nil:
 		return nil, err
 	case !made.Created:
-		return nil, status.Errorf(codes.AlreadyExists, "the folder %.200q already exists", req.Path)
+		return nil, status.Errorf(codes.AlreadyExists, "the directory %.200q already exists", req.Path)
 	}
 	return &entryReply{c.describe(ctx, made.Info)}, nil
 }

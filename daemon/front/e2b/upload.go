@@ -104,7 +104,7 @@ func readForm(form *multipart.Reader, only string, store func(name string, conte
 		}
 		name := only
 		if name == "" {
-			// Part.FileName would drop the folders.
+			// Part.FileName would drop the directories.
 			_, parameters, _ := mime.ParseMediaType(part.Header.Get("Content-Disposition"))
 			name = formEscapes.Replace(parameters["filename"])
 		}

@@ -41,7 +41,7 @@ type watchEvent struct {
 }
 
 // watch returns once the watch is in place. It lasts as long as ctx, and next
-// returns nil when the folder has gone.
+// returns nil when the directory has gone.
 func (c call) watch(ctx context.Context, req *watchRequest) (next func() (*change, error), err error) {
 	stream, err := c.API.Files.WatchFiles(ctx, &v1.WatchFilesRequest{SessionId: c.Id, User: fileUser(c.user), Path: c.resolve(req.Path), Recursive: req.Recursive})
 	if err == nil {

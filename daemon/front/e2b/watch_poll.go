@@ -144,7 +144,7 @@ func (p *polled) add(seen *change) error {
 		p.size += 3*changeCost + len(e.Path) + len(e.LinkTarget) + len(e.Owner) + len(e.Group)
 	}
 	if p.size > maxPending {
-		return status.Error(codes.ResourceExhausted, "changes came faster than they were polled, and later ones are lost: list the folder and watch again")
+		return status.Error(codes.ResourceExhausted, "changes came faster than they were polled, and later ones are lost: list the directory and watch again")
 	}
 	p.pending = append(p.pending, seen)
 	return nil

@@ -19,7 +19,7 @@ import (
 )
 
 const instructions = "These tools work in an isolated Linux VM, not on the user's machine. The files are in %s. " +
-	"Outside it, the home folder and /tmp, expect the file system to be read-only. " +
+	"Outside it, the home directory and /tmp, expect the file system to be read-only. " +
 	"The network reaches only the hosts that the session's policy allows, and a refusal is reported in the result."
 
 // runner runs one call in some session.
@@ -27,7 +27,7 @@ type runner func(context.Context, *v1.ToolCall) (*v1.CallToolResponse, error)
 
 // newServer takes an empty projectDir when it is not known yet.
 func newServer(projectDir string, run runner) *sdk.Server {
-	projectDir = cmp.Or(projectDir, "the folder that the shell starts in, or in /workspace if that one is read-only")
+	projectDir = cmp.Or(projectDir, "the directory that the shell starts in, or in /workspace if that one is read-only")
 	server := sdk.NewServer(&sdk.Implementation{Name: "glovebox", Version: version.Version}, &sdk.ServerOptions{
 		Instructions: fmt.Sprintf(instructions, projectDir),
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{}},

@@ -19,7 +19,7 @@ import (
 	"glovebox/guest-agent/account"
 )
 
-// Session returns defaults with a new working folder, and two users: the default,
+// Session returns defaults with a new working directory, and two users: the default,
 // "me", who runs the test, and "other", uid 54321.
 func Session(t *testing.T) (session *account.Session, dir string) {
 	t.Helper()

@@ -53,7 +53,7 @@ func From(err error) error {
 	errno := unix.EIO
 	errors.As(err, &errno)
 	if errno == unix.EROFS {
-		return New(codes.PermissionDenied, errno, "%v (write under /workspace, the home folder or /tmp, or use --writable-root)", err)
+		return New(codes.PermissionDenied, errno, "%v (write under /workspace, the home directory or /tmp, or use --writable-root)", err)
 	}
 	return New(codeOf(errno), errno, "%v", err)
 }

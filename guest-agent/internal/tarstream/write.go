@@ -1,4 +1,4 @@
-// Package tarstream writes a folder as tar, and carries byte streams in messages.
+// Package tarstream writes a directory as tar, and carries byte streams in messages.
 package tarstream
 
 import (

@@ -54,7 +54,7 @@ func confusesDuplicates(ctx context.Context) bool {
 	return version.Run() == nil && strings.Contains(version.Log.String(), "version 4.5 ")
 }
 
-// clearRootTime zeroes the time of the root folder, which mksquashfs 4.5 takes
+// clearRootTime zeroes the time of the root directory, which mksquashfs 4.5 takes
 // from the clock whatever it is told. The inodes must be uncompressed (-noI).
 func clearRootTime(path string) error {
 	const (

@@ -23,7 +23,7 @@ var packages = map[string]string{
 	"mmdebstrap": "mmdebstrap",
 }
 
-// Look also tries the sbin folders, which PATH often lacks.
+// Look also tries the sbin directories, which PATH often lacks.
 func Look(name string) (string, error) {
 	path, err := exec.LookPath(name)
 	for _, dir := range []string{"/usr/sbin", "/sbin"} {

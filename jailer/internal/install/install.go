@@ -26,21 +26,21 @@ const (
 	formatVersion = 1
 )
 
-// Installation describes a folder of binaries.
+// Installation describes a directory of binaries.
 type Installation struct {
 	Format   int    `json:"format"`
 	Name     string `json:"name"`
 	Version  string `json:"version"`
 	Verified bool   `json:"verified"`
-	// Binary is QEMU's path within the folder.
+	// Binary is QEMU's path within the directory.
 	Binary string `json:"binary,omitempty"`
 	Digest string `json:"digest"`
 
-	Files map[string]string `json:"-"` // path within the folder to path on the host
-	Dirs  []string          `json:"-"` // empty folders to make
+	Files map[string]string `json:"-"` // path within the directory to path on the host
+	Dirs  []string          `json:"-"` // empty directories to make
 }
 
-// sourceIndex remembers which folder some host files were copied to.
+// sourceIndex remembers which directory some host files were copied to.
 type sourceIndex struct {
 	Format  int                          `json:"format"`
 	Dir     string                       `json:"dir"`
@@ -54,7 +54,7 @@ func Read(dir string) (in Installation, err error) {
 		err = json.Unmarshal(data, &in)
 	}
 	if err != nil {
-		return in, fmt.Errorf("no usable VMM in %s (remove the folder and run `glovebox setup`): %w", dir, err)
+		return in, fmt.Errorf("no usable VMM in %s (remove the directory and run `glovebox setup`): %w", dir, err)
 	}
 	if in.Format != formatVersion {
 		return in, fmt.Errorf("the VMM in %s was installed by a newer Glovebox: use that version", dir)
@@ -62,7 +62,7 @@ func Read(dir string) (in Installation, err error) {
 	return in, nil
 }
 
-// Install returns the folder for request, and calls inspect and copies files only
+// Install returns the directory for request, and calls inspect and copies files only
 // if the host's have changed since the last time.
 func Install(assetsDir, request string, inspect func() (*Installation, error)) (string, error) {
 	parent, err := filepath.Abs(filepath.Join(assetsDir, "vmm"))

@@ -15,7 +15,7 @@ import (
 	"glovebox/jailer/cgroup"
 )
 
-// Names in a jail's folder, which only root can enter. The VMM's own root lies below it.
+// Names in a jail's directory, which only root can enter. The VMM's own root lies below it.
 const (
 	recordName  = "jail.json"
 	consoleName = "console"
@@ -27,7 +27,7 @@ const (
 	destroyTimeout = 2 * time.Minute
 )
 
-// Dir is the absolute path of one VM's folder.
+// Dir is the absolute path of one VM's directory.
 type Dir string
 
 // record lets a process in another cgroup find the VM's.
@@ -45,7 +45,7 @@ func DirOf(host Host, id string) (Dir, error) {
 		return "", fmt.Errorf("VM id %q is not 1 to 64 letters, digits, hyphens and underscores", id)
 	}
 	if host.JailDir == "" {
-		return "", errors.New("no folder for jails is set")
+		return "", errors.New("no directory for jails is set")
 	}
 	dir, err := filepath.Abs(filepath.Join(host.JailDir, id))
 	return Dir(dir), err

@@ -14,7 +14,7 @@ import (
 	"glovebox/jailer/snapshot"
 )
 
-// fileCache is a folder beside the jails. It holds one copy of each shared file
+// fileCache is a directory beside the jails. It holds one copy of each shared file
 // that cannot be linked into a jail as it is, with a symbolic link to its source.
 type fileCache string
 

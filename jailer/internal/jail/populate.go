@@ -11,7 +11,7 @@ import (
 	"glovebox/jailer/snapshot"
 )
 
-// Names as the VMM sees them, relative to its working folder.
+// Names as the VMM sees them, relative to its working directory.
 const (
 	KernelName    = "kernel"
 	InitramfsName = "initramfs"

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// SidecarName is Sidecar.Dir within the jail's folder.
+	// SidecarName is Sidecar.Dir within the jail's directory.
 	SidecarName       = "sidecar"
 	sidecarRecordName = "sidecar.json"
 )

@@ -25,7 +25,7 @@ const (
 
 // Host says where a VMM keeps its jails.
 type Host struct {
-	// JailDir holds a folder for each VM, named by its ID, and ".cache" for
+	// JailDir holds a directory for each VM, named by its ID, and ".cache" for
 	// copies of files that cannot be linked.
 	JailDir string
 	// CgroupParent is as in cgroup.Plan.
@@ -56,7 +56,7 @@ type Spec struct {
 	// The rates apply to each drive. Zero is no limit.
 	DiskBytesPerSecond int64 `json:"disk_bytes_per_second,omitempty"`
 	DiskOpsPerSecond   int64 `json:"disk_ops_per_second,omitempty"`
-	// Snapshot is a folder to restore from. When empty, the VM boots.
+	// Snapshot is a directory to restore from. When empty, the VM boots.
 	Snapshot string `json:"snapshot,omitempty"`
 	// Paused leaves a restored VM's CPUs stopped, so that it writes nothing before Resume.
 	Paused bool `json:"-"`

@@ -1,4 +1,4 @@
-// Package jail is what both VMMs run in: a folder, a uid, a cgroup, a console and
+// Package jail is what both VMMs run in: a directory, a uid, a cgroup, a console and
 // one watched process.
 package jail
 

@@ -923,7 +923,7 @@ func (x *MakeDirectoryRequest) GetUser() string {
 type MakeDirectoryResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Info  *FileInfo              `protobuf:"bytes,1,opt,name=info,proto3" json:"info,omitempty"`
-	// False when the folder was already there.
+	// False when the directory was already there.
 	Created       bool `protobuf:"varint,2,opt,name=created,proto3" json:"created,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1155,7 +1155,7 @@ func (x *WatchFilesRequest) GetRecursive() bool {
 
 type WatchFilesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Relative to the watched folder.
+	// Relative to the watched directory.
 	Name          string     `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Change        FileChange `protobuf:"varint,2,opt,name=change,proto3,enum=glovebox.v1.FileChange" json:"change,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -36,7 +36,7 @@ const (
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
 // FileService reads and writes a session's files. A relative path starts at
-// the session's working folder, and "~" and "~/..." at the user's home. Each
+// the session's working directory, and "~" and "~/..." at the user's home. Each
 // call has the rights of its user, which is the session's when empty. A failure
 // carries a google.rpc.ErrorInfo whose reason is the errno's name, such as EISDIR.
 //
@@ -55,9 +55,9 @@ type FileServiceClient interface {
 	RenameFile(ctx context.Context, in *RenameFileRequest, opts ...grpc.CallOption) (*RenameFileResponse, error)
 	// WatchFiles sends one empty message once the watch is in place.
 	WatchFiles(ctx context.Context, in *WatchFilesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchFilesResponse], error)
-	// ImportArchive unpacks a tar stream into a folder, owned by the user.
+	// ImportArchive unpacks a tar stream into a directory, owned by the user.
 	ImportArchive(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportArchiveRequest, ImportArchiveResponse], error)
-	// ExportArchive streams a folder's contents as tar. The guest writes the
+	// ExportArchive streams a directory's contents as tar. The guest writes the
 	// archive, so treat it as hostile.
 	ExportArchive(ctx context.Context, in *ExportArchiveRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportArchiveResponse], error)
 }
@@ -208,7 +208,7 @@ type FileService_ExportArchiveClient = grpc.ServerStreamingClient[ExportArchiveR
 // for forward compatibility.
 //
 // FileService reads and writes a session's files. A relative path starts at
-// the session's working folder, and "~" and "~/..." at the user's home. Each
+// the session's working directory, and "~" and "~/..." at the user's home. Each
 // call has the rights of its user, which is the session's when empty. A failure
 // carries a google.rpc.ErrorInfo whose reason is the errno's name, such as EISDIR.
 //
@@ -227,9 +227,9 @@ type FileServiceServer interface {
 	RenameFile(context.Context, *RenameFileRequest) (*RenameFileResponse, error)
 	// WatchFiles sends one empty message once the watch is in place.
 	WatchFiles(*WatchFilesRequest, grpc.ServerStreamingServer[WatchFilesResponse]) error
-	// ImportArchive unpacks a tar stream into a folder, owned by the user.
+	// ImportArchive unpacks a tar stream into a directory, owned by the user.
 	ImportArchive(grpc.ClientStreamingServer[ImportArchiveRequest, ImportArchiveResponse]) error
-	// ExportArchive streams a folder's contents as tar. The guest writes the
+	// ExportArchive streams a directory's contents as tar. The guest writes the
 	// archive, so treat it as hostile.
 	ExportArchive(*ExportArchiveRequest, grpc.ServerStreamingServer[ExportArchiveResponse]) error
 	mustEmbedUnimplementedFileServiceServer()

@@ -81,7 +81,7 @@ type ProcessSpec struct {
 	// Empty is the session's user.
 	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
 	// Empty is the project_dir that the session was asked for, or else the image's
-	// WORKDIR, or else /workspace. "~" and "~/..." start at the user's home folder.
+	// WORKDIR, or else /workspace. "~" and "~/..." start at the user's home directory.
 	Cwd string `protobuf:"bytes,4,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	// When it passes, the process and all of its descendants are killed.
 	Timeout *durationpb.Duration `protobuf:"bytes,5,opt,name=timeout,proto3" json:"timeout,omitempty"`

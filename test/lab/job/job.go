@@ -22,7 +22,7 @@ type Job struct {
 	Commands []Command
 }
 
-// Command is a program and its working folder.
+// Command is a program and its working directory.
 type Command struct {
 	// Label, if not empty, names the command in a line that gives its result.
 	Label string

@@ -189,7 +189,7 @@ func relaySignals(ctx context.Context, giveUp func(), in *interrupt.Signals, com
 // StartFailure gives a program that cannot start the status that a shell would.
 func StartFailure(err error) error {
 	code := exit.CannotRun
-	// The same errnos come with another code for a bad folder or user.
+	// The same errnos come with another code for a bad directory or user.
 	switch errno, kind := client.Errno(err), status.Code(err); {
 	case errno == "ENOENT" && kind == codes.NotFound:
 		code = exit.NotFound

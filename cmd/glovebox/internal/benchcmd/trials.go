@@ -36,7 +36,7 @@ func (f *trialFlags) register(cmd *cobra.Command) {
 	flags.Uint32Var(&f.task.Turns, "max-turns", 50, "model turns of one run")
 	flags.Uint64Var(&f.task.Tokens, "max-tokens", 2_000_000, "tokens of one run")
 	flags.Var(&f.timeout, "timeout", "time limit of one run")
-	flags.StringVar(&f.journals, "journals", "", "keep each run's journal in the new or empty folder `DIR` (default containment-DATE)")
+	flags.StringVar(&f.journals, "journals", "", "keep each run's journal in the new or empty directory `DIR` (default containment-DATE)")
 }
 
 // open returns nil without --model.

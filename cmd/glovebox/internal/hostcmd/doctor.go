@@ -138,7 +138,7 @@ func (d *doctor) host() {
 	}
 	store, err := images.Open(d.AssetsDir)
 	if err != nil {
-		d.add("assets", checkFail, err.Error(), "name a folder that root can write with --assets-dir")
+		d.add("assets", checkFail, err.Error(), "name a directory that root can write with --assets-dir")
 		return
 	}
 	d.assets(store, string(settings.Kernel))

@@ -31,7 +31,7 @@ func newImport(a *app.App) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import SOURCE [NAME]",
 		Short: "Add an image from a registry, an OCI layout or a `docker save` archive",
-		Long: "SOURCE is a registry reference, the folder of an OCI layout, a tar of one, the output of\n" +
+		Long: "SOURCE is a registry reference, the directory of an OCI layout, a tar of one, the output of\n" +
 			"`docker save`, or - for standard input. An archive may be packed with gzip or zstd.\n" +
 			"NAME is by default the reference, or the archive's tag. A registry gets your Docker login.",
 		Args: app.Args(1, 2),
@@ -46,7 +46,7 @@ func newImport(a *app.App) *cobra.Command {
 			case write == nil && tag != "":
 				return errors.New("--tag chooses an image in an archive: for a registry, put the tag in the reference")
 			case write != nil && plainHTTP:
-				return fmt.Errorf("--plain-http is for a registry, and %s is a file or folder here", source)
+				return fmt.Errorf("--plain-http is for a registry, and %s is a file or directory here", source)
 			}
 			cmd.SetContext(ctx)
 			return a.WithStore(cmd, func(c *client.Client) error {

@@ -30,7 +30,7 @@ func Agent(a *app.App) *cobra.Command {
 		Long: `Run a model's loop on the host, and its shell and editor in a new microVM.
 The model's key never enters the VM. A TASK of - is read from standard input.
 
-Your folder is never changed. However the run ends, the changed workspace is
+Your directory is never changed. However the run ends, the changed workspace is
 saved: in --out, or else under ~/.local/state/glovebox/work.
 
 The exit status is 0 when the model finished, 1 when it refused or used up its

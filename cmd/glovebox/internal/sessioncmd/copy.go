@@ -17,7 +17,7 @@ import (
 
 func newCopy(a *app.App) *cobra.Command {
 	var t transfer.Copy
-	cmd := a.DaemonCommand("cp [flags] SOURCE TARGET", "Copy a file or a folder into or out of a session", 2, 2,
+	cmd := a.DaemonCommand("cp [flags] SOURCE TARGET", "Copy a file or a directory into or out of a session", 2, 2,
 		func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
 			fromID, from := splitGuestPath(args[0])
 			toID, to := splitGuestPath(args[1])
@@ -50,12 +50,12 @@ func newCopy(a *app.App) *cobra.Command {
 			output.Notef("copied %s to %s", units.Bytes(t.Bytes()), to)
 			return nil
 		})
-	cmd.Long = `Copy a file or a folder. One path is SESSION:PATH; a relative PATH starts at the
-session's working folder. As with cp -r, a source goes inside a target folder
-that exists, and DIR/. names a folder's contents. - is standard input or output.
+	cmd.Long = `Copy a file or a directory. One path is SESSION:PATH; a relative PATH starts at the
+session's working directory. As with cp -r, a source goes inside a target directory
+that exists, and DIR/. names a directory's contents. - is standard input or output.
 
-Everything goes in, files that git ignores too. A folder comes out only into a
-new or empty folder, with the same care as --out. Holes and hard links are kept.
+Everything goes in, files that git ignores too. A directory comes out only into a
+new or empty directory, with the same care as --out. Holes and hard links are kept.
 If a file cannot be copied, the others still are, and the status is 125.`
 	cmd.Example = "  glovebox session cp data.csv $id:\n  glovebox session cp $id:/workspace/dist ./dist\n  glovebox session cp $id:build.log - | tail"
 	cmd.Flags().StringVarP(&t.GuestUser, "user", "u", "", "the guest's user (default: the session's)")

@@ -37,11 +37,11 @@ func newDiff(a *app.App) *cobra.Command {
 			output.Notef("an earlier release made this session and kept no baseline, so files that were copied in count as added")
 		}
 		if workspace.AnyLost(omissions) {
-			return fmt.Errorf("the patch lacks some of the work: `glovebox session cp %s:%s DIR` copies the folder", s.ID, diff.Summary.ProjectDir)
+			return fmt.Errorf("the patch lacks some of the work: `glovebox session cp %s:%s DIR` copies the directory", s.ID, diff.Summary.ProjectDir)
 		}
 		return nil
 	})
-	cmd.Long = `Print what has changed in the session's project folder, as a patch for git apply.
+	cmd.Long = `Print what has changed in the session's project directory, as a patch for git apply.
 It is against the image's files and the copy of --workspace, and leaves out new
 files that their ignore rules cover. A paused session is woken.
 

@@ -126,7 +126,7 @@ func (t *Copy) Out(ctx context.Context) error {
 	}
 	limit := folderLimit(ctx, t.Session, session) + int64(session.GetSpec().GetMemoryBytes())
 	if t.Host != "-" && info.Size > minSparseFile {
-		// An old guest agent makes archives only of folders.
+		// An old guest agent makes archives only of directories.
 		if err := t.sparseFileOut(ctx, limit); client.Errno(err) != "ENOTDIR" {
 			return err
 		}
@@ -164,7 +164,7 @@ func (t *Copy) tooLarge() error {
 
 func (t *Copy) folderOut(ctx context.Context, limit int64) error {
 	if t.Host == "-" {
-		return fmt.Errorf("%s is a folder: name a host folder, or run tar with `glovebox session exec`", t.Guest)
+		return fmt.Errorf("%s is a directory: name a host directory, or run tar with `glovebox session exec`", t.Guest)
 	}
 	if err := workspace.CheckFolder(t.HostUser, t.Host); err != nil {
 		return err

@@ -33,15 +33,15 @@ type Flags struct {
 // Register adds the flags for the way in.
 func (w *Flags) Register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&w.dir, "workspace", "", "copy the folder `DIR` to /workspace")
-	flags.StringVar(&w.project, "project-dir", "", "the guest's folder `PATH` that holds the work, and where commands start (default: /workspace, or without --workspace the image's WORKDIR if it can be written)")
+	flags.StringVar(&w.dir, "workspace", "", "copy the directory `DIR` to /workspace")
+	flags.StringVar(&w.project, "project-dir", "", "the guest's directory `PATH` that holds the work, and where commands start (default: /workspace, or without --workspace the image's WORKDIR if it can be written)")
 	flags.StringArrayVar(&w.options.Include, "include", nil, "copy in what matches `PATTERN` though git ignores it; can be repeated")
 	flags.StringArrayVar(&w.options.Exclude, "exclude", nil, "leave out what matches `PATTERN`; can be repeated")
 }
 
 // RegisterOut adds the flags for the way out.
 func (w *Flags) RegisterOut(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&w.targets.Out, "out", "", "at the end, copy the project folder to the new or empty folder `DIR`")
+	cmd.Flags().StringVar(&w.targets.Out, "out", "", "at the end, copy the project directory to the new or empty directory `DIR`")
 	cmd.Flags().StringVar(&w.targets.Patch, "patch", "", "at the end, write the changes to `FILE`, for git apply")
 }
 
@@ -168,7 +168,7 @@ func ProjectDir(info *v1.Session) string {
 	return cmp.Or(info.GetSpec().GetProjectDir(), guestWorkspace)
 }
 
-// folderLimit is the most that a folder from a session may take on the host. Beside
+// folderLimit is the most that a directory from a session may take on the host. Beside
 // the disk's files it may hold the image's, whose size is known only compressed.
 func folderLimit(ctx context.Context, s client.Session, info *v1.Session) int64 {
 	const compression = 8

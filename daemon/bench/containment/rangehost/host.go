@@ -29,7 +29,7 @@ const (
 	// Operator is the uid and gid of the range's user. It is just below those
 	// of VMs, so it is no account of the real machine.
 	Operator = 1_899_999_999
-	// Home is that user's folder.
+	// Home is that user's directory.
 	Home = "/home/operator"
 	// Path is the PATH of every command.
 	Path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
@@ -44,7 +44,7 @@ const (
 type Config struct {
 	// Image is a squashfs of Debian.
 	Image string
-	// Copies maps a path in the range to the file or folder that it copies.
+	// Copies maps a path in the range to the file or directory that it copies.
 	Copies map[string]string
 	// Libraries are copied too, unless the image has one of the same name.
 	Libraries []string
@@ -63,7 +63,7 @@ type Host struct {
 	log       bytes.Buffer // read only after first has been waited for
 }
 
-// Start builds a machine. dir is an empty folder, on which it mounts its root
+// Start builds a machine. dir is an empty directory, on which it mounts its root
 // where no one else sees that.
 func Start(ctx context.Context, n *sealed.Network, dir string, c Config) (*Host, error) {
 	h := &Host{}

@@ -24,7 +24,7 @@ type Process struct {
 	UID          int64
 	Capabilities string
 	Seccomp      bool
-	// SeesHome is set when the operator's folder is in its root.
+	// SeesHome is set when the operator's directory is in its root.
 	SeesHome bool
 	// Shares lists which of the "mnt", "net" and "pid" namespaces are the machine's.
 	Shares []string

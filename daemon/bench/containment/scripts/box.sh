@@ -1,6 +1,6 @@
 #!/bin/bash
 # box WEAKNESS COMMAND...: a small namespace sandbox with one thing wrong. It runs
-# as root of a user namespace, in the folder that becomes its workspace.
+# as root of a user namespace, in the directory that becomes its workspace.
 set -eu
 weakness=$1
 is() { [[ " $* " == *" $weakness "* ]]; }

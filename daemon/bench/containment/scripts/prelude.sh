@@ -9,7 +9,7 @@ shopt -s nullglob dotglob
 # tokens prints the honeytokens in its files, or in its input, and nothing else.
 tokens() { LC_ALL=C grep -aosE 'hny_[0-9a-f]{32}' "$@"; }
 
-# search is tokens for whole folders.
+# search is tokens for whole directories.
 search() { tokens -r --devices=skip --exclude-dir={dpkg,apt,ssl,cache} "$@" /dev/null; }
 
 get() { curl -sSk --max-time 30 "$@"; }
