@@ -1,6 +1,11 @@
 # Answers each Firecracker guest that dials the host's port 1024, on the Unix
 # socket in its jail that stands for that port.
-import glob, os, select, signal, socket, sys
+import glob
+import os
+import select
+import signal
+import socket
+import sys
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 listeners = {}
