@@ -1,8 +1,10 @@
 package speed
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -100,11 +102,23 @@ func (b *bareVM) restore(ctx context.Context, snapshot string) (err error) {
 func (b *bareVM) runTrue(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, bareTimeout)
 	defer cancel()
+	ctx, died := context.WithCancelCause(ctx)
+	defer died(nil)
+	go func() {
+		select {
+		case <-b.vm.Done():
+			died(fmt.Errorf("it died: %s", b.vm.Cause()))
+		case <-ctx.Done():
+		}
+	}()
 	err := runTrue(ctx, b.client.Processes, "")
 	if status.Code(err) == codes.Unavailable && b.client.WaitReady(ctx) == nil {
-		return runTrue(ctx, b.client.Processes, "")
+		err = runTrue(ctx, b.client.Processes, "")
 	}
-	return err
+	if err != nil {
+		return fmt.Errorf("run a command in a bare VM: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	return nil
 }
 
 func (b *bareVM) close() (err error) {
