@@ -1213,8 +1213,10 @@ type Usage struct {
 	PausedMemoryBytes uint64                 `protobuf:"varint,9,opt,name=paused_memory_bytes,json=pausedMemoryBytes,proto3" json:"paused_memory_bytes,omitempty"`
 	BaselineBytes     uint64                 `protobuf:"varint,10,opt,name=baseline_bytes,json=baselineBytes,proto3" json:"baseline_bytes,omitempty"`
 	ImageBytes        uint64                 `protobuf:"varint,11,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// A part of disk_bytes too.
+	SnapshotBytes uint64 `protobuf:"varint,12,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Usage) Reset() {
@@ -1320,6 +1322,13 @@ func (x *Usage) GetBaselineBytes() uint64 {
 func (x *Usage) GetImageBytes() uint64 {
 	if x != nil {
 		return x.ImageBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetSnapshotBytes() uint64 {
+	if x != nil {
+		return x.SnapshotBytes
 	}
 	return 0
 }
@@ -1741,7 +1750,7 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x17GetDefaultPolicyRequest\"2\n" +
 	"\x18GetDefaultPolicyResponse\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\"\x11\n" +
-	"\x0fGetUsageRequest\"\xfa\x02\n" +
+	"\x0fGetUsageRequest\"\xa1\x03\n" +
 	"\x05Usage\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
 	"\x05vcpus\x18\x02 \x01(\rR\x05vcpus\x12!\n" +
@@ -1756,7 +1765,8 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x0ebaseline_bytes\x18\n" +
 	" \x01(\x04R\rbaselineBytes\x12\x1f\n" +
 	"\vimage_bytes\x18\v \x01(\x04R\n" +
-	"imageBytes\"~\n" +
+	"imageBytes\x12%\n" +
+	"\x0esnapshot_bytes\x18\f \x01(\x04R\rsnapshotBytes\"~\n" +
 	"\x10GetUsageResponse\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12(\n" +
 	"\x05usage\x18\x02 \x01(\v2\x12.glovebox.v1.UsageR\x05usage\x12(\n" +

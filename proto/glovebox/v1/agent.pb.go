@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -233,6 +234,10 @@ type Task struct {
 	MaxOutputTokens uint32 `protobuf:"varint,8,opt,name=max_output_tokens,json=maxOutputTokens,proto3" json:"max_output_tokens,omitempty"`
 	// The model's context window in tokens. Zero takes what its server reports.
 	ContextWindow uint32 `protobuf:"varint,9,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
+	// Take a snapshot while the model thinks: step 0 during its first turn, and step N
+	// after the tool calls of its Nth. A session keeps its newest 100. On a host
+	// without reflinks the task is FAILED_PRECONDITION, with the reason HOST_NOT_SET_UP.
+	SnapshotSteps bool `protobuf:"varint,10,opt,name=snapshot_steps,json=snapshotSteps,proto3" json:"snapshot_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -328,6 +333,13 @@ func (x *Task) GetContextWindow() uint32 {
 		return x.ContextWindow
 	}
 	return 0
+}
+
+func (x *Task) GetSnapshotSteps() bool {
+	if x != nil {
+		return x.SnapshotSteps
+	}
+	return false
 }
 
 type TokenUsage struct {
@@ -928,7 +940,86 @@ func (x *RunEnded) GetErrorReason() string {
 	return ""
 }
 
-// AgentEvent is one step of a conversation. A fork copies these.
+// RunContinued carries on with the run that a rewind or a fork left off.
+type RunContinued struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in UserMessage.
+	SessionId    string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	FromOperator bool   `protobuf:"varint,2,opt,name=from_operator,json=fromOperator,proto3" json:"from_operator,omitempty"`
+	// What counts against the run's budget already, undone steps too.
+	Turns         uint32                 `protobuf:"varint,3,opt,name=turns,proto3" json:"turns,omitempty"`
+	Usage         *TokenUsage            `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RunContinued) Reset() {
+	*x = RunContinued{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RunContinued) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RunContinued) ProtoMessage() {}
+
+func (x *RunContinued) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RunContinued.ProtoReflect.Descriptor instead.
+func (*RunContinued) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RunContinued) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RunContinued) GetFromOperator() bool {
+	if x != nil {
+		return x.FromOperator
+	}
+	return false
+}
+
+func (x *RunContinued) GetTurns() uint32 {
+	if x != nil {
+		return x.Turns
+	}
+	return 0
+}
+
+func (x *RunContinued) GetUsage() *TokenUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *RunContinued) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+// AgentEvent is one step of a conversation. A fork copies those that no rewind has undone.
 type AgentEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Step:
@@ -942,14 +1033,16 @@ type AgentEvent struct {
 	//	*AgentEvent_Notice
 	//	*AgentEvent_ToolsReleased
 	//	*AgentEvent_ContextSummary
+	//	*AgentEvent_Restored
+	//	*AgentEvent_RunContinued
 	Step isAgentEvent_Step `protobuf_oneof:"step"`
 	// The step belongs to a CallTool, and is no part of the conversation.
 	External bool `protobuf:"varint,14,opt,name=external,proto3" json:"external,omitempty"`
-	// Set with tool_started, unless the call was refused.
+	// Set with tool_started, unless the call was refused, and with restored.
 	Checkpoint *Checkpoint `protobuf:"bytes,15,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// The run that the step belongs to. An external step has none.
 	RunId string `protobuf:"bytes,16,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
-	// Set on the first step of a StartTask or SendMessage that had one.
+	// Set on the first step of a StartTask, SendMessage or RewindSession that had one.
 	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Lets the server tell a repeated request from another with the same id. Set
 	// with request_id, and for an external call that never started and whose
@@ -961,7 +1054,7 @@ type AgentEvent struct {
 
 func (x *AgentEvent) Reset() {
 	*x = AgentEvent{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1066,7 @@ func (x *AgentEvent) String() string {
 func (*AgentEvent) ProtoMessage() {}
 
 func (x *AgentEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1079,7 @@ func (x *AgentEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentEvent.ProtoReflect.Descriptor instead.
 func (*AgentEvent) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AgentEvent) GetStep() isAgentEvent_Step {
@@ -1077,6 +1170,24 @@ func (x *AgentEvent) GetContextSummary() string {
 	return ""
 }
 
+func (x *AgentEvent) GetRestored() bool {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_Restored); ok {
+			return x.Restored
+		}
+	}
+	return false
+}
+
+func (x *AgentEvent) GetRunContinued() *RunContinued {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_RunContinued); ok {
+			return x.RunContinued
+		}
+	}
+	return nil
+}
+
 func (x *AgentEvent) GetExternal() bool {
 	if x != nil {
 		return x.External
@@ -1155,6 +1266,16 @@ type AgentEvent_ContextSummary struct {
 	ContextSummary string `protobuf:"bytes,9,opt,name=context_summary,json=contextSummary,proto3,oneof"`
 }
 
+type AgentEvent_Restored struct {
+	// The conversation so far is a snapshot's or a fork's source's. No run is
+	// under way until run_continued or a message follows.
+	Restored bool `protobuf:"varint,10,opt,name=restored,proto3,oneof"`
+}
+
+type AgentEvent_RunContinued struct {
+	RunContinued *RunContinued `protobuf:"bytes,11,opt,name=run_continued,json=runContinued,proto3,oneof"`
+}
+
 func (*AgentEvent_TaskStarted) isAgentEvent_Step() {}
 
 func (*AgentEvent_UserMessage) isAgentEvent_Step() {}
@@ -1173,6 +1294,10 @@ func (*AgentEvent_ToolsReleased) isAgentEvent_Step() {}
 
 func (*AgentEvent_ContextSummary) isAgentEvent_Step() {}
 
+func (*AgentEvent_Restored) isAgentEvent_Step() {}
+
+func (*AgentEvent_RunContinued) isAgentEvent_Step() {}
+
 type StartTaskRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -1190,7 +1315,7 @@ type StartTaskRequest struct {
 
 func (x *StartTaskRequest) Reset() {
 	*x = StartTaskRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1327,7 @@ func (x *StartTaskRequest) String() string {
 func (*StartTaskRequest) ProtoMessage() {}
 
 func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1340,7 @@ func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskRequest.ProtoReflect.Descriptor instead.
 func (*StartTaskRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StartTaskRequest) GetSessionId() string {
@@ -1264,7 +1389,7 @@ type StartTaskResponse struct {
 
 func (x *StartTaskResponse) Reset() {
 	*x = StartTaskResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1276,7 +1401,7 @@ func (x *StartTaskResponse) String() string {
 func (*StartTaskResponse) ProtoMessage() {}
 
 func (x *StartTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1289,7 +1414,7 @@ func (x *StartTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskResponse.ProtoReflect.Descriptor instead.
 func (*StartTaskResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StartTaskResponse) GetOffset() uint64 {
@@ -1318,7 +1443,7 @@ type SendMessageRequest struct {
 
 func (x *SendMessageRequest) Reset() {
 	*x = SendMessageRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1330,7 +1455,7 @@ func (x *SendMessageRequest) String() string {
 func (*SendMessageRequest) ProtoMessage() {}
 
 func (x *SendMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1343,7 +1468,7 @@ func (x *SendMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMessageRequest.ProtoReflect.Descriptor instead.
 func (*SendMessageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SendMessageRequest) GetSessionId() string {
@@ -1378,7 +1503,7 @@ type SendMessageResponse struct {
 
 func (x *SendMessageResponse) Reset() {
 	*x = SendMessageResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1390,7 +1515,7 @@ func (x *SendMessageResponse) String() string {
 func (*SendMessageResponse) ProtoMessage() {}
 
 func (x *SendMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1403,7 +1528,7 @@ func (x *SendMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMessageResponse.ProtoReflect.Descriptor instead.
 func (*SendMessageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SendMessageResponse) GetOffset() uint64 {
@@ -1429,7 +1554,7 @@ type InterruptTaskRequest struct {
 
 func (x *InterruptTaskRequest) Reset() {
 	*x = InterruptTaskRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1441,7 +1566,7 @@ func (x *InterruptTaskRequest) String() string {
 func (*InterruptTaskRequest) ProtoMessage() {}
 
 func (x *InterruptTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1454,7 +1579,7 @@ func (x *InterruptTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptTaskRequest.ProtoReflect.Descriptor instead.
 func (*InterruptTaskRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InterruptTaskRequest) GetSessionId() string {
@@ -1472,7 +1597,7 @@ type InterruptTaskResponse struct {
 
 func (x *InterruptTaskResponse) Reset() {
 	*x = InterruptTaskResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1609,7 @@ func (x *InterruptTaskResponse) String() string {
 func (*InterruptTaskResponse) ProtoMessage() {}
 
 func (x *InterruptTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1622,7 @@ func (x *InterruptTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptTaskResponse.ProtoReflect.Descriptor instead.
 func (*InterruptTaskResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 type CallToolRequest struct {
@@ -1514,7 +1639,7 @@ type CallToolRequest struct {
 
 func (x *CallToolRequest) Reset() {
 	*x = CallToolRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1651,7 @@ func (x *CallToolRequest) String() string {
 func (*CallToolRequest) ProtoMessage() {}
 
 func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1664,7 @@ func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolRequest.ProtoReflect.Descriptor instead.
 func (*CallToolRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CallToolRequest) GetSessionId() string {
@@ -1572,7 +1697,7 @@ type CallToolResponse struct {
 
 func (x *CallToolResponse) Reset() {
 	*x = CallToolResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1584,7 +1709,7 @@ func (x *CallToolResponse) String() string {
 func (*CallToolResponse) ProtoMessage() {}
 
 func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1597,7 +1722,7 @@ func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolResponse.ProtoReflect.Descriptor instead.
 func (*CallToolResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CallToolResponse) GetResult() *ToolResult {
@@ -1616,7 +1741,7 @@ type ReleaseToolsRequest struct {
 
 func (x *ReleaseToolsRequest) Reset() {
 	*x = ReleaseToolsRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1628,7 +1753,7 @@ func (x *ReleaseToolsRequest) String() string {
 func (*ReleaseToolsRequest) ProtoMessage() {}
 
 func (x *ReleaseToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1641,7 +1766,7 @@ func (x *ReleaseToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseToolsRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseToolsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseToolsRequest) GetSessionId() string {
@@ -1659,7 +1784,7 @@ type ReleaseToolsResponse struct {
 
 func (x *ReleaseToolsResponse) Reset() {
 	*x = ReleaseToolsResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1671,7 +1796,7 @@ func (x *ReleaseToolsResponse) String() string {
 func (*ReleaseToolsResponse) ProtoMessage() {}
 
 func (x *ReleaseToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1684,19 +1809,19 @@ func (x *ReleaseToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseToolsResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseToolsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 var File_glovebox_v1_agent_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/agent.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\"\xa3\x01\n" +
+	"\x17glovebox/v1/agent.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n" +
 	"\x06Budget\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\rR\x05turns\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\x04R\x06tokens\x12-\n" +
 	"\x04time\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04time\x12<\n" +
-	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\"\xa5\x02\n" +
+	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\"\xcc\x02\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x16\n" +
 	"\x06replay\x18\x02 \x01(\tR\x06replay\x12\"\n" +
@@ -1707,7 +1832,9 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"key_secret\x18\x06 \x01(\tR\tkeySecret\x12\x16\n" +
 	"\x06effort\x18\a \x01(\tR\x06effort\x12*\n" +
 	"\x11max_output_tokens\x18\b \x01(\rR\x0fmaxOutputTokens\x12%\n" +
-	"\x0econtext_window\x18\t \x01(\rR\rcontextWindow\"\xae\x01\n" +
+	"\x0econtext_window\x18\t \x01(\rR\rcontextWindow\x12%\n" +
+	"\x0esnapshot_steps\x18\n" +
+	" \x01(\bR\rsnapshotSteps\"\xae\x01\n" +
 	"\n" +
 	"TokenUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x04R\vinputTokens\x12#\n" +
@@ -1764,7 +1891,15 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x06answer\x18\x03 \x01(\tR\x06answer\x12-\n" +
 	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x12\x14\n" +
 	"\x05turns\x18\x05 \x01(\rR\x05turns\x12!\n" +
-	"\ferror_reason\x18\x06 \x01(\tR\verrorReason\"\x99\x05\n" +
+	"\ferror_reason\x18\x06 \x01(\tR\verrorReason\"\xd2\x01\n" +
+	"\fRunContinued\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12#\n" +
+	"\rfrom_operator\x18\x02 \x01(\bR\ffromOperator\x12\x14\n" +
+	"\x05turns\x18\x03 \x01(\rR\x05turns\x12-\n" +
+	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x129\n" +
+	"\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\xf9\x05\n" +
 	"\n" +
 	"AgentEvent\x12=\n" +
 	"\ftask_started\x18\x01 \x01(\v2\x18.glovebox.v1.TaskStartedH\x00R\vtaskStarted\x12=\n" +
@@ -1777,7 +1912,10 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\trun_ended\x18\x06 \x01(\v2\x15.glovebox.v1.RunEndedH\x00R\brunEnded\x12\x18\n" +
 	"\x06notice\x18\a \x01(\tH\x00R\x06notice\x12'\n" +
 	"\x0etools_released\x18\b \x01(\bH\x00R\rtoolsReleased\x12)\n" +
-	"\x0fcontext_summary\x18\t \x01(\tH\x00R\x0econtextSummary\x12\x1a\n" +
+	"\x0fcontext_summary\x18\t \x01(\tH\x00R\x0econtextSummary\x12\x1c\n" +
+	"\brestored\x18\n" +
+	" \x01(\bH\x00R\brestored\x12@\n" +
+	"\rrun_continued\x18\v \x01(\v2\x19.glovebox.v1.RunContinuedH\x00R\frunContinued\x12\x1a\n" +
 	"\bexternal\x18\x0e \x01(\bR\bexternal\x127\n" +
 	"\n" +
 	"checkpoint\x18\x0f \x01(\v2\x17.glovebox.v1.CheckpointR\n" +
@@ -1858,7 +1996,7 @@ func file_glovebox_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_glovebox_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_glovebox_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_glovebox_v1_agent_proto_goTypes = []any{
 	(WireFormat)(0),               // 0: glovebox.v1.WireFormat
 	(RunEndReason)(0),             // 1: glovebox.v1.RunEndReason
@@ -1872,22 +2010,24 @@ var file_glovebox_v1_agent_proto_goTypes = []any{
 	(*ModelTurn)(nil),             // 9: glovebox.v1.ModelTurn
 	(*Checkpoint)(nil),            // 10: glovebox.v1.Checkpoint
 	(*RunEnded)(nil),              // 11: glovebox.v1.RunEnded
-	(*AgentEvent)(nil),            // 12: glovebox.v1.AgentEvent
-	(*StartTaskRequest)(nil),      // 13: glovebox.v1.StartTaskRequest
-	(*StartTaskResponse)(nil),     // 14: glovebox.v1.StartTaskResponse
-	(*SendMessageRequest)(nil),    // 15: glovebox.v1.SendMessageRequest
-	(*SendMessageResponse)(nil),   // 16: glovebox.v1.SendMessageResponse
-	(*InterruptTaskRequest)(nil),  // 17: glovebox.v1.InterruptTaskRequest
-	(*InterruptTaskResponse)(nil), // 18: glovebox.v1.InterruptTaskResponse
-	(*CallToolRequest)(nil),       // 19: glovebox.v1.CallToolRequest
-	(*CallToolResponse)(nil),      // 20: glovebox.v1.CallToolResponse
-	(*ReleaseToolsRequest)(nil),   // 21: glovebox.v1.ReleaseToolsRequest
-	(*ReleaseToolsResponse)(nil),  // 22: glovebox.v1.ReleaseToolsResponse
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*RunContinued)(nil),          // 12: glovebox.v1.RunContinued
+	(*AgentEvent)(nil),            // 13: glovebox.v1.AgentEvent
+	(*StartTaskRequest)(nil),      // 14: glovebox.v1.StartTaskRequest
+	(*StartTaskResponse)(nil),     // 15: glovebox.v1.StartTaskResponse
+	(*SendMessageRequest)(nil),    // 16: glovebox.v1.SendMessageRequest
+	(*SendMessageResponse)(nil),   // 17: glovebox.v1.SendMessageResponse
+	(*InterruptTaskRequest)(nil),  // 18: glovebox.v1.InterruptTaskRequest
+	(*InterruptTaskResponse)(nil), // 19: glovebox.v1.InterruptTaskResponse
+	(*CallToolRequest)(nil),       // 20: glovebox.v1.CallToolRequest
+	(*CallToolResponse)(nil),      // 21: glovebox.v1.CallToolResponse
+	(*ReleaseToolsRequest)(nil),   // 22: glovebox.v1.ReleaseToolsRequest
+	(*ReleaseToolsResponse)(nil),  // 23: glovebox.v1.ReleaseToolsResponse
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
 }
 var file_glovebox_v1_agent_proto_depIdxs = []int32{
-	23, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
-	23, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
+	24, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
+	24, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
 	2,  // 2: glovebox.v1.Task.budget:type_name -> glovebox.v1.Budget
 	3,  // 3: glovebox.v1.TaskStarted.task:type_name -> glovebox.v1.Task
 	0,  // 4: glovebox.v1.TaskStarted.wire_format:type_name -> glovebox.v1.WireFormat
@@ -1895,32 +2035,35 @@ var file_glovebox_v1_agent_proto_depIdxs = []int32{
 	4,  // 6: glovebox.v1.ModelTurn.usage:type_name -> glovebox.v1.TokenUsage
 	1,  // 7: glovebox.v1.RunEnded.reason:type_name -> glovebox.v1.RunEndReason
 	4,  // 8: glovebox.v1.RunEnded.usage:type_name -> glovebox.v1.TokenUsage
-	7,  // 9: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
-	8,  // 10: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
-	9,  // 11: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
-	5,  // 12: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
-	6,  // 13: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
-	11, // 14: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
-	10, // 15: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
-	3,  // 16: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
-	5,  // 17: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
-	23, // 18: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
-	6,  // 19: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
-	13, // 20: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
-	21, // 21: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
-	15, // 22: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
-	17, // 23: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
-	19, // 24: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
-	14, // 25: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
-	22, // 26: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
-	16, // 27: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
-	18, // 28: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
-	20, // 29: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
-	25, // [25:30] is the sub-list for method output_type
-	20, // [20:25] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	4,  // 9: glovebox.v1.RunContinued.usage:type_name -> glovebox.v1.TokenUsage
+	25, // 10: glovebox.v1.RunContinued.start_time:type_name -> google.protobuf.Timestamp
+	7,  // 11: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
+	8,  // 12: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
+	9,  // 13: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
+	5,  // 14: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
+	6,  // 15: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
+	11, // 16: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
+	12, // 17: glovebox.v1.AgentEvent.run_continued:type_name -> glovebox.v1.RunContinued
+	10, // 18: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
+	3,  // 19: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
+	5,  // 20: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
+	24, // 21: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
+	6,  // 22: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
+	14, // 23: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
+	22, // 24: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
+	16, // 25: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
+	18, // 26: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
+	20, // 27: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
+	15, // 28: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
+	23, // 29: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
+	17, // 30: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
+	19, // 31: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
+	21, // 32: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
+	28, // [28:33] is the sub-list for method output_type
+	23, // [23:28] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_agent_proto_init() }
@@ -1928,7 +2071,7 @@ func file_glovebox_v1_agent_proto_init() {
 	if File_glovebox_v1_agent_proto != nil {
 		return
 	}
-	file_glovebox_v1_agent_proto_msgTypes[10].OneofWrappers = []any{
+	file_glovebox_v1_agent_proto_msgTypes[11].OneofWrappers = []any{
 		(*AgentEvent_TaskStarted)(nil),
 		(*AgentEvent_UserMessage)(nil),
 		(*AgentEvent_ModelTurn)(nil),
@@ -1938,6 +2081,8 @@ func file_glovebox_v1_agent_proto_init() {
 		(*AgentEvent_Notice)(nil),
 		(*AgentEvent_ToolsReleased)(nil),
 		(*AgentEvent_ContextSummary)(nil),
+		(*AgentEvent_Restored)(nil),
+		(*AgentEvent_RunContinued)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1945,7 +2090,7 @@ func file_glovebox_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_agent_proto_rawDesc), len(file_glovebox_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -155,6 +155,8 @@ type Event struct {
 	//	*Event_NetworkOpened
 	//	*Event_FileChangeStarted
 	//	*Event_FileChangeEnded
+	//	*Event_SnapshotTaken
+	//	*Event_Rewound
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -326,6 +328,24 @@ func (x *Event) GetFileChangeEnded() *FileChangeEnded {
 	return nil
 }
 
+func (x *Event) GetSnapshotTaken() *Snapshot {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_SnapshotTaken); ok {
+			return x.SnapshotTaken
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetRewound() *Snapshot {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_Rewound); ok {
+			return x.Rewound
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -381,6 +401,16 @@ type Event_FileChangeEnded struct {
 	FileChangeEnded *FileChangeEnded `protobuf:"bytes,15,opt,name=file_change_ended,json=fileChangeEnded,proto3,oneof"`
 }
 
+type Event_SnapshotTaken struct {
+	SnapshotTaken *Snapshot `protobuf:"bytes,16,opt,name=snapshot_taken,json=snapshotTaken,proto3,oneof"`
+}
+
+type Event_Rewound struct {
+	// The session went to this snapshot. Its conversation is now the one before
+	// the snapshot's offset, and then what follows this event.
+	Rewound *Snapshot `protobuf:"bytes,17,opt,name=rewound,proto3,oneof"`
+}
+
 func (*Event_StateChanged) isEvent_Kind() {}
 
 func (*Event_PolicyChanged) isEvent_Kind() {}
@@ -404,6 +434,10 @@ func (*Event_NetworkOpened) isEvent_Kind() {}
 func (*Event_FileChangeStarted) isEvent_Kind() {}
 
 func (*Event_FileChangeEnded) isEvent_Kind() {}
+
+func (*Event_SnapshotTaken) isEvent_Kind() {}
+
+func (*Event_Rewound) isEvent_Kind() {}
 
 type StateChanged struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -581,7 +615,7 @@ func (x *ProcessStarted) GetUser() string {
 
 // ProcessExited is journaled once: when an AttachProcess reaches the exit, or
 // within seconds of it if none is attached. A process that is lost with its VM
-// has none.
+// has none, and one that a rewind brings back has another.
 type ProcessExited struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	ProcessId     string                 `protobuf:"bytes,1,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
@@ -1304,7 +1338,7 @@ var File_glovebox_v1_event_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\a\n" +
+	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1aglovebox/v1/snapshot.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\b\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x19\n" +
@@ -1321,7 +1355,9 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x05agent\x18\f \x01(\v2\x17.glovebox.v1.AgentEventH\x00R\x05agent\x12B\n" +
 	"\x0enetwork_opened\x18\r \x01(\v2\x19.glovebox.v1.NetworkEventH\x00R\rnetworkOpened\x12P\n" +
 	"\x13file_change_started\x18\x0e \x01(\v2\x1e.glovebox.v1.FileChangeStartedH\x00R\x11fileChangeStarted\x12J\n" +
-	"\x11file_change_ended\x18\x0f \x01(\v2\x1c.glovebox.v1.FileChangeEndedH\x00R\x0ffileChangeEndedB\x06\n" +
+	"\x11file_change_ended\x18\x0f \x01(\v2\x1c.glovebox.v1.FileChangeEndedH\x00R\x0ffileChangeEnded\x12>\n" +
+	"\x0esnapshot_taken\x18\x10 \x01(\v2\x15.glovebox.v1.SnapshotH\x00R\rsnapshotTaken\x121\n" +
+	"\arewound\x18\x11 \x01(\v2\x15.glovebox.v1.SnapshotH\x00R\arewoundB\x06\n" +
 	"\x04kind\"\x91\x01\n" +
 	"\fStateChanged\x12/\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x19.glovebox.v1.SessionStateR\x05state\x12\x16\n" +
@@ -1450,8 +1486,9 @@ var file_glovebox_v1_event_proto_goTypes = []any{
 	(*Approval)(nil),              // 17: glovebox.v1.Approval
 	(*ApprovalAnswer)(nil),        // 18: glovebox.v1.ApprovalAnswer
 	(*AgentEvent)(nil),            // 19: glovebox.v1.AgentEvent
-	(SessionState)(0),             // 20: glovebox.v1.SessionState
-	(*ProcessExit)(nil),           // 21: glovebox.v1.ProcessExit
+	(*Snapshot)(nil),              // 20: glovebox.v1.Snapshot
+	(SessionState)(0),             // 21: glovebox.v1.SessionState
+	(*ProcessExit)(nil),           // 22: glovebox.v1.ProcessExit
 }
 var file_glovebox_v1_event_proto_depIdxs = []int32{
 	16, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -1467,22 +1504,24 @@ var file_glovebox_v1_event_proto_depIdxs = []int32{
 	9,  // 10: glovebox.v1.Event.network_opened:type_name -> glovebox.v1.NetworkEvent
 	7,  // 11: glovebox.v1.Event.file_change_started:type_name -> glovebox.v1.FileChangeStarted
 	8,  // 12: glovebox.v1.Event.file_change_ended:type_name -> glovebox.v1.FileChangeEnded
-	20, // 13: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
-	21, // 14: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
-	0,  // 15: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
-	1,  // 16: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
-	11, // 17: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
-	2,  // 18: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
-	2,  // 19: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
-	12, // 20: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
-	14, // 21: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
-	13, // 22: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
-	15, // 23: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
-	22, // [22:24] is the sub-list for method output_type
-	20, // [20:22] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 13: glovebox.v1.Event.snapshot_taken:type_name -> glovebox.v1.Snapshot
+	20, // 14: glovebox.v1.Event.rewound:type_name -> glovebox.v1.Snapshot
+	21, // 15: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
+	22, // 16: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
+	0,  // 17: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
+	1,  // 18: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
+	11, // 19: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
+	2,  // 20: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
+	2,  // 21: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
+	12, // 22: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
+	14, // 23: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
+	13, // 24: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
+	15, // 25: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
+	24, // [24:26] is the sub-list for method output_type
+	22, // [22:24] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_event_proto_init() }
@@ -1494,6 +1533,7 @@ func file_glovebox_v1_event_proto_init() {
 	file_glovebox_v1_approval_proto_init()
 	file_glovebox_v1_process_proto_init()
 	file_glovebox_v1_session_proto_init()
+	file_glovebox_v1_snapshot_proto_init()
 	file_glovebox_v1_event_proto_msgTypes[0].OneofWrappers = []any{
 		(*Event_StateChanged)(nil),
 		(*Event_PolicyChanged)(nil),
@@ -1507,6 +1547,8 @@ func file_glovebox_v1_event_proto_init() {
 		(*Event_NetworkOpened)(nil),
 		(*Event_FileChangeStarted)(nil),
 		(*Event_FileChangeEnded)(nil),
+		(*Event_SnapshotTaken)(nil),
+		(*Event_Rewound)(nil),
 	}
 	file_glovebox_v1_event_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

@@ -442,7 +442,7 @@ type Session struct {
 	Vmm string `protobuf:"bytes,10,opt,name=vmm,proto3" json:"vmm,omitempty"`
 	// The session that this one was forked from.
 	ParentId string `protobuf:"bytes,11,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
-	// Grows each time the guest's processes are lost to a new boot.
+	// Grows each time the guest's processes are lost to a new boot, or replaced by a rewind.
 	Generation uint32 `protobuf:"varint,12,opt,name=generation,proto3" json:"generation,omitempty"`
 	// The image's WORKDIR, or empty if it has none.
 	WorkDir string `protobuf:"bytes,13,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
@@ -455,7 +455,9 @@ type Session struct {
 	AgentFeatures []AgentFeature `protobuf:"varint,21,rep,packed,name=agent_features,json=agentFeatures,proto3,enum=glovebox.v1.AgentFeature" json:"agent_features,omitempty"`
 	// When the operator's limits end the session, whatever its lifetime: those on a
 	// session's age, and on how long it stays paused. Unset if there are none.
-	Deadline      *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	Deadline *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The snapshot that the session was created or forked from, which may be gone.
+	SnapshotId    string `protobuf:"bytes,23,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -602,6 +604,13 @@ func (x *Session) GetDeadline() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Session) GetSnapshotId() string {
+	if x != nil {
+		return x.SnapshotId
+	}
+	return ""
+}
+
 type CreateSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *SessionSpec           `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -610,7 +619,12 @@ type CreateSessionRequest struct {
 	// A key is the tenant's own, and is kept as long as the session's journal.
 	IdempotencyKey string `protobuf:"bytes,2,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// Return while the VM is still starting. Later calls wait for it.
-	NoWait        bool `protobuf:"varint,3,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	NoWait bool `protobuf:"varint,3,opt,name=no_wait,json=noWait,proto3" json:"no_wait,omitempty"`
+	// A snapshot's id or name. The session starts with its memory, disk and
+	// conversation, and no run. The spec's image, vCPUs, memory, disk, writable root
+	// and project directory must be unset or the snapshot's. Its user and variables
+	// default to the snapshot's, and all else is as for any new session.
+	FromSnapshot  string `protobuf:"bytes,4,opt,name=from_snapshot,json=fromSnapshot,proto3" json:"from_snapshot,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -664,6 +678,13 @@ func (x *CreateSessionRequest) GetNoWait() bool {
 		return x.NoWait
 	}
 	return false
+}
+
+func (x *CreateSessionRequest) GetFromSnapshot() string {
+	if x != nil {
+		return x.FromSnapshot
+	}
+	return ""
 }
 
 type CreateSessionResponse struct {
@@ -1578,7 +1599,18 @@ type ForkSessionRequest struct {
 	// Up to 256 bytes. A repeat with the same id and count returns the same copies,
 	// even once they or their source have ended, for as long as their journals are
 	// kept. With another count it is ALREADY_EXISTS. After a failure it is a new try.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Copy one of the session's snapshots, as in RewindSessionRequest, and not what it has now.
+	//
+	// Types that are valid to be assigned to From:
+	//
+	//	*ForkSessionRequest_Snapshot
+	//	*ForkSessionRequest_Step
+	From isForkSessionRequest_From `protobuf_oneof:"from"`
+	// Added to the labels that each copy has from its source.
+	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The copies do not go on with a run until they are sent a message.
+	Hold          bool `protobuf:"varint,7,opt,name=hold,proto3" json:"hold,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1633,6 +1665,61 @@ func (x *ForkSessionRequest) GetRequestId() string {
 	}
 	return ""
 }
+
+func (x *ForkSessionRequest) GetFrom() isForkSessionRequest_From {
+	if x != nil {
+		return x.From
+	}
+	return nil
+}
+
+func (x *ForkSessionRequest) GetSnapshot() string {
+	if x != nil {
+		if x, ok := x.From.(*ForkSessionRequest_Snapshot); ok {
+			return x.Snapshot
+		}
+	}
+	return ""
+}
+
+func (x *ForkSessionRequest) GetStep() uint32 {
+	if x != nil {
+		if x, ok := x.From.(*ForkSessionRequest_Step); ok {
+			return x.Step
+		}
+	}
+	return 0
+}
+
+func (x *ForkSessionRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ForkSessionRequest) GetHold() bool {
+	if x != nil {
+		return x.Hold
+	}
+	return false
+}
+
+type isForkSessionRequest_From interface {
+	isForkSessionRequest_From()
+}
+
+type ForkSessionRequest_Snapshot struct {
+	Snapshot string `protobuf:"bytes,4,opt,name=snapshot,proto3,oneof"`
+}
+
+type ForkSessionRequest_Step struct {
+	Step uint32 `protobuf:"varint,5,opt,name=step,proto3,oneof"`
+}
+
+func (*ForkSessionRequest_Snapshot) isForkSessionRequest_From() {}
+
+func (*ForkSessionRequest_Step) isForkSessionRequest_From() {}
 
 type ForkSessionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2117,7 +2204,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x04\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -2139,11 +2226,14 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\bwork_dir\x18\r \x01(\tR\aworkDir\x12\x18\n" +
 	"\astalled\x18\x14 \x01(\bR\astalled\x12@\n" +
 	"\x0eagent_features\x18\x15 \x03(\x0e2\x19.glovebox.v1.AgentFeatureR\ragentFeatures\x126\n" +
-	"\bdeadline\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\x86\x01\n" +
+	"\bdeadline\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
+	"\vsnapshot_id\x18\x17 \x01(\tR\n" +
+	"snapshotId\"\xab\x01\n" +
 	"\x14CreateSessionRequest\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.glovebox.v1.SessionSpecR\x04spec\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x17\n" +
-	"\ano_wait\x18\x03 \x01(\bR\x06noWait\"G\n" +
+	"\ano_wait\x18\x03 \x01(\bR\x06noWait\x12#\n" +
+	"\rfrom_snapshot\x18\x04 \x01(\tR\ffromSnapshot\"G\n" +
 	"\x15CreateSessionResponse\x12.\n" +
 	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"2\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
@@ -2202,13 +2292,21 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x04cold\x18\x02 \x01(\bR\x04cold\x125\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"G\n" +
 	"\x15ResumeSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"h\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xb8\x02\n" +
 	"\x12ForkSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\rR\x05count\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"G\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x12\x1c\n" +
+	"\bsnapshot\x18\x04 \x01(\tH\x00R\bsnapshot\x12\x14\n" +
+	"\x04step\x18\x05 \x01(\rH\x00R\x04step\x12C\n" +
+	"\x06labels\x18\x06 \x03(\v2+.glovebox.v1.ForkSessionRequest.LabelsEntryR\x06labels\x12\x12\n" +
+	"\x04hold\x18\a \x01(\bR\x04hold\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n" +
+	"\x04from\"G\n" +
 	"\x13ForkSessionResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.glovebox.v1.SessionR\bsessions\"[\n" +
 	"\x12ForwardPortRequest\x12\x1d\n" +
@@ -2293,7 +2391,7 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_glovebox_v1_session_proto_goTypes = []any{
 	(SessionState)(0),             // 0: glovebox.v1.SessionState
 	(AgentFeature)(0),             // 1: glovebox.v1.AgentFeature
@@ -2330,24 +2428,25 @@ var file_glovebox_v1_session_proto_goTypes = []any{
 	nil,                           // 32: glovebox.v1.SessionSpec.EnvEntry
 	nil,                           // 33: glovebox.v1.SessionSpec.LabelsEntry
 	nil,                           // 34: glovebox.v1.ListSessionsRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 35: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(*Approval)(nil),              // 37: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),        // 38: glovebox.v1.ApprovalAnswer
+	nil,                           // 35: glovebox.v1.ForkSessionRequest.LabelsEntry
+	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Approval)(nil),              // 38: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),        // 39: glovebox.v1.ApprovalAnswer
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
 	32, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	35, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	35, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	36, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	36, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
 	33, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	35, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	36, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
 	4,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	36, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	36, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	36, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	37, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	37, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	37, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: glovebox.v1.Session.agent_features:type_name -> glovebox.v1.AgentFeature
-	36, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	37, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
 	4,  // 12: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
 	5,  // 13: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
 	5,  // 14: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
@@ -2355,49 +2454,50 @@ var file_glovebox_v1_session_proto_depIdxs = []int32{
 	0,  // 16: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
 	5,  // 17: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
 	5,  // 18: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
-	37, // 19: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
-	38, // 20: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	35, // 21: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	38, // 19: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
+	39, // 20: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	36, // 21: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
 	5,  // 22: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
 	5,  // 23: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
 	5,  // 24: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
 	5,  // 25: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	35, // 26: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	36, // 26: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
 	5,  // 27: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 28: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	2,  // 29: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
-	30, // 30: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
-	31, // 31: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
-	3,  // 32: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
-	6,  // 33: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	8,  // 34: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	10, // 35: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	12, // 36: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
-	14, // 37: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	16, // 38: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	18, // 39: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	20, // 40: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	22, // 41: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	24, // 42: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	26, // 43: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	28, // 44: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
-	7,  // 45: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	9,  // 46: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	11, // 47: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	13, // 48: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
-	15, // 49: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	17, // 50: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	19, // 51: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	21, // 52: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	23, // 53: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	25, // 54: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	27, // 55: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	29, // 56: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
-	45, // [45:57] is the sub-list for method output_type
-	33, // [33:45] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	35, // 28: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
+	5,  // 29: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	2,  // 30: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	30, // 31: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	31, // 32: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	3,  // 33: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	6,  // 34: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	8,  // 35: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	10, // 36: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	12, // 37: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
+	14, // 38: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	16, // 39: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	18, // 40: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	20, // 41: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	22, // 42: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	24, // 43: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	26, // 44: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	28, // 45: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	7,  // 46: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	9,  // 47: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	11, // 48: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	13, // 49: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
+	15, // 50: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	17, // 51: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	19, // 52: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	21, // 53: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	23, // 54: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	25, // 55: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	27, // 56: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	29, // 57: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	46, // [46:58] is the sub-list for method output_type
+	34, // [34:46] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -2413,13 +2513,17 @@ func file_glovebox_v1_session_proto_init() {
 		(*WatchSessionsResponse_Current)(nil),
 	}
 	file_glovebox_v1_session_proto_msgTypes[14].OneofWrappers = []any{}
+	file_glovebox_v1_session_proto_msgTypes[20].OneofWrappers = []any{
+		(*ForkSessionRequest_Snapshot)(nil),
+		(*ForkSessionRequest_Step)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -71,7 +71,9 @@ type SessionServiceClient interface {
 	// processes, files or ports also does. Resuming a running session succeeds.
 	ResumeSession(ctx context.Context, in *ResumeSessionRequest, opts ...grpc.CallOption) (*ResumeSessionResponse, error)
 	// ForkSession copies the memory, the disk and the conversation. It makes all
-	// of the copies or none, and each has the spec's whole lifetime.
+	// of the copies or none, and each has the spec's whole lifetime, and the policy
+	// that the source has now. A run that was under way goes on in each copy, as a
+	// run of its own with the task's whole budget.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse], error)
@@ -265,7 +267,9 @@ type SessionServiceServer interface {
 	// processes, files or ports also does. Resuming a running session succeeds.
 	ResumeSession(context.Context, *ResumeSessionRequest) (*ResumeSessionResponse, error)
 	// ForkSession copies the memory, the disk and the conversation. It makes all
-	// of the copies or none, and each has the spec's whole lifetime.
+	// of the copies or none, and each has the spec's whole lifetime, and the policy
+	// that the source has now. A run that was under way goes on in each copy, as a
+	// run of its own with the task's whole budget.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]) error

@@ -112,7 +112,7 @@ type Quota struct {
 	// Summed over sessions that have a VM.
 	Vcpus       uint32 `protobuf:"varint,2,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
 	MemoryBytes uint64 `protobuf:"varint,3,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
-	// Summed over sessions that have not ended.
+	// The disks of sessions that have not ended, and the tenant's snapshots.
 	DiskBytes uint64 `protobuf:"varint,4,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
 	// The longest lifetime that one call may set. ExtendSession can set it anew.
 	MaxLifetime *durationpb.Duration `protobuf:"bytes,5,opt,name=max_lifetime,json=maxLifetime,proto3" json:"max_lifetime,omitempty"`
@@ -136,7 +136,9 @@ type Quota struct {
 	BaselineBytes uint64 `protobuf:"varint,13,opt,name=baseline_bytes,json=baselineBytes,proto3" json:"baseline_bytes,omitempty"`
 	// The tenant's own images, and replaced ones that its sessions still run on.
 	// Zero is 100 GiB.
-	ImageBytes    uint64 `protobuf:"varint,14,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	ImageBytes uint64 `protobuf:"varint,14,opt,name=image_bytes,json=imageBytes,proto3" json:"image_bytes,omitempty"`
+	// The snapshots alone. Zero is 256 GiB.
+	SnapshotBytes uint64 `protobuf:"varint,15,opt,name=snapshot_bytes,json=snapshotBytes,proto3" json:"snapshot_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,6 +271,13 @@ func (x *Quota) GetImageBytes() uint64 {
 	return 0
 }
 
+func (x *Quota) GetSnapshotBytes() uint64 {
+	if x != nil {
+		return x.SnapshotBytes
+	}
+	return 0
+}
+
 var File_glovebox_v1_tenant_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_tenant_proto_rawDesc = "" +
@@ -279,7 +288,7 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	"\x05quota\x18\x02 \x01(\v2\x12.glovebox.v1.QuotaR\x05quota\x12%\n" +
 	"\x0epolicy_ceiling\x18\x03 \x01(\tR\rpolicyCeiling\x12%\n" +
 	"\x0edefault_policy\x18\x04 \x01(\tR\rdefaultPolicy\x123\n" +
-	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xfa\x03\n" +
+	"\x16use_operator_model_key\x18\x05 \x01(\bR\x13useOperatorModelKey\"\xa1\x04\n" +
 	"\x05Quota\x12\x1a\n" +
 	"\bsessions\x18\x01 \x01(\rR\bsessions\x12\x14\n" +
 	"\x05vcpus\x18\x02 \x01(\rR\x05vcpus\x12!\n" +
@@ -297,7 +306,8 @@ const file_glovebox_v1_tenant_proto_rawDesc = "" +
 	"\x13paused_memory_bytes\x18\f \x01(\x04R\x11pausedMemoryBytes\x12%\n" +
 	"\x0ebaseline_bytes\x18\r \x01(\x04R\rbaselineBytes\x12\x1f\n" +
 	"\vimage_bytes\x18\x0e \x01(\x04R\n" +
-	"imageBytesB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
+	"imageBytes\x12%\n" +
+	"\x0esnapshot_bytes\x18\x0f \x01(\x04R\rsnapshotBytesB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
 	file_glovebox_v1_tenant_proto_rawDescOnce sync.Once

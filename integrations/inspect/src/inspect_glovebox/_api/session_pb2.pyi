@@ -104,7 +104,7 @@ class SessionSpec(_message.Message):
     def __init__(self, image: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., writable_root: bool = ..., vcpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pause_when_idle: bool = ..., pause_when_expired: bool = ..., policy: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., approval_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., project_dir: _Optional[str] = ...) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled", "agent_features", "deadline")
+    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled", "agent_features", "deadline", "snapshot_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +121,7 @@ class Session(_message.Message):
     STALLED_FIELD_NUMBER: _ClassVar[int]
     AGENT_FEATURES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     tenant: str
     spec: SessionSpec
@@ -137,17 +138,20 @@ class Session(_message.Message):
     stalled: bool
     agent_features: _containers.RepeatedScalarFieldContainer[AgentFeature]
     deadline: _timestamp_pb2.Timestamp
-    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+    snapshot_id: str
+    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., snapshot_id: _Optional[str] = ...) -> None: ...
 
 class CreateSessionRequest(_message.Message):
-    __slots__ = ("spec", "idempotency_key", "no_wait")
+    __slots__ = ("spec", "idempotency_key", "no_wait", "from_snapshot")
     SPEC_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     NO_WAIT_FIELD_NUMBER: _ClassVar[int]
+    FROM_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     spec: SessionSpec
     idempotency_key: str
     no_wait: bool
-    def __init__(self, spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., no_wait: bool = ...) -> None: ...
+    from_snapshot: str
+    def __init__(self, spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., idempotency_key: _Optional[str] = ..., no_wait: bool = ..., from_snapshot: _Optional[str] = ...) -> None: ...
 
 class CreateSessionResponse(_message.Message):
     __slots__ = ("session",)
@@ -283,14 +287,29 @@ class ResumeSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class ForkSessionRequest(_message.Message):
-    __slots__ = ("session_id", "count", "request_id")
+    __slots__ = ("session_id", "count", "request_id", "snapshot", "step", "labels", "hold")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     count: int
     request_id: str
-    def __init__(self, session_id: _Optional[str] = ..., count: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    snapshot: str
+    step: int
+    labels: _containers.ScalarMap[str, str]
+    hold: bool
+    def __init__(self, session_id: _Optional[str] = ..., count: _Optional[int] = ..., request_id: _Optional[str] = ..., snapshot: _Optional[str] = ..., step: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ..., hold: bool = ...) -> None: ...
 
 class ForkSessionResponse(_message.Message):
     __slots__ = ("sessions",)
