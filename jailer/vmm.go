@@ -78,6 +78,13 @@ func StartBare(ctx context.Context, v VMM, spec Spec) (VM, error) {
 	return m.start(ctx, spec, true)
 }
 
+// CheckSnapshot returns the error that Start would have for the files of
+// spec.Snapshot. It reads a memory file only if that was copied or has changed.
+func CheckSnapshot(v VMM, spec Spec) error {
+	_, err := snapshot.Open(spec.Snapshot, spec.Machine(v.Info().Key), true)
+	return err
+}
+
 func (m *vmm) start(ctx context.Context, spec Spec, bare bool) (_ VM, err error) {
 	began := time.Now()
 	defer func() {

@@ -43,10 +43,8 @@ func (h *Host) Start(ctx context.Context, l Launch) (_ *VM, err error) {
 	if err := h.Vacate(l.Dir); err != nil {
 		return nil, err
 	}
-	vmm, err := h.vmms.open(l.Shape.VMM)
-	if errors.Is(err, fs.ErrNotExist) && l.Snapshot != (SnapshotID{}) {
-		return nil, snapshotFault(fmt.Errorf("%w: %w", jailer.ErrForeignSnapshot, err))
-	} else if err != nil {
+	vmm, err := h.vmmFor(l.Shape, l.Snapshot)
+	if err != nil {
 		return nil, err
 	}
 	uid, releaseUID, err := jailer.AllocateUID()
@@ -83,6 +81,24 @@ func (h *Host) Start(ctx context.Context, l Launch) (_ *VM, err error) {
 	}
 	v.connect(vmm.Info())
 	return v, nil
+}
+
+// CheckMemory returns the error that Start would have for a snapshot's files, and starts nothing.
+func (h *Host) CheckMemory(shape Shape, id SnapshotID) error {
+	vmm, err := h.vmmFor(shape, id)
+	if err != nil {
+		return err
+	}
+	return snapshotFault(jailer.CheckSnapshot(vmm, h.spec(h.newRecord(Launch{Shape: shape, Snapshot: id}, 0))))
+}
+
+// vmmFor opens the shape's VMM. Without that copy, the memory to restore is lost.
+func (h *Host) vmmFor(shape Shape, restored SnapshotID) (jailer.VMM, error) {
+	vmm, err := h.vmms.open(shape.VMM)
+	if errors.Is(err, fs.ErrNotExist) && restored != (SnapshotID{}) {
+		return nil, snapshotFault(fmt.Errorf("%w: %w", jailer.ErrForeignSnapshot, err))
+	}
+	return vmm, err
 }
 
 func (h *Host) newRecord(l Launch, uid int) record {

@@ -164,11 +164,15 @@ func TestDamagedSnapshot(t *testing.T) {
 				if _, err := s.vmm.Start(bounded(t), spec); !errors.Is(err, jailer.ErrBadSnapshot) {
 					t.Errorf("got %v", err)
 				}
+				if err := jailer.CheckSnapshot(s.vmm, spec); !errors.Is(err, jailer.ErrBadSnapshot) {
+					t.Errorf("the check gave %v", err)
+				}
 			})
 		}
 	}
 	t.Run("another shape", func(t *testing.T) {
 		spec := s.spec(t, from)
+		check(t, jailer.CheckSnapshot(s.vmm, spec))
 		spec.VCPUs++
 		if _, err := s.vmm.Start(bounded(t), spec); !errors.Is(err, jailer.ErrBadSnapshot) {
 			t.Errorf("got %v", err)

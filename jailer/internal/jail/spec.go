@@ -30,7 +30,9 @@ type Host struct {
 	JailDir string
 	// CgroupParent is as in cgroup.Plan.
 	CgroupParent string
-	Logger       hclog.Logger
+	// FullSnapshots has Firecracker write all memory each time, and track no changes.
+	FullSnapshots bool
+	Logger        hclog.Logger
 }
 
 // Spec describes one VM. Its JSON form is stable: callers store it before Start,
