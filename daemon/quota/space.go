@@ -3,14 +3,15 @@ package quota
 import (
 	"context"
 	"fmt"
-	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
+	"glovebox/internal/sparse"
 	"glovebox/internal/units"
 )
 
@@ -20,6 +21,8 @@ type Space struct {
 	dir string
 	// minFree is left over by every reservation.
 	minFree uint64
+	// reflinks is nil until the file system has answered.
+	reflinks atomic.Pointer[bool]
 
 	mu       sync.Mutex // guards the fields below
 	reserved uint64
@@ -96,23 +99,22 @@ func (s *Space) Excludes(path string) bool {
 
 // ForCopy returns what a copy of a disk takes: nothing where files can share blocks.
 func (s *Space) ForCopy(disk string) uint64 {
-	if s.hasReflinks() {
+	if s.HasReflinks() {
 		return 0
 	}
 	return Allocated(disk)
 }
 
-func (s *Space) hasReflinks() bool {
-	var fds [2]int
-	for i := range fds {
-		file, err := os.OpenFile(s.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
-		if err != nil {
-			return false
-		}
-		defer file.Close()
-		fds[i] = int(file.Fd())
+// HasReflinks reports whether the files in the sessions' directories can share blocks.
+func (s *Space) HasReflinks() bool {
+	if known := s.reflinks.Load(); known != nil {
+		return *known
 	}
-	return unix.IoctlFileClone(fds[0], fds[1]) == nil
+	has, err := sparse.HasReflinks(s.dir)
+	if err == nil {
+		s.reflinks.Store(&has)
+	}
+	return has
 }
 
 // Shortage is how near to full the disk is.

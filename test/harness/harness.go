@@ -61,15 +61,17 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
+// privateMounts is set once InPrivateMounts has done its work.
+const privateMounts = "GLOVEBOX_TEST_PRIVATE_MOUNTS"
+
 // InPrivateMounts starts the test binary again in a mount namespace of its own,
 // and returns only there. Call it first in a TestMain.
 func InPrivateMounts() {
-	const marker = "GLOVEBOX_TEST_PRIVATE_MOUNTS"
-	if os.Getenv(marker) != "" || os.Geteuid() != 0 {
+	if os.Getenv(privateMounts) != "" || os.Geteuid() != 0 {
 		return
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), marker+"=1"), os.Stdout, os.Stderr
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), privateMounts+"=1"), os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	if err := cmd.Run(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
