@@ -35,6 +35,8 @@ type options struct {
 	assets    string
 	packages  []string
 	command   []string
+	// fileSystem is a key of makeDisk.
+	fileSystem string
 	// server is a suite of Debian, whose root is kept in roots.
 	server, roots    string
 	deb, previousDeb string
@@ -59,6 +61,7 @@ func run() (int, error) {
 	flag.StringVar(&o.server, "server", "", "boot this `suite` of Debian, such as trixie, in place of the host's files")
 	flag.StringVar(&o.deb, "deb", "", "the `package` for a server to install")
 	flag.StringVar(&o.previousDeb, "previous-deb", "", "a `package` for a server to upgrade from")
+	ext4 := flag.Bool("ext4", false, "give the lab a disk without reflinks, in place of XFS")
 	where := flag.Bool("where", false, "print where Firecracker can run")
 	flag.Usage = func() {
 		fmt.Fprint(flag.CommandLine.Output(), usage)
@@ -72,6 +75,9 @@ func run() (int, error) {
 	if o.packages = flag.Args(); !*where && (len(o.packages) == 0) == (len(o.command) == 0) {
 		flag.Usage()
 		return 2, nil
+	}
+	if o.fileSystem = "xfs"; *ext4 {
+		o.fileSystem = "ext4"
 	}
 	if os.Geteuid() != 0 {
 		return 0, errors.New("this needs root: run it with sudo")

@@ -23,7 +23,7 @@ import (
 
 // modules are all that the lab can use: it loads none on demand.
 var modules = []string{
-	"virtio_pci", "virtio_blk", "virtio_console", "virtiofs", "overlay", "ext4", "kvm_amd",
+	"virtio_pci", "virtio_blk", "virtio_console", "virtiofs", "overlay", "ext4", "xfs", "kvm_amd",
 	"loop", "tun", "veth", "nf_tables", "nft_tproxy", "nft_reject", "nft_reject_ipv4",
 }
 
@@ -51,7 +51,7 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 	if err := os.Chmod(filepath.Join(tree, "tmp"), 0o777|fs.ModeSticky); err != nil {
 		return nil, err
 	}
-	j := job.Job{Env: environment()}
+	j := job.Job{FileSystem: o.fileSystem, Env: environment()}
 	var loaded []boot.Module
 	g, buildCtx := errgroup.WithContext(ctx)
 	g.Go(func() (err error) {
@@ -68,7 +68,7 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	if err := makeDisk(ctx, m.disk, tree); err != nil {
+	if err := makeDisk[o.fileSystem](ctx, m.disk, tree); err != nil {
 		return nil, err
 	}
 	program, err := os.ReadFile(filepath.Join(work, "init"))
@@ -90,14 +90,6 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 func buildInit(ctx context.Context, path string) error {
 	_, err := goOutput(ctx, "build", "-ldflags=-s -w", "-o", path, "glovebox/test/lab/init")
 	return err
-}
-
-func makeDisk(ctx context.Context, disk, tree string) error {
-	if out, err := exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum,^resize_inode,sparse_super2",
-		"-N", "262144", "-E", "lazy_itable_init=1,nodiscard", "-d", tree, disk, "64G").CombinedOutput(); err != nil {
-		return fmt.Errorf("mke2fs (from e2fsprogs): %w: %s", err, out)
-	}
-	return nil
 }
 
 // environment passes on PATH and the tests' own variables, and so no key.

@@ -19,7 +19,7 @@ import (
 )
 
 // serverPackages are a minimal server and all that the .deb needs, since the lab has no network.
-const serverPackages = "systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,ca-certificates,e2fsprogs,mmdebstrap,squashfs-tools,git"
+const serverPackages = "systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,ca-certificates,e2fsprogs,mmdebstrap,squashfs-tools,xfsprogs,git"
 
 //go:embed lab.service
 var jobUnit []byte
@@ -77,7 +77,7 @@ func prepareServer(ctx context.Context, o options, store *images.Store, work str
 	); err != nil {
 		return nil, err
 	}
-	return m, makeDisk(ctx, m.disk, tree)
+	return m, makeExt4(ctx, m.disk, tree)
 }
 
 // debianRoot returns the root of a suite, which it builds in cache on first use.

@@ -29,7 +29,7 @@ func main() {
 		log.Fatalf("%v: this program runs only in the lab: see `go run ./test/lab -h`", err)
 	}
 	if err = json.Unmarshal(data, &j); err == nil && !service {
-		err = assembleRoot()
+		err = assembleRoot(j.FileSystem)
 	}
 	if err != nil {
 		log.Fatal("lab: ", err)

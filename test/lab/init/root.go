@@ -11,6 +11,8 @@ import (
 	"glovebox/test/lab/job"
 )
 
+var diskOptions = map[string]string{"ext4": "nobarrier,noinit_itable"}
+
 type mount struct {
 	source, target, kind string
 	flags                uintptr
@@ -31,13 +33,13 @@ func mountAll(mounts ...mount) error {
 
 // assembleRoot makes / the host's root under a layer on the local disk, so that
 // every path is writable and no write reaches the host.
-func assembleRoot() error {
+func assembleRoot(fileSystem string) error {
 	if err := loadModules(); err != nil {
 		return err
 	}
 	if err := mountAll(
 		mount{"dev", "/dev", "devtmpfs", 0, ""},
-		mount{"/dev/vda", "/disk", "ext4", unix.MS_NOATIME, "nobarrier,noinit_itable"},
+		mount{"/dev/vda", "/disk", fileSystem, unix.MS_NOATIME, diskOptions[fileSystem]},
 		mount{job.ShareTag, "/host", "virtiofs", unix.MS_RDONLY, ""},
 		mount{"root", "/new", "overlay", unix.MS_NOATIME, "lowerdir=/host,upperdir=/disk/upper,workdir=/disk/work"},
 		mount{"/disk", "/new" + job.Disk, "", unix.MS_MOVE, ""},

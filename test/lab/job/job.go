@@ -18,8 +18,10 @@ const ShareTag = "host"
 // Job is a list of commands. All of them run, one after another. A server
 // runs its one command at every boot, until that ends with no reboot under way.
 type Job struct {
-	Env      []string
-	Commands []Command
+	// FileSystem is the local disk's type. A server mounts its own.
+	FileSystem string
+	Env        []string
+	Commands   []Command
 }
 
 // Command is a program and its working directory.
