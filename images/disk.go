@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 
 	"glovebox/images/internal/failure"
-	"glovebox/images/internal/tool"
 	"glovebox/internal/sparse"
+	"glovebox/internal/tool"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 
 	"glovebox/images/debian"
 	"glovebox/images/internal/failure"
-	"glovebox/images/internal/tool"
 	"glovebox/images/oci"
 	"glovebox/internal/filelock"
+	"glovebox/internal/tool"
 )
 
 // SetupOptions adjusts Setup. The zero value gets whatever is missing, silently.

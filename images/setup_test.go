@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"glovebox/images/internal/check"
-	"glovebox/images/internal/tool"
 	"glovebox/internal/filelock"
 	"glovebox/internal/imagetest"
 	"glovebox/internal/must"
+	"glovebox/internal/tool"
 )
 
 // The archive holds text files, which are never run. An old version on PATH changes nothing.

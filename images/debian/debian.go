@@ -22,7 +22,7 @@ import (
 	"time"
 
 	"glovebox/images/internal/squashfs"
-	"glovebox/images/internal/tool"
+	"glovebox/internal/tool"
 )
 
 const (

@@ -17,9 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/images/internal/failure"
-	"glovebox/images/internal/tool"
 	"glovebox/images/oci"
 	"glovebox/internal/text"
+	"glovebox/internal/tool"
 	"glovebox/jailer"
 	"glovebox/jailer/worker"
 )

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"glovebox/images/internal/tool"
 	"glovebox/internal/must"
+	"glovebox/internal/tool"
 )
 
 // WantError fails the test unless err has the text, and the kind if that is not nil.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"glovebox/images/internal/tool"
+	"glovebox/internal/tool"
 )
 
 // Make makes a squashfs of the tar stream that produce writes. Equal streams

@@ -1,4 +1,4 @@
-// Package tool runs the system programs that images are built with.
+// Package tool runs system programs.
 package tool
 
 import (
@@ -19,6 +19,9 @@ const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 var packages = map[string]string{
 	"dpkg-deb":   "dpkg",
 	"mkfs.ext4":  "e2fsprogs",
+	"cp":         "coreutils",
+	"mkfs.xfs":   "xfsprogs",
+	"xfs_growfs": "xfsprogs",
 	"mksquashfs": "squashfs-tools",
 	"mmdebstrap": "mmdebstrap",
 }
