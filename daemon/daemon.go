@@ -20,6 +20,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/metrics"
 	"glovebox/daemon/secrets"
+	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/internal/transport"
@@ -88,6 +89,14 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	release, err := storage.Open(ctx, stateDir)
+	if err != nil {
+		return err
+	}
+	d.onClose(func() error {
+		release()
+		return nil
+	})
 	c := api.Config{Logger: d.Logger}
 	if c.Images, err = images.Open(string(d.Config.AssetsDir)); err != nil {
 		return err

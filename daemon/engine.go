@@ -98,7 +98,7 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 	}
 	cfg := session.Config{
 		Logger: d.Logger, Step: d.Step, StateDir: string(c.StateDir), CgroupParent: c.CgroupParent,
-		VMM: string(c.VMM), AgentPath: agent, Kernel: string(c.Kernel),
+		VMM: string(c.VMM), AgentPath: agent, Kernel: string(c.Kernel), FullSnapshots: c.FullSnapshots,
 		Defaults: &v1.SessionSpec{
 			Image: c.Defaults.Image, Vcpus: uint32(c.Defaults.VCPUs),
 			MemoryBytes: uint64(c.Defaults.Memory), DiskBytes: uint64(c.Defaults.Disk), Lifetime: optional(c.Defaults.Lifetime),

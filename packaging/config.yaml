@@ -11,6 +11,7 @@ version: 1
 #kernel: /srv/vmlinux      # default: Debian's, from `glovebox setup`
 #cgroup_parent: glovebox   # default: inside glovebox-vms.service while it runs, or else this
 #pool_size: 2              # warm VMs for each recent machine shape
+#full_snapshots: false     # true has Firecracker write all of memory each time, and track no changed pages
 #boot_timeout: 2m
 #shutdown_timeout: 30s     # how long requests in flight may take after SIGTERM
 
@@ -51,7 +52,7 @@ version: 1
 #limits:
 #  vcpus: 256              # default: 16 for each host CPU
 #  memory: 56GiB           # default: nine tenths of the host's
-#  disk: 1TiB              # default: the size of the state directory's file system
+#  disk: 1TiB              # default: the size of the storage, or else of the state directory's file system
 #  min_free_disk: 256MiB
 #  disk_bytes_per_second: 512MiB   # for each guest
 #  disk_ops_per_second: 20000      # for each guest

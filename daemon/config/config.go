@@ -28,6 +28,7 @@ type Config struct {
 	Kernel          Path      `yaml:"kernel,omitempty"`
 	CgroupParent    string    `yaml:"cgroup_parent,omitempty"`
 	PoolSize        int       `yaml:"pool_size"`
+	FullSnapshots   bool      `yaml:"full_snapshots,omitempty"`
 	BootTimeout     Duration  `yaml:"boot_timeout,omitempty"`
 	ShutdownTimeout Duration  `yaml:"shutdown_timeout"`
 	Log             Log       `yaml:"log"`

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +21,7 @@ import (
 	"glovebox/daemon/egress"
 	"glovebox/daemon/quota"
 	"glovebox/daemon/step"
+	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/jailer"
@@ -46,7 +46,9 @@ type Config struct {
 	// CAPEM is the certificate of the gateway's authority.
 	CAPEM []byte
 	// Throwaway ends the VMs with this process.
-	Throwaway                            bool
+	Throwaway bool
+	// FullSnapshots is jailer.Host's.
+	FullSnapshots                        bool
 	DiskBytesPerSecond, DiskOpsPerSecond int64
 	// BootTimeout is how long a guest may take to answer.
 	BootTimeout time.Duration
@@ -78,7 +80,7 @@ type Host struct {
 func Open(cfg Config) (*Host, error) {
 	h := &Host{
 		cfg:    cfg,
-		jails:  jailer.Host{JailDir: filepath.Join(cfg.StateDir, "jails"), CgroupParent: cfg.CgroupParent, Logger: cfg.Logger},
+		jails:  jailer.Host{JailDir: storage.JailsDir(cfg.StateDir), CgroupParent: cfg.CgroupParent, FullSnapshots: cfg.FullSnapshots, Logger: cfg.Logger},
 		undone: map[string]record{},
 	}
 	h.vmms = newVMMCopies(cfg.Images, cfg.VMM, h.jails)

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -10,15 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
 	"glovebox/internal/sparse"
 	"glovebox/internal/units"
+	"glovebox/internal/wait"
 )
 
-// Space shares out the free space of the state directory's file system. A
-// reservation counts in full until its release, however much of it is written.
+// Space shares out the free space of the file system that has the sessions'
+// directories and the jails. A reservation counts in full until its release,
+// however much of it is written.
 type Space struct {
-	dir string
+	// dir is on that file system. stateDir, with the store, may be on another.
+	dir, stateDir string
 	// minFree is left over by every reservation.
 	minFree uint64
 	// reflinks is nil until the file system has answered.
@@ -30,22 +35,22 @@ type Space struct {
 	released chan struct{}
 }
 
-// NewSpace returns the space of dir's file system.
-func NewSpace(dir string, minFree uint64) *Space {
-	return &Space{dir: dir, minFree: minFree, released: make(chan struct{})}
+// NewSpace returns the space of a state directory, whose storage must be mounted.
+func NewSpace(stateDir string, minFree uint64) *Space {
+	return &Space{dir: storage.Dir(stateDir), stateDir: stateDir, minFree: minFree, released: make(chan struct{})}
 }
 
-// Check fails when the disk is too full to start a VM, or to keep more for a session.
-func (s *Space) Check() error { return s.need(s.minFree) }
+// Check fails when either disk is too full to start a VM, or to keep more for a session.
+func (s *Space) Check() error { return cmp.Or(s.need(s.stateDir, s.minFree), s.need(s.dir, s.minFree)) }
 
 // CheckScratch fails unless a short-lived file fits without stalling every VM. It
 // asks less than Check, so that work can still be taken out of a host that is low.
-func (s *Space) CheckScratch(bytes int64) error { return s.need(uint64(bytes) + s.minFree/2) }
+func (s *Space) CheckScratch(bytes int64) error { return s.need(s.dir, uint64(bytes)+s.minFree/2) }
 
-func (s *Space) need(bytes uint64) error {
-	free, err := store.FreeBytes(s.dir)
+func (s *Space) need(dir string, bytes uint64) error {
+	free, err := store.FreeBytes(dir)
 	if err == nil && free < bytes {
-		return s.full(free, bytes)
+		return s.full(dir, free, bytes)
 	}
 	return err
 }
@@ -68,7 +73,7 @@ func (s *Space) Reserve(ctx context.Context, bytes uint64) (release func(), err 
 		case err != nil:
 			return nil, err
 		case free+others < need:
-			return nil, s.full(free, need)
+			return nil, s.full(s.dir, free, need)
 		}
 		select {
 		case <-released:
@@ -86,8 +91,12 @@ func (s *Space) release(bytes uint64) {
 	s.released = make(chan struct{})
 }
 
-func (s *Space) full(free, need uint64) error {
-	return fault.DiskFull.Wrap(fmt.Errorf("--state-dir is %s", s.dir),
+func (s *Space) full(dir string, free, need uint64) error {
+	where := fmt.Errorf("--state-dir is %s", s.stateDir)
+	if dir == s.dir && s.Excludes(s.stateDir) {
+		where = fmt.Errorf("the storage under %s is full, and `glovebox setup --storage` with a larger size grows it", s.stateDir)
+	}
+	return fault.DiskFull.Wrap(where,
 		"the host's disk is full: it has %s free and this needs %s; free some space, or end a session", units.Bytes(free), units.Bytes(need))
 }
 
@@ -140,14 +149,32 @@ func (s *Space) Shortage() (Shortage, time.Duration) {
 	free, err := store.FreeBytes(s.dir)
 	reserved := s.reserved
 	s.mu.Unlock()
+	// No guest's disk grows into the store's own file system, but what guests do is journaled there.
+	forStore, storeErr := store.FreeBytes(s.stateDir)
 	switch {
-	case err != nil:
+	case err != nil || storeErr != nil:
 		return NoShortage, maxPoll
-	case free < s.minFree/2:
+	case min(free, forStore) < s.minFree/2:
 		return NoSpace, minPoll
 	case free < s.minFree+reserved:
 		return LowSpace, minPoll
 	}
-	spare := time.Duration(float64(free-reserved-s.minFree) / fastestFill * float64(time.Second))
+	spare := time.Duration(float64(min(free-reserved-s.minFree, forStore-s.minFree/2)) / fastestFill * float64(time.Second))
 	return NoShortage, min(max(spare, minPoll), maxPoll)
+}
+
+// Outgrows returns true once the file has taken more than allowance in blocks that
+// it did not have at the call, and false if ctx ends first. Its allocated size
+// would not tell, since overwriting a shared block takes a new one.
+func Outgrows(ctx context.Context, path string, allowance uint64) bool {
+	grown := sparse.WatchGrowth(path)
+	// A guest can cut its disk into so many extents that reading them takes long.
+	for took := time.Duration(0); wait.Sleep(ctx, minPoll+took) == nil; {
+		began := time.Now()
+		if grown() > allowance {
+			return true
+		}
+		took = time.Since(began)
+	}
+	return false
 }

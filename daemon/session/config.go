@@ -11,6 +11,7 @@ import (
 
 	"glovebox/daemon/egress"
 	"glovebox/daemon/journal"
+	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/network/policy"
@@ -37,6 +38,8 @@ type Config struct {
 	AgentPath string
 	// Kernel replaces the stock guest kernel.
 	Kernel string
+	// FullSnapshots turns off the snapshots that write only changed pages.
+	FullSnapshots bool
 
 	// Daemon makes sessions outlive the engine, and adopts those of the daemon
 	// before it. Otherwise they die with this process.
@@ -70,10 +73,10 @@ type Limits struct {
 	MemoryBytes uint64
 	// VCPUs defaults to 16 for each host CPU.
 	VCPUs uint32
-	// DiskBytes defaults to the size of the state directory's file system.
+	// DiskBytes defaults to the size of the file system that has the sessions' directories.
 	DiskBytes uint64
-	// MinFreeBytes must be free on that file system to start a VM, and for
-	// guests to go on writing.
+	// MinFreeBytes must be free on that file system and on the store's to start
+	// a VM, and for guests to go on writing.
 	MinFreeBytes uint64
 	// DiskBytesPerSecond and DiskOpsPerSecond bound each guest's disk.
 	DiskBytesPerSecond int64
@@ -106,7 +109,7 @@ func (c *Config) fill() error {
 		return err
 	}
 	var fs unix.Statfs_t
-	if err := unix.Statfs(c.StateDir, &fs); err != nil {
+	if err := unix.Statfs(storage.Dir(c.StateDir), &fs); err != nil {
 		return err
 	}
 	l := &c.Limits

@@ -1,7 +1,9 @@
 package session
 
 import (
+	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -20,11 +22,11 @@ const (
 // watchSpace stalls VMs before the host's disk fills, and lets them go on once
 // it has room. A guest's file system does not survive a failed write.
 func (e *Engine) watchSpace() {
-	// What each disk took when this shortage first met it.
-	var before map[*sessionVM]uint64
+	// Each disk's growth since this shortage first met it.
+	var before map[*sessionVM]*growth
 	for {
 		level, safeFor := e.shortage()
-		seen := map[*sessionVM]uint64{}
+		seen := map[*sessionVM]*growth{}
 		for _, s := range e.Live() {
 			v, st := s.attachedVM()
 			if v == nil {
@@ -32,12 +34,11 @@ func (e *Engine) watchSpace() {
 			}
 			want := level == quota.NoSpace
 			if level != quota.NoShortage {
-				now := quota.Allocated(s.dir().Disk())
-				then, known := before[v]
-				if !known {
-					then = now
+				g := before[v]
+				if g == nil {
+					g = e.watchGrowth(s.dir().Disk())
 				}
-				seen[v], want = then, want || now > then+growthAllowance
+				seen[v], want = g, want || g.exceeded.Load()
 			}
 			// In the background, since a VMM that is slow to stop must not delay the others.
 			if (st.isStalled() != want || !isJournaled(s)) && v.stalling.CompareAndSwap(false, true) {
@@ -50,6 +51,11 @@ func (e *Engine) watchSpace() {
 				})
 			}
 		}
+		for v, g := range before {
+			if seen[v] == nil {
+				g.stop()
+			}
+		}
 		before = seen
 		if level == quota.NoShortage {
 			// With room to spare, so that taking the reserve back starts no shortage.
@@ -59,6 +65,20 @@ func (e *Engine) watchSpace() {
 			return
 		}
 	}
+}
+
+// growth says whether a disk has used up its growthAllowance.
+type growth struct {
+	exceeded atomic.Bool
+	stop     context.CancelFunc
+}
+
+// watchGrowth measures in the background, since one disk that is slow to measure must not delay a stall.
+func (e *Engine) watchGrowth(disk string) *growth {
+	ctx, stop := context.WithCancel(e.ctx)
+	g := &growth{stop: stop}
+	e.background(func() { g.exceeded.Store(quota.Outgrows(ctx, disk, growthAllowance)) })
+	return g
 }
 
 // isJournaled reports whether the journal has all that was observed of s.

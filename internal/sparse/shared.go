@@ -31,15 +31,28 @@ func HasReflinks(dir string) (bool, error) {
 // Unshared returns the bytes of the file at path that lie in other blocks than
 // those of the file at other. It fails where the file system does not tell.
 func Unshared(path, other string) (uint64, error) {
-	ours, err := locate(path)
+	// Until it is written back, an overwritten block still shows as the shared one.
+	ours, err := locate(path, fiemapFlagSync)
 	if err != nil {
 		return 0, err
 	}
-	theirs, err := locate(other)
+	theirs, err := locate(other, fiemapFlagSync)
 	if err != nil || ours.device != theirs.device {
 		return ours.bytes, nil //nolint:nilerr // nothing is known to be shared
 	}
 	return ours.bytes - overlap(ours.runs, theirs.runs), nil
+}
+
+// WatchGrowth returns a function that gives the bytes that the file has taken since
+// this call. Where the file system does not tell more, it goes by the allocated size.
+func WatchGrowth(path string) (grown func() uint64) {
+	then, _ := locate(path, 0)
+	unplaced := func(l location) uint64 { return l.allocated - min(l.allocated, overlap(l.runs, then.runs)) }
+	before := unplaced(then)
+	return func() uint64 {
+		now, _ := locate(path, 0)
+		return max(unplaced(now), before) - before
+	}
 }
 
 // run is a range of bytes on a device.
@@ -65,7 +78,9 @@ func overlap(a, b []run) (bytes uint64) {
 
 // location is where a file's data lies.
 type location struct {
-	device, bytes uint64
+	device uint64
+	// bytes is the length of the extents. allocated also has what is set aside for writes in the page cache.
+	bytes, allocated uint64
 	// runs is sorted, and leaves out the extents that have no exact place.
 	runs []run
 }
@@ -90,7 +105,8 @@ type fiemap struct {
 	}
 }
 
-func locate(path string) (location, error) {
+// locate gives allocated even where the file system tells no more.
+func locate(path string, flags uint32) (location, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return location{}, err
@@ -100,13 +116,12 @@ func locate(path string) (location, error) {
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
 		return location{}, os.NewSyscallError("fstat", err)
 	}
-	l := location{device: stat.Dev}
-	// Until it is written back, an overwritten block still shows as the shared one.
-	m := &fiemap{flags: fiemapFlagSync}
+	l := location{device: stat.Dev, allocated: uint64(stat.Blocks) * 512}
+	m := &fiemap{flags: flags}
 	for last := false; !last; {
 		m.length, m.count = math.MaxUint64, uint32(len(m.extents))
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), fsIocFiemap, uintptr(unsafe.Pointer(m))); errno != 0 {
-			return location{}, os.NewSyscallError("FIEMAP", errno)
+			return location{allocated: l.allocated}, os.NewSyscallError("FIEMAP", errno)
 		}
 		last = m.mapped == 0
 		for _, e := range m.extents[:m.mapped] {

@@ -65,6 +65,9 @@ func newDisk(t testing.TB, bytes int64, mkfs ...string) Disk {
 	return Disk{dir, t}
 }
 
+// DiskAt returns the file system that the test has mounted at dir.
+func DiskAt(t testing.TB, dir string) Disk { return Disk{dir, t} }
+
 // Free returns the free bytes.
 func (d Disk) Free() int64 {
 	d.t.Helper()

@@ -63,12 +63,13 @@ func install(t *testing.T) {
 	t.Log(sh(t, `. /etc/os-release; echo "$PRETTY_NAME, Linux $(uname -r), $(systemctl --version | head -n 1), $(firecracker --version | head -n 1)"`))
 	sh(t, `apt-get install -y "$1"`, job.Package)
 	check(t, os.WriteFile("/etc/glovebox/environment", []byte(modelEnvironment+"GLOVEBOX_STATE_DIR="+stateDir+"\n"), 0o600))
-	// The one emulated CPU is slow, and has no time for a pool.
-	sh(t, `printf 'boot_timeout: 10m\npool_size: 0\ndefaults: {memory: 256MiB}\napi: {listen: 127.0.0.1:7070}\n' >> /etc/glovebox/config.yaml
+	// The one emulated CPU is slow, and has no time for a pool. The storage is left for the daemon to mount.
+	sh(t, `printf 'boot_timeout: 10m\npool_size: 0\nlimits: {disk: 1TiB}\ndefaults: {memory: 256MiB}\napi: {listen: 127.0.0.1:7070}\n' >> /etc/glovebox/config.yaml
 		mkdir -p /srv/state /var/lib/glovebox/state
 		echo '/srv/state /var/lib/glovebox/state none bind,noauto' >> /etc/fstab
 		systemctl daemon-reload
-		glovebox setup
+		glovebox setup --storage 3G --state-dir /srv/state/elsewhere
+		umount /srv/state/elsewhere/storage
 		systemctl enable --now glovebox
 		test -S /srv/state/elsewhere/glovebox.sock`)
 	sh(t, makeProject)
@@ -208,12 +209,12 @@ func remove(t *testing.T) {
 		t.Errorf("the slice or a VMM is left: %v", left)
 	}
 	// Only a session that was paused has stored memory.
-	sh(t, `find "$1/sessions" -name memory | grep -q .`, stateDir)
+	sh(t, `find "$1/sessions/" -name memory | grep -q .`, stateDir)
 }
 
 // upgrade starts from a release whose VMs have their cgroups at the top.
 func upgrade(t *testing.T) {
-	session := sh(t, `rm -r "$2"; dpkg --force-confold -i "$1" >/dev/null 2>&1; systemctl enable -q --now glovebox; glovebox session create`, job.PreviousPackage, stateDir)
+	session := sh(t, `umount "$2/storage"; rm -r "$2"; dpkg --force-confold -i "$1" >/dev/null 2>&1; systemctl enable -q --now glovebox; glovebox session create`, job.PreviousPackage, stateDir)
 	before := vmms()
 	sh(t, `dpkg --force-confold -i "$1"; systemctl is-active glovebox-vms`, job.Package)
 	inGuest(t, session, "echo kept > /tmp/note")

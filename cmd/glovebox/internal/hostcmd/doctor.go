@@ -2,10 +2,10 @@ package hostcmd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +17,7 @@ import (
 	"glovebox/cmd/glovebox/internal/exit"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/daemon/storage"
 	"glovebox/images"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
@@ -59,7 +60,7 @@ With --server, only that daemon's guest is tried.`,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			d, in := &doctor{App: a}, interrupt.Catch(cmd.Context())
 			if a.Server == "" {
-				d.host()
+				d.host(in.Context)
 			}
 			if d.failed() {
 				d.add("boot", checkFail, "no guest was started", "clear the failures above, and run this again")
@@ -109,13 +110,15 @@ func (d *doctor) failed() bool {
 	return slices.ContainsFunc(d.results, func(r checkResult) bool { return r.Status == checkFail })
 }
 
-func (d *doctor) host() {
+func (d *doctor) host(ctx context.Context) {
 	if os.Geteuid() != 0 {
 		d.add("root", checkFail, "making jails needs root", "run `sudo glovebox doctor`")
 		return
 	}
+	// First, since the jails may lie in it.
+	d.storage(ctx)
 	settings := d.Settings()
-	findings := jailer.Findings(jailer.Host{JailDir: filepath.Join(d.StateDir, "jails"), CgroupParent: settings.CgroupParent})
+	findings := jailer.Findings(jailer.Host{JailDir: storage.JailsDir(d.StateDir), CgroupParent: settings.CgroupParent})
 	for _, f := range findings {
 		status := checkWarn
 		if f.Fatal {

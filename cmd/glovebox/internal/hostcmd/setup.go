@@ -8,8 +8,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/daemon/storage"
 	"glovebox/images"
 	"glovebox/internal/units"
 )
@@ -17,15 +19,24 @@ import (
 // Setup makes `glovebox setup`.
 func Setup(a *app.App) *cobra.Command {
 	var o images.SetupOptions
+	var storageSize input.Size
 	c := &cobra.Command{
 		Use:   "setup",
 		Short: "Get the guest kernel, the base image and Firecracker",
 		Long: "Get Debian 13's cloud kernel, build the base image, and download Firecracker unless a usable one is\n" +
-			"on PATH or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.",
+			"on PATH or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.\n\n" +
+			"--storage gives a state directory without reflinks, as on ext4, an XFS file for disks and snapshots, so\n" +
+			"that a fork or a snapshot shares blocks and copies none. Paused and stopped sessions move into it, for which\n" +
+			"the daemon must be stopped. A larger size later grows it, at any time.",
 		Args: cobra.NoArgs,
 		RunE: func(c *cobra.Command, _ []string) error {
 			ctx, stop := interrupt.Context(c.Context())
 			defer stop()
+			if storageSize != 0 {
+				if err := storage.Setup(ctx, a.StateDir, uint64(storageSize), c.ErrOrStderr()); err != nil {
+					return err
+				}
+			}
 			store, err := images.Open(a.AssetsDir)
 			if err != nil {
 				return err
@@ -34,17 +45,18 @@ func Setup(a *app.App) *cobra.Command {
 			if err := store.Setup(ctx, o); err != nil {
 				return err
 			}
-			return reportSetup(a, c, store)
+			return reportSetup(a, c, store, storageSize != 0)
 		},
 	}
 	f := c.Flags()
 	f.StringArrayVar(&o.Mirrors, "mirror", nil, "a Debian mirror's URL or a sources.list line, in place of mmdebstrap's default (repeatable)")
 	f.BoolVar(&o.Refresh, "refresh", false, "rebuild the kernel and the base image from today's packages")
 	f.StringVar(&o.FirecrackerURL, "firecracker-url", "", "another URL for the pinned Firecracker release; the checksum still applies")
+	f.Var(&storageSize, "storage", "keep disks and snapshots in a preallocated XFS file of this size, such as 100G, where the state directory has no reflinks")
 	return c
 }
 
-func reportSetup(a *app.App, c *cobra.Command, store *images.Store) error {
+func reportSetup(a *app.App, c *cobra.Command, store *images.Store, withStorage bool) error {
 	kernel, err := store.Kernel()
 	if err != nil {
 		return err
@@ -66,13 +78,22 @@ func reportSetup(a *app.App, c *cobra.Command, store *images.Store) error {
 			fmt.Fprintln(c.ErrOrStderr(), "QEMU is not installed: run `sudo apt-get install -y qemu-system-x86`")
 		}
 	}
-	if a.JSON {
-		return output.JSON(c.OutOrStdout(), map[string]any{
-			"assetsDir": a.AssetsDir, "kernel": kernel.Path, "kernelRelease": kernel.Release,
-			"baseImage": base.Digest, "firecracker": firecracker, "firecrackerVerified": verified,
-		})
+	fields := map[string]any{
+		"assetsDir": a.AssetsDir, "kernel": kernel.Path, "kernelRelease": kernel.Release,
+		"baseImage": base.Digest, "firecracker": firecracker, "firecrackerVerified": verified,
 	}
-	_, err = fmt.Fprintf(c.OutOrStdout(), "assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
+	text := fmt.Sprintf("assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
 		a.AssetsDir, kernel.Release, base.Digest, units.Bytes(base.Size), note)
+	if withStorage {
+		status, err := storage.Describe(a.StateDir)
+		if err != nil {
+			return err
+		}
+		fields["storage"], text = status, text+"storage      "+describeStorage(a.StateDir, status)+"\n"
+	}
+	if a.JSON {
+		return output.JSON(c.OutOrStdout(), fields)
+	}
+	_, err = fmt.Fprint(c.OutOrStdout(), text)
 	return err
 }
