@@ -21,7 +21,7 @@ func main() {
 	root := a.Root(
 		hostcmd.Setup, hostcmd.Doctor, servecmd.Serve,
 		runcmd.Run, runcmd.Agent, runcmd.MCP,
-		sessioncmd.Session, sessioncmd.Approval, policycmd.Policy, imagecmd.Image,
+		sessioncmd.Session, sessioncmd.Snapshot, sessioncmd.Approval, policycmd.Policy, imagecmd.Image,
 		admincmd.Tenant, admincmd.Key, admincmd.Secret, admincmd.Usage, admincmd.Drain,
 		benchcmd.Bench,
 	)

@@ -25,6 +25,7 @@ const (
 // Client holds the services of one connection.
 type Client struct {
 	Sessions  v1.SessionServiceClient
+	Snapshots v1.SnapshotServiceClient
 	Processes v1.ProcessServiceClient
 	Files     v1.FileServiceClient
 	Events    v1.EventServiceClient
@@ -49,6 +50,7 @@ type Conn interface {
 func New(conn Conn) *Client {
 	return &Client{
 		Sessions:  v1.NewSessionServiceClient(conn),
+		Snapshots: v1.NewSnapshotServiceClient(conn),
 		Processes: v1.NewProcessServiceClient(conn),
 		Files:     v1.NewFileServiceClient(conn),
 		Events:    v1.NewEventServiceClient(conn),

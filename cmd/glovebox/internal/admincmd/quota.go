@@ -35,13 +35,14 @@ func (t *tenantFlags) register(cmd *cobra.Command) {
 	f.Uint32Var(&q.Sessions, sets("max-sessions", "quota.sessions"), 0, "sessions at once; 0 is no limit, as for each --max flag that names no default")
 	f.Uint32Var(&q.Vcpus, sets("max-vcpus", "quota.vcpus"), 0, "vCPUs of all running sessions")
 	f.Var((*quotaSize)(&q.MemoryBytes), sets("max-memory", "quota.memory_bytes"), "memory of all running sessions, such as 16GiB")
-	f.Var((*quotaSize)(&q.DiskBytes), sets("max-disk", "quota.disk_bytes"), "disks of all sessions")
+	f.Var((*quotaSize)(&q.DiskBytes), sets("max-disk", "quota.disk_bytes"), "disks of all sessions, and snapshots")
 	f.TextVar(&t.lifetime, sets("max-lifetime", "quota.max_lifetime"), units.Duration(0), "the longest lifetime that a create or an extend may set, a `DURATION` such as 8h")
 	f.Uint64Var(&q.Tokens, sets("max-tokens", "quota.tokens"), 0, "model tokens in all")
 	f.Var((*quotaSize)(&q.JournalBytes), sets("max-journals", "quota.journal_bytes"), "journals, those of ended sessions too; 0 is the default, which glovebox usage shows")
 	f.Var((*quotaSize)(&q.TemplateBytes), sets("max-templates", "quota.template_bytes"), "templates; 0 is the default")
 	f.Var((*quotaSize)(&q.PausedMemoryBytes), sets("max-paused-memory", "quota.paused_memory_bytes"), "stored memory of paused sessions; 0 is the default")
 	f.Var((*quotaSize)(&q.BaselineBytes), sets("max-baselines", "quota.baseline_bytes"), "baselines of sessions that have not ended; 0 is the default")
+	f.Var((*quotaSize)(&q.SnapshotBytes), sets("max-snapshots", "quota.snapshot_bytes"), "size of all snapshots, which count against --max-disk too; 0 is the default")
 	f.Var((*quotaSize)(&q.ImageBytes), sets("max-images", "quota.image_bytes"), "the tenant's own images, and replaced ones in use; 0 is the default")
 	f.Uint32Var(&q.OpenStreams, sets("max-streams", "quota.open_streams"), 0, "streams open at once; 0 is the default")
 	f.Uint32Var(&q.CallsPerSecond, sets("max-calls-per-second", "quota.calls_per_second"), 0, "calls of the API in a second; 0 is the default")
@@ -121,6 +122,7 @@ func defaultedLimits(q *v1.Quota, u *v1.Usage) []resource {
 		{"templates", units.Bytes(u.GetTemplateBytes()), quotaSize(q.GetTemplateBytes())},
 		{"paused-memory", units.Bytes(u.GetPausedMemoryBytes()), quotaSize(q.GetPausedMemoryBytes())},
 		{"baselines", units.Bytes(u.GetBaselineBytes()), quotaSize(q.GetBaselineBytes())},
+		{"snapshots", units.Bytes(u.GetSnapshotBytes()), quotaSize(q.GetSnapshotBytes())},
 		{"images", units.Bytes(u.GetImageBytes()), quotaSize(q.GetImageBytes())},
 		{"streams", u.GetOpenStreams(), q.GetOpenStreams()},
 		{"calls-per-second", "-", q.GetCallsPerSecond()},

@@ -58,6 +58,10 @@ func Event(event *v1.Event) string {
 		return approvalRequest(e.ApprovalRequested)
 	case *v1.Event_ApprovalAnswered:
 		return approvalAnswer(e.ApprovalAnswered)
+	case *v1.Event_SnapshotTaken:
+		return "saved " + snapshot(e.SnapshotTaken)
+	case *v1.Event_Rewound:
+		return fmt.Sprintf("rewound to %s, from before event %d", snapshot(e.Rewound), e.Rewound.Offset)
 	case *v1.Event_Agent:
 		return agentStep(e.Agent)
 	}
@@ -77,6 +81,17 @@ func Change(change *v1.WatchSessionsResponse) string {
 		return "up to date"
 	}
 	return "a change that this version does not know"
+}
+
+// snapshot begins with what a person would give to a rewind.
+func snapshot(s *v1.Snapshot) string {
+	switch {
+	case s.Step != nil:
+		return fmt.Sprintf("step %d (%s)", *s.Step, s.Id)
+	case s.Name != "":
+		return fmt.Sprintf("snapshot %s (%s)", s.Name, s.Id)
+	}
+	return "snapshot " + s.Id
 }
 
 func approvalRequest(a *v1.Approval) string {
@@ -129,6 +144,10 @@ func agentStep(step *v1.AgentEvent) string {
 		return "tools released"
 	case *v1.AgentEvent_ContextSummary:
 		return "conversation summarized"
+	case *v1.AgentEvent_Restored:
+		return "conversation restored"
+	case *v1.AgentEvent_RunContinued:
+		return "run continued"
 	}
 	return "a step that this version does not know"
 }

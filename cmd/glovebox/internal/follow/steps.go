@@ -38,7 +38,9 @@ func printStep(w io.Writer, event *v1.Event) {
 		printMarked(w, "  | ", "  | ", result.Output)
 	case state.GetState() == v1.SessionState_SESSION_STATE_STOPPED:
 		printMarked(w, "glovebox: the VM stopped: ", "  ", state.Reason)
-	case event.GetApprovalRequested() != nil, event.GetApprovalAnswered() != nil:
+	case event.GetRewound() != nil:
+		printMarked(w, "\nglovebox: ", "  ", termsafe.Line(describe.Event(event)))
+	case event.GetSnapshotTaken() != nil, event.GetApprovalRequested() != nil, event.GetApprovalAnswered() != nil:
 		printMarked(w, "glovebox: ", "  ", termsafe.Line(describe.Event(event)))
 	}
 }

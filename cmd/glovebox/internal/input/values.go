@@ -3,6 +3,7 @@ package input
 import (
 	"errors"
 	"time"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -58,3 +59,19 @@ func (t *Duration) Proto() *durationpb.Duration {
 	}
 	return durationpb.New(time.Duration(*t))
 }
+
+// Name is a flag that refuses an empty value. That is a script's unset variable,
+// and would pass for the flag's absence.
+type Name string
+
+func (n *Name) Set(text string) error {
+	if text == "" || !utf8.ValidString(text) {
+		return errors.New("write a name, or leave the flag out")
+	}
+	*n = Name(text)
+	return nil
+}
+
+func (n *Name) Type() string { return "NAME" }
+
+func (n *Name) String() string { return string(*n) }

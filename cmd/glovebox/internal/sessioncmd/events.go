@@ -14,7 +14,6 @@ import (
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/brain/replay"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/text"
@@ -89,14 +88,6 @@ func kindOf(event *v1.Event) string {
 	return ""
 }
 
-func printReplay(cmd *cobra.Command, s client.Session) error {
-	exporter := replay.NewExporter(cmd.OutOrStdout())
-	if err := s.History(cmd.Context(), 0, exporter.Add, replay.Kinds...); err != nil {
-		return err
-	}
-	return exporter.Close()
-}
-
 func printEvent(a *app.App, w io.Writer, event *v1.Event) error {
 	if a.JSON {
 		return output.Message(w, event)
@@ -105,7 +96,7 @@ func printEvent(a *app.App, w io.Writer, event *v1.Event) error {
 	if cmp.Or(event.GetNetwork(), event.GetNetworkOpened()) != nil && len(event.CallIds) > 0 {
 		line += " [" + strings.Join(event.CallIds, " ") + "]"
 	}
-	if step := event.GetAgent(); step.GetRunId() != "" && (step.GetUserMessage() != nil || step.GetRunEnded() != nil) {
+	if step := event.GetAgent(); step.GetRunId() != "" && (step.GetUserMessage() != nil || step.GetRunContinued() != nil || step.GetRunEnded() != nil) {
 		line += " [run " + step.RunId + "]"
 	}
 	_, err := fmt.Fprintf(w, "%-4d %s %s\n", event.Offset, event.Time.AsTime().Local().Format(eventTime), termsafe.Line(line))

@@ -25,6 +25,7 @@ func newCreate(a *app.App) *cobra.Command {
 		files   transfer.Flags
 		labels  []string
 		idle    input.Duration
+		from    input.Name
 		request v1.CreateSessionRequest
 		pause   struct{ idle, expired bool }
 	)
@@ -44,6 +45,9 @@ func newCreate(a *app.App) *cobra.Command {
 		if request.IdempotencyKey != "" && files.CopiesIn() {
 			return errors.New("a repeated create would copy --workspace over the session's work: drop --idempotency-key, or use `glovebox session cp` afterwards")
 		}
+		if request.FromSnapshot = string(from); from != "" && files.CopiesIn() {
+			return errors.New("--workspace would be copied over the snapshot's files: drop it, and use `glovebox session cp` afterwards")
+		}
 		source, err := files.Open()
 		if err != nil {
 			return err
@@ -60,10 +64,11 @@ func newCreate(a *app.App) *cobra.Command {
 		}
 		return printIDs(a, cmd, reply.Session, reply.Session)
 	})
-	cmd.Example = "  glovebox session create --workspace . --allow example.com --timeout 8h --label team=web"
+	cmd.Example = "  glovebox session create --workspace . --allow example.com --timeout 8h --label team=web\n  glovebox session create --from deps-installed"
 	flags.Register(cmd, 0)
 	files.Register(cmd)
 	cmd.Flags().Lookup("timeout").Usage = "the session's lifetime, such as 30m or 8h"
+	cmd.Flags().Var(&from, "from", "start with the machine, memory, disk and conversation of this `SNAPSHOT`")
 	cmd.Flags().StringArrayVarP(&labels, "label", "l", nil, "label the session with `K=V`; can be repeated")
 	cmd.Flags().Var(&idle, "idle-timeout", "end the session after this long without a call")
 	cmd.Flags().BoolVar(&pause.idle, "pause-when-idle", false, "pause at --idle-timeout instead, and wake on the next call")
@@ -72,10 +77,10 @@ func newCreate(a *app.App) *cobra.Command {
 	return cmd
 }
 
-func printIDs(a *app.App, cmd *cobra.Command, reply proto.Message, sessions ...*v1.Session) error {
+func printIDs[T interface{ GetId() string }](a *app.App, cmd *cobra.Command, reply proto.Message, items ...T) error {
 	var rows [][]any
-	for _, s := range sessions {
-		rows = append(rows, []any{s.Id})
+	for _, item := range items {
+		rows = append(rows, []any{item.GetId()})
 	}
 	return a.Print(cmd, reply, rows)
 }
@@ -126,38 +131,26 @@ func newResume(a *app.App) *cobra.Command {
 	return cmd
 }
 
-func newFork(a *app.App) *cobra.Command {
-	var count uint32
-	var requestID string
-	cmd := sessionCommand(a, "fork [flags] SESSION", "Copy a session's memory, disk and conversation, and print the new ids", 0, 0,
-		func(cmd *cobra.Command, s client.Session, _ []string) error {
-			if count == 0 {
-				return errors.New("--count 0 makes no copy: give 1 or more")
-			}
-			reply, err := s.Sessions.ForkSession(cmd.Context(), &v1.ForkSessionRequest{SessionId: s.ID, Count: count, RequestId: requestID})
-			if err != nil {
-				return err
-			}
-			return printIDs(a, cmd, reply, reply.Sessions...)
+func newKill(a *app.App) *cobra.Command {
+	return sessionCommand(a, "kill SESSION...", "Destroy sessions and their disks; their journals and named snapshots stay", 0, app.AnyNumber,
+		func(cmd *cobra.Command, s client.Session, more []string) error {
+			return forEach(append([]string{s.ID}, more...), func(id string) error {
+				reply, err := s.Sessions.KillSession(cmd.Context(), &v1.KillSessionRequest{SessionId: id})
+				if err != nil {
+					return err
+				}
+				return a.Print(cmd, reply.Session, nil)
+			})
 		})
-	cmd.Flags().Uint32Var(&count, "count", 1, "how many copies")
-	cmd.Flags().StringVar(&requestID, "request-id", "", "a repeat with this `ID` prints the same copies")
-	return cmd
 }
 
-func newKill(a *app.App) *cobra.Command {
-	return sessionCommand(a, "kill SESSION...", "Destroy sessions and their disks; their journals stay", 0, app.AnyNumber,
-		func(cmd *cobra.Command, s client.Session, more []string) (failure error) {
-			for _, id := range append([]string{s.ID}, more...) {
-				reply, err := s.Sessions.KillSession(cmd.Context(), &v1.KillSessionRequest{SessionId: id})
-				if err == nil {
-					err = a.Print(cmd, reply.Session, nil)
-				}
-				if err != nil {
-					output.Notef("%s", client.Message(err))
-					failure = exit.Failure
-				}
-			}
-			return failure
-		})
+// forEach reports each failure, and goes on with the rest.
+func forEach(ids []string, do func(id string) error) (failure error) {
+	for _, id := range ids {
+		if err := do(id); err != nil {
+			output.Notef("%s", client.Message(err))
+			failure = exit.Failure
+		}
+	}
+	return failure
 }

@@ -1,5 +1,5 @@
-// Package sessioncmd has `glovebox session` and `glovebox approval`, which are
-// clients of a running daemon.
+// Package sessioncmd has `glovebox session`, `glovebox snapshot` and `glovebox approval`,
+// which are clients of a running daemon.
 package sessioncmd
 
 import (
@@ -23,7 +23,7 @@ func Session(a *app.App) *cobra.Command {
   glovebox session kill $id`
 	group.AddCommand(newCreate(a), newList(a), newShow(a), newWatch(a), newExec(a), newShell(a), newProcesses(a), newLogs(a),
 		newCopy(a), newDiff(a), newForward(a), newTask(a), newSend(a), newInterrupt(a), newEvents(a),
-		newPolicy(a), newExtend(a), newPause(a), newResume(a), newFork(a), newKill(a))
+		newPolicy(a), newExtend(a), newPause(a), newResume(a), newSnapshot(a), newSnapshots(a), newRewind(a), newFork(a), newKill(a))
 	return group
 }
 

@@ -20,18 +20,20 @@ import (
 func newTask(a *app.App) *cobra.Command {
 	var flags sessionflags.Task
 	var timeout input.Duration
+	var snapshotSteps bool
 	cmd := runCommand(a, "task [flags] SESSION TASK", "Start an agent's task in a session", "task",
 		func(ctx context.Context, s client.Session, text, requestID string) (runReply, error) {
 			task, err := flags.Task()
 			if err != nil {
 				return nil, err
 			}
-			task.Budget.Time = timeout.Proto()
+			task.Budget.Time, task.SnapshotSteps = timeout.Proto(), snapshotSteps
 			return s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: text, RequestId: requestID})
 		})
 	cmd.Example = `  glovebox session task $id --model anthropic:NAME "Make the tests pass"`
 	flags.Register(cmd)
 	cmd.Flags().Var(&timeout, "timeout", "time limit of each run (default 2h)")
+	cmd.Flags().BoolVar(&snapshotSteps, "snapshot-steps", false, "take a snapshot after each turn's tool calls, for rewind --step and fork --step")
 	return cmd
 }
 
@@ -52,35 +54,49 @@ type runReply interface {
 
 // runCommand makes a command that sets an agent going, and then shows its run.
 func runCommand(a *app.App, use, short, what string, start func(_ context.Context, _ client.Session, text, requestID string) (runReply, error)) *cobra.Command {
-	var detach bool
-	var requestID string
+	var flags runFlags
 	cmd := sessionCommand(a, use, short, 1, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
 		text, err := input.Argument(cmd.Context(), what, args[0])
 		if err != nil {
 			return err
 		}
-		reply, err := start(cmd.Context(), s, text, requestID)
+		reply, err := start(cmd.Context(), s, text, flags.requestID)
 		if err != nil {
 			return err
 		}
-		if detach {
-			return a.Print(cmd, reply, [][]any{{reply.GetRunId()}})
-		}
-		in := interrupt.Catch(cmd.Context())
-		run := follow.StartRun(a, s, reply.GetOffset(), console.Open(), in)
-		if err := run.Wait(in.Context); err != nil {
-			run.Close()
-			if in.Context.Err() != nil {
-				output.Notef("the run goes on: `glovebox session interrupt %s` ends it", s.ID)
-			}
-			return in.Or(err)
-		}
-		return run.Conclude(nil, in)
+		return flags.show(a, cmd, s, reply)
 	})
 	cmd.Long = short + ", and show the run to its end. A " + what + " of - is read\nfrom standard input. The run belongs to the daemon: Ctrl-C only stops showing it."
-	cmd.Flags().BoolVarP(&detach, "detach", "d", false, "print the run's id, and return at once")
-	cmd.Flags().StringVar(&requestID, "request-id", "", "a repeat with this `ID` sends nothing again, and gets the same run")
+	flags.register(cmd)
 	return cmd
+}
+
+// runFlags are the flags of a command that sets an agent going.
+type runFlags struct {
+	detach    bool
+	requestID string
+}
+
+func (f *runFlags) register(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.detach, "detach", "d", false, "print the run's id, and return at once")
+	cmd.Flags().StringVar(&f.requestID, "request-id", "", "a repeat with this `ID` does nothing again, and gets the same run")
+}
+
+// show shows a run to its end, or with --detach prints its id.
+func (f *runFlags) show(a *app.App, cmd *cobra.Command, s client.Session, reply runReply) error {
+	if f.detach {
+		return a.Print(cmd, reply, [][]any{{reply.GetRunId()}})
+	}
+	in := interrupt.Catch(cmd.Context())
+	run := follow.StartRun(a, s, reply.GetOffset(), console.Open(), in)
+	if err := run.Wait(in.Context); err != nil {
+		run.Close()
+		if in.Context.Err() != nil {
+			output.Notef("the run goes on: `glovebox session interrupt %s` ends it", s.ID)
+		}
+		return in.Or(err)
+	}
+	return run.Conclude(nil, in)
 }
 
 func newInterrupt(a *app.App) *cobra.Command {

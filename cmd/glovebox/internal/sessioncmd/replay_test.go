@@ -1,0 +1,33 @@
+package sessioncmd
+
+import (
+	"testing"
+
+	v1 "glovebox/proto/glovebox/v1"
+)
+
+func TestUndone(t *testing.T) {
+	// In a journal, a digit is a rewind to the snapshot with that offset, "+" is an
+	// event that stands, and "-" one that is undone.
+	for _, journal := range []string{
+		"++++",
+		"++--2++",
+		"----0+",
+		"+---3--1+",
+		"++--2+-6+",
+		"++++2--4+",
+		"++-2+-3-5+",
+	} {
+		var rewinds []*v1.Event
+		for offset, c := range journal {
+			if c >= '0' {
+				rewinds = append(rewinds, &v1.Event{Offset: uint64(offset), Kind: &v1.Event_Rewound{Rewound: &v1.Snapshot{Offset: uint64(c - '0')}}})
+			}
+		}
+		for offset, c := range journal {
+			if got := undone(uint64(offset), rewinds); c < '0' && got != (c == '-') {
+				t.Errorf("in %s, undone(%d) is %v", journal, offset, got)
+			}
+		}
+	}
+}
