@@ -14,7 +14,7 @@ type right struct {
 	scope    v1.Scope
 	operator bool
 	// bound marks a method that a key for one session may call. Its handler finds
-	// sessions only through Server.session and Server.storedSession.
+	// sessions only through Server.session and Server.storedSession, or calls checkBinding.
 	bound bool
 	// front marks a method of the front's private link.
 	front bool
@@ -59,6 +59,12 @@ var rights = map[string]right{
 	v1.SessionService_DiffSession_FullMethodName:   bound(read),
 	v1.SessionService_WatchSessions_FullMethodName: endless(read),
 	v1.SessionService_ForwardPort_FullMethodName:   bound(endless(use)),
+
+	v1.SnapshotService_CreateSnapshot_FullMethodName: bound(use),
+	v1.SnapshotService_GetSnapshot_FullMethodName:    bound(read),
+	v1.SnapshotService_ListSnapshots_FullMethodName:  bound(scans(read)),
+	v1.SnapshotService_DeleteSnapshot_FullMethodName: bound(use),
+	v1.SnapshotService_RewindSession_FullMethodName:  bound(use),
 
 	v1.ProcessService_StartProcess_FullMethodName:   bound(use),
 	v1.ProcessService_AttachProcess_FullMethodName:  bound(endless(read)),

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc"
@@ -119,12 +120,19 @@ func (s sessionService) ForkSession(ctx context.Context, req *v1.ForkSessionRequ
 		return nil, err
 	}
 	// The copies are described in one reply, which must not fail once they exist.
-	if size := proto.Size(parent.Info()) + 1024; int(req.Count) > transport.MaxReply/size {
+	if size := proto.Size(parent.Info()) + proto.Size(req) + 1024; int(req.Count) > transport.MaxReply/size {
 		return nil, fault.OverLimit.New("%d copies of this session do not fit in one reply: ask for fewer at a time", req.Count)
 	}
-	children, err := parent.Fork(ctx, req.Count, req.RequestId)
+	options := session.ForkOptions{Count: req.Count, RequestID: req.RequestId, Labels: req.Labels}
+	if _, isStep := req.From.(*v1.ForkSessionRequest_Step); isStep || req.GetSnapshot() != "" {
+		options.From = &session.Target{Snapshot: req.GetSnapshot(), Step: req.GetStep()}
+	}
+	children, err := parent.Fork(ctx, options)
 	reply := &v1.ForkSessionResponse{}
 	for _, child := range children {
+		if !req.Hold {
+			err = cmp.Or(err, s.Brain.Continue(context.WithoutCancel(ctx), child, caller(ctx).Operator))
+		}
 		reply.Sessions = append(reply.Sessions, child.Info())
 	}
 	return reply, err

@@ -37,7 +37,7 @@ func withDefaults(set *v1.Quota) *v1.Quota {
 	filled := &v1.Quota{
 		JournalBytes: journal.DefaultQuota, OpenStreams: defaultOpenStreams, CallsPerSecond: defaultCallsPerSecond,
 		TemplateBytes: quota.DefaultTemplateBytes, PausedMemoryBytes: quota.DefaultPausedMemoryBytes, BaselineBytes: quota.DefaultBaselineBytes,
-		ImageBytes: images.DefaultTenantBytes,
+		ImageBytes: images.DefaultTenantBytes, SnapshotBytes: quota.DefaultSnapshotBytes,
 	}
 	proto.Merge(filled, set)
 	return filled

@@ -4,7 +4,6 @@ package baseline
 
 import (
 	"bufio"
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -71,15 +70,6 @@ func (b *Baseline) archives() (paths []string, size int64, err error) {
 func (b *Baseline) Size() (uint64, error) {
 	_, size, err := b.archives()
 	return uint64(size), err
-}
-
-// ShareWith gives a fork the archives.
-func (b *Baseline) ShareWith(fork *Baseline) error {
-	paths, _, err := b.archives()
-	for _, path := range paths {
-		err = cmp.Or(err, os.Link(path, filepath.Join(fork.dir, filepath.Base(path))))
-	}
-	return err
 }
 
 // An Import is an archive on its way into a baseline. Until Commit its file has

@@ -17,6 +17,8 @@ type sessionAgent struct {
 	id, tenant string
 	users      int // guarded by Brain.agentsMu
 
+	// control admits one change from outside the loop at a time. It is taken before mu.
+	control sync.Mutex
 	// shell admits one tool call at a time. It is taken before mu.
 	shell chan struct{}
 
@@ -55,19 +57,17 @@ func (s *sessionAgent) release() {
 	s.acquired.Done()
 }
 
-// load reads the conversation that a step began, a page at a time. The caller holds mu.
-func (s *sessionAgent) load(ctx context.Context, task *v1.Event) (*transcript, error) {
-	t := &transcript{}
-	for page, err := []*v1.Event{task}, error(nil); len(page) > 0; {
-		for _, e := range page {
-			t.apply(e.GetTime().AsTime(), e.GetAgent())
-		}
-		if page, err = s.Store.ConversationSteps(ctx, s.id, page[len(page)-1].GetOffset()+1); err != nil {
-			return nil, err
-		}
+// load reads the conversation as it was before an offset. Without one it returns store.ErrNotFound.
+func (s *sessionAgent) load(ctx context.Context, before uint64) (*transcript, error) {
+	timeline, err := s.Store.Timeline(ctx, s.id, before)
+	if err != nil {
+		return nil, err
 	}
-	return t, nil
+	t := &transcript{}
+	return t, s.Store.Conversation(ctx, timeline, func(e *v1.Event) { t.apply(e.GetTime().AsTime(), e.GetAgent()) })
 }
+
+func agentEvent(step *v1.AgentEvent) *v1.Event { return &v1.Event{Kind: &v1.Event_Agent{Agent: step}} }
 
 // writeLocked makes steps durable, all or none, and only then applies them. It
 // returns the first one's event.
@@ -77,7 +77,7 @@ func (s *sessionAgent) writeLocked(ctx context.Context, steps ...*v1.AgentEvent)
 		if !step.External && step.RunId == "" {
 			step.RunId = s.transcript.run.id
 		}
-		events[i] = &v1.Event{Kind: &v1.Event_Agent{Agent: step}}
+		events[i] = agentEvent(step)
 	}
 	if err := s.Journal.Append(context.WithoutCancel(ctx), s.id, events...); err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ package brain
 
 import (
 	"context"
-	"math"
 	"os"
 	"sync"
 	"time"
@@ -70,19 +69,19 @@ func (b *Brain) Recover(ctx context.Context) error {
 }
 
 func (b *Brain) recover(ctx context.Context, box sandbox) error {
-	return b.with(box, func(s *sessionAgent) error {
-		if open, err := s.Store.RunIsOpen(ctx, s.id, math.MaxUint64); err != nil || !open || s.loop != nil {
-			return err
-		}
-		task, err := s.Store.LastTask(ctx, s.id)
-		if err == nil {
-			s.transcript, err = s.load(ctx, task)
-		}
-		if err == nil {
-			s.resume()
-		}
+	return b.with(box, func(s *sessionAgent) error { return s.pickUp(ctx) })
+}
+
+// pickUp starts a loop for the run that the journal has open, unless it has one. The caller holds mu.
+func (s *sessionAgent) pickUp(ctx context.Context) error {
+	open, err := s.Store.RunIsOpen(ctx, s.id)
+	if err != nil || !open || s.loop != nil {
 		return err
-	})
+	}
+	if s.transcript, err = s.load(ctx, store.Now); err == nil {
+		s.resume()
+	}
+	return err
 }
 
 // Close stops every loop where it is, and leaves tool calls running for the
@@ -101,6 +100,8 @@ func (b *Brain) with(box sandbox, fn func(*sessionAgent) error) error {
 		return err
 	}
 	defer s.release()
+	s.control.Lock()
+	defer s.control.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer func() {
@@ -148,6 +149,16 @@ func (b *Brain) interrupt(ctx context.Context, box sandbox) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// Rewind takes a session and its conversation to one of its snapshots.
+func (b *Brain) Rewind(ctx context.Context, on *session.Session, operator bool, r *v1.RewindSessionRequest) (*v1.RewindSessionResponse, error) {
+	return b.rewind(ctx, engineSandbox{on}, operator, r)
+}
+
+// Continue goes on with the run that a fork left off, if there is one. It can be repeated.
+func (b *Brain) Continue(ctx context.Context, on *session.Session, operator bool) error {
+	return b.with(engineSandbox{on}, func(s *sessionAgent) error { return s.continueFork(ctx, operator) })
 }
 
 // CallTool runs one tool call for another harness.

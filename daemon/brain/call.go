@@ -74,7 +74,7 @@ func (s *sessionAgent) perform(ctx context.Context, c *toolCall, limit time.Dura
 			return tools.Denied(refusal), nil
 		}
 	}
-	before, err := s.Store.LastCallGeneration(context.WithoutCancel(ctx), s.id)
+	before, err := s.Store.LastCallGeneration(context.WithoutCancel(ctx), s.id, store.Now)
 	first := errors.Is(err, store.ErrNotFound)
 	if err != nil && !first {
 		return result, err

@@ -49,16 +49,15 @@ func (s *sessionAgent) withGuest(ctx context.Context, generation uint32, fn func
 	}
 }
 
-// processID is the same for the same call in a session and in its forks, so a
-// fork's copy of a running process is found, and no other call takes its id.
-func (c *toolCall) processID() string {
-	return fmt.Sprintf("tool-%.10x", sha256.Sum256([]byte(c.place+"\x00"+c.GetId()+"\x00"+c.GetInput())))
+// processID is no other call's, nor that of the same call before a rewind.
+func (c *toolCall) processID(generation uint32) string {
+	return fmt.Sprintf("tool-%.10x", sha256.Sum256(fmt.Appendf(nil, "%d\x00%s\x00%s\x00%s", generation, c.place, c.GetId(), c.GetInput())))
 }
 
 func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Call, limit time.Duration) (tools.Result, error) {
 	if c.checkpoint == nil {
 		err := s.withGuest(ctx, 0, func(ctx context.Context, g guestLease) error {
-			return s.start(ctx, c, &v1.Checkpoint{Generation: g.generation, ProcessId: c.processID()})
+			return s.start(ctx, c, &v1.Checkpoint{Generation: g.generation, ProcessId: c.processID(g.generation)})
 		})
 		if err != nil {
 			return tools.Result{}, err

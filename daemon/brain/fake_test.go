@@ -51,6 +51,9 @@ type rig struct {
 	ask    func(context.Context, *v1.Approval) bool
 	// written, when set, replaces the outcome of a write that it may commit.
 	written func(commit func() error) error
+	// beforeSnapshot, when set, can hold up or fail a step's snapshot, and noReflinks and noRewind refuse.
+	beforeSnapshot       func(step uint32) error
+	noReflinks, noRewind error
 	// denials are what the gateway refuses during each command.
 	denials []*v1.NetworkEvent
 
@@ -67,6 +70,8 @@ type rig struct {
 	woken chan struct{}
 	// calls has the denials of each open call.
 	calls map[string][]*v1.NetworkEvent
+	// snapshots has each snapshot, by its id or as "step N".
+	snapshots map[string]fakeSnapshot
 }
 
 type process struct {
@@ -84,7 +89,7 @@ func newRig(t *testing.T, script modelserver.Script) *rig {
 
 func openRig(t testing.TB, script modelserver.Script) *rig {
 	r := &rig{
-		t: t, id: "one", dir: t.TempDir(), path: os.Getenv("PATH"), generation: 1, calls: map[string][]*v1.NetworkEvent{}, processes: map[string]*process{},
+		t: t, id: "one", dir: t.TempDir(), path: os.Getenv("PATH"), generation: 1, calls: map[string][]*v1.NetworkEvent{}, processes: map[string]*process{}, snapshots: map[string]fakeSnapshot{},
 		tenant: &v1.Tenant{Name: "acme", UseOperatorModelKey: true}, model: &modelserver.Server{Key: testKey, Script: script},
 	}
 	server := httptest.NewServer(r.model)

@@ -24,6 +24,8 @@ type loop struct {
 	released chan struct{}
 	done     chan struct{}
 	model    modelFacts
+	// saving is the latest step's snapshot, or nil.
+	saving *stepSnapshot
 }
 
 // ending is an error that ends a run for a reason.
@@ -51,6 +53,8 @@ func (s *sessionAgent) endingFor(reason v1.RunEndReason, err error) *ending {
 var (
 	errInterrupted  = endWith(v1.RunEndReason_RUN_END_REASON_INTERRUPTED, "the run was interrupted")
 	errSessionEnded = failure("the session ended")
+	// errSuspended stops a loop as a closing daemon does: its run stays open, and its call running.
+	errSuspended = errors.New("the run is suspended")
 )
 
 // resume starts a loop if the transcript has a run of this session's own that
@@ -79,8 +83,10 @@ func (s *sessionAgent) resume() {
 		defer cancel()
 		defer context.AfterFunc(s.sandbox.Context(), func() { stop(errSessionEnded) })()
 		for {
-			if err := s.step(ctx, l); err != nil && s.end(ctx, err) {
-				return
+			if err := s.step(ctx, l); err != nil {
+				if l.saving.wait(); errors.Is(context.Cause(ctx), errSuspended) || s.end(ctx, err) {
+					return
+				}
 			}
 		}
 	}()
@@ -108,6 +114,7 @@ func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 		if pending[0].checkpoint == nil {
 			select {
 			case <-l.released:
+				l.saving.finish()
 			case <-ctx.Done():
 			}
 			if ctx.Err() != nil {
@@ -146,6 +153,11 @@ func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 	if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
 		return err
 	}
+	if task.GetSnapshotSteps() {
+		if err := s.snapshotStep(ctx, l); err != nil {
+			return err
+		}
+	}
 	return s.think(ctx, &l.model, task, run)
 }
 
@@ -177,22 +189,25 @@ func (s *sessionAgent) writeEnd(ctx context.Context, e *ending) (over bool, err 
 	if e.reason == v1.RunEndReason_RUN_END_REASON_FINISHED && len(s.transcript.asked) > s.transcript.seen {
 		return false, nil
 	}
-	var steps []*v1.AgentEvent
-	for _, call := range s.transcript.pending {
+	if _, err := s.writeLocked(ctx, s.transcript.closing(e)...); err != nil {
+		return false, err
+	}
+	s.loop, s.transcript = nil, nil
+	return true, nil
+}
+
+// closing returns the steps that end the run.
+func (t *transcript) closing(e *ending) (steps []*v1.AgentEvent) {
+	for _, call := range t.pending {
 		result := tools.Failure("the call was not run, because the run ended.")
 		if call.checkpoint != nil {
 			result = tools.Failure("the run ended during the call, and its outcome is unknown.")
 		}
 		steps = append(steps, call.closing(result)...)
 	}
-	run := s.transcript.run
-	ended := &v1.RunEnded{Reason: e.reason, Detail: e.detail, Answer: run.last.GetText(), Usage: run.usage, Turns: run.turns}
+	ended := &v1.RunEnded{Reason: e.reason, Detail: e.detail, Answer: t.run.last.GetText(), Usage: t.run.usage, Turns: t.run.turns}
 	if e.fault != nil {
 		ended.ErrorReason = e.fault.Error()
 	}
-	if _, err := s.writeLocked(ctx, append(steps, &v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: ended}})...); err != nil {
-		return false, err
-	}
-	s.loop, s.transcript = nil, nil
-	return true, nil
+	return append(steps, &v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: ended}})
 }

@@ -27,9 +27,6 @@ type userRequest interface {
 // loop will answer, and returns the first step's event. A repeated request gets
 // that event again, whatever has become of the session.
 func (b *Brain) request(ctx context.Context, box sandbox, r userRequest, prepare func(*sessionAgent) ([]*v1.AgentEvent, error)) (first *v1.Event, err error) {
-	if len(r.GetRequestId()) > maxID {
-		return nil, fault.Invalid.New("a request id has at most %d bytes", maxID)
-	}
 	info := box.Info()
 	if first, err = b.findRequest(ctx, info.GetId(), r); first != nil || err != nil {
 		return first, err
@@ -53,13 +50,8 @@ func (b *Brain) request(ctx context.Context, box sandbox, r userRequest, prepare
 		if run := s.transcript.run; run != nil && run.session == s.id {
 			runID = run.id
 		}
-		for _, step := range steps {
-			step.RunId = runID
-		}
-		if id := r.GetRequestId(); id != "" {
-			steps[0].RequestId, steps[0].RequestDigest = id, digest(r)
-		}
-		if first, err = s.writeLocked(ctx, steps...); err == nil {
+		identify(steps[0], r)
+		if first, err = s.writeLocked(ctx, ofRun(runID, steps...)...); err == nil {
 			s.resume()
 		}
 		return err
@@ -71,6 +63,8 @@ func (b *Brain) request(ctx context.Context, box sandbox, r userRequest, prepare
 func (b *Brain) findRequest(ctx context.Context, session string, r userRequest) (*v1.Event, error) {
 	if r.GetRequestId() == "" {
 		return nil, nil
+	} else if len(r.GetRequestId()) > maxID {
+		return nil, fault.Invalid.New("a request id has at most %d bytes", maxID)
 	}
 	earlier, err := b.Store.RequestedStep(ctx, session, r.GetRequestId())
 	if errors.Is(err, store.ErrNotFound) {
@@ -79,6 +73,21 @@ func (b *Brain) findRequest(ctx context.Context, session string, r userRequest) 
 		return nil, fault.RequestReused.New("the request id %q belongs to a different request: choose a new id", r.GetRequestId())
 	}
 	return earlier, err
+}
+
+// identify lets findRequest find a request by its first step.
+func identify(first *v1.AgentEvent, r userRequest) *v1.AgentEvent {
+	if id := r.GetRequestId(); id != "" {
+		first.RequestId, first.RequestDigest = id, digest(r)
+	}
+	return first
+}
+
+func ofRun(id string, steps ...*v1.AgentEvent) []*v1.AgentEvent {
+	for _, step := range steps {
+		step.RunId = id
+	}
+	return steps
 }
 
 func newRunID() string {

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"glovebox/daemon/session"
+	"glovebox/daemon/snapshot"
 	"glovebox/network/policy"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -18,6 +19,10 @@ type sandbox interface {
 	Wake(context.Context) error
 	Ask(context.Context, *v1.Approval) bool
 	Attach(context.Context, *v1.AttachProcessRequest, func(*v1.AttachProcessResponse) error) error
+	CanSnapshotSteps() error
+	SnapshotStep(ctx context.Context, number uint32, offset uint64) error
+	FindSnapshot(context.Context, session.Target) (snapshot.Snapshot, error)
+	Rewind(ctx context.Context, to snapshot.Snapshot, compose func(rewound, restored *v1.Event) []*v1.Event) error
 	beginCall(id string) (end func() []*v1.NetworkEvent)
 	// guest fails with fault.VMLost unless the VM is of that generation.
 	guest(ctx context.Context, generation uint32) (guestLease, error)

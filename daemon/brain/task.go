@@ -91,6 +91,11 @@ func (s *sessionAgent) taskSteps(ctx context.Context, operator bool, r *v1.Start
 	if err != nil {
 		return nil, err
 	}
+	if task.GetSnapshotSteps() {
+		if err := s.sandbox.CanSnapshotSteps(); err != nil {
+			return nil, err
+		}
+	}
 	message, err := s.message(r.GetPrompt(), operator)
 	if err != nil {
 		return nil, err
@@ -113,32 +118,35 @@ func (s *sessionAgent) taskSteps(ctx context.Context, operator bool, r *v1.Start
 }
 
 // messageSteps returns the step of a follow-up, and loads the transcript unless a run has it.
-func (s *sessionAgent) messageSteps(ctx context.Context, operator bool, text string) ([]*v1.AgentEvent, error) {
-	task, err := s.Store.LastTask(ctx, s.id)
+func (s *sessionAgent) messageSteps(ctx context.Context, operator bool, text string) (_ []*v1.AgentEvent, err error) {
+	if s.loop == nil {
+		s.transcript, err = s.load(ctx, store.Now)
+	}
 	if errors.Is(err, store.ErrNotFound) {
 		return nil, fault.WrongState.New("session %s has no task: start one, with a model", s.id)
 	} else if err != nil {
 		return nil, err
 	}
+	message, err := s.followUp(ctx, s.transcript, operator, text)
+	return []*v1.AgentEvent{message}, err
+}
+
+// followUp makes the step for a message, if the conversation can take it.
+func (s *sessionAgent) followUp(ctx context.Context, t *transcript, operator bool, text string) (*v1.AgentEvent, error) {
 	message, err := s.message(text, operator)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.model(ctx, s.tenant, operator, task.GetAgent().GetTaskStarted()); err != nil {
+	if _, err := s.model(ctx, s.tenant, operator, t.task); err != nil {
 		return nil, err
 	}
-	if s.loop == nil {
-		if s.transcript, err = s.load(ctx, task); err != nil {
-			return nil, err
-		}
-	}
-	switch t := s.transcript; {
+	switch {
 	case len(t.asked)-t.seen >= maxUnseen:
 		return nil, fault.OverLimit.New("%d messages already wait for the model: wait for its turn, or start a new task", maxUnseen)
 	case t.askedBytes+len(text) > maxAsked:
 		return nil, fault.OverLimit.New("a conversation's messages may have %d MiB in all: start a new task", maxAsked>>20)
 	}
-	return []*v1.AgentEvent{message}, nil
+	return message, nil
 }
 
 func (s *sessionAgent) releaseTools(ctx context.Context) error {

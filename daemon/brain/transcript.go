@@ -1,6 +1,7 @@
 package brain
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -28,8 +29,8 @@ type transcript struct {
 	// history has a short line for each of the latest steps, to summarize from.
 	history             []string
 	steps, historyBytes int
-	// run is nil between runs.
-	run *progress
+	// run is nil between runs. leftOff is then the one that a rewind or a fork cut, if there is one.
+	run, leftOff *progress
 }
 
 type progress struct {
@@ -79,7 +80,7 @@ func (t *transcript) apply(at time.Time, e *v1.AgentEvent) {
 		if from := step.UserMessage.GetSessionId(); t.run == nil || t.run.session != from {
 			// Whoever held the tools holds only the run that they started.
 			t.held = t.held && len(t.asked) == 1
-			t.run = &progress{id: e.GetRunId(), session: from, start: at, usage: &v1.TokenUsage{}}
+			t.run, t.leftOff = &progress{id: e.GetRunId(), session: from, start: at, usage: &v1.TokenUsage{}}, nil
 		}
 		t.run.operator = step.UserMessage.GetFromOperator()
 	case *v1.AgentEvent_ModelTurn:
@@ -92,6 +93,18 @@ func (t *transcript) apply(at time.Time, e *v1.AgentEvent) {
 		t.messages, t.run.last = []provider.Message{{Texts: []string{step.ContextSummary}}}, nil
 	case *v1.AgentEvent_RunEnded:
 		t.run = nil
+	case *v1.AgentEvent_Restored:
+		t.run, t.leftOff = nil, cmp.Or(t.run, t.leftOff)
+		// A call that was running is now in the generation that the rewind began.
+		if len(t.pending) > 0 && t.pending[0].checkpoint != nil && e.GetCheckpoint() != nil {
+			t.pending[0].checkpoint.Generation = e.GetCheckpoint().GetGeneration()
+		}
+	case *v1.AgentEvent_RunContinued:
+		from, run := step.RunContinued, cmp.Or(t.leftOff, &progress{})
+		run.id, run.session, run.operator = e.GetRunId(), from.GetSessionId(), from.GetFromOperator()
+		run.start, run.turns, run.usage = from.GetStartTime().AsTime(), from.GetTurns(), &v1.TokenUsage{}
+		usage.Add(run.usage, from.GetUsage())
+		t.run, t.leftOff, t.held = run, nil, false
 	}
 }
 

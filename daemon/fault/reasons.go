@@ -11,9 +11,10 @@ var (
 	BadKey     = define("BAD_KEY", codes.Unauthenticated)
 	NotAllowed = define("NOT_ALLOWED", codes.PermissionDenied)
 
-	NotFound        = define("NOT_FOUND", codes.NotFound)
-	SessionNotFound = define("SESSION_NOT_FOUND", codes.NotFound)
-	ImageNotFound   = define("IMAGE_NOT_FOUND", codes.NotFound)
+	NotFound         = define("NOT_FOUND", codes.NotFound)
+	SessionNotFound  = define("SESSION_NOT_FOUND", codes.NotFound)
+	ImageNotFound    = define("IMAGE_NOT_FOUND", codes.NotFound)
+	SnapshotNotFound = define("SNAPSHOT_NOT_FOUND", codes.NotFound)
 
 	AlreadyExists = define("ALREADY_EXISTS", codes.AlreadyExists)
 	RequestReused = define("REQUEST_ID_REUSED", codes.AlreadyExists)

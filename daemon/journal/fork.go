@@ -3,44 +3,48 @@ package journal
 import (
 	"context"
 
-	"glovebox/daemon/fault"
+	"glovebox/daemon/store"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
-// ForkPlan is the agent events that a session's forks inherit.
-type ForkPlan struct {
-	tenant, parent string
-	before         uint64
+// End returns the offset after all that has been handed over for a session.
+func (j *Journal) End(ctx context.Context, session string) (uint64, error) {
+	j.flush(session)
+	return j.store.NextOffset(ctx, session)
 }
 
-// PlanFork refuses a session whose agent is in a run, and copies that its tenant
-// has no room for. Call it before the VM is copied: a run that starts later is
-// then in neither the forks' logs nor their VMs.
-func (j *Journal) PlanFork(ctx context.Context, tenant, parent string, count int) (ForkPlan, error) {
-	before, err := j.store.NextOffset(ctx, parent)
+// CheckRoomForCopies refuses copies of a session's steps that its tenant has no room for.
+func (j *Journal) CheckRoomForCopies(ctx context.Context, tenant, session string, count int) error {
+	bytes, err := j.store.StepBytes(ctx, session)
 	if err != nil {
-		return ForkPlan{}, err
+		return err
 	}
-	if open, err := j.store.RunIsOpen(ctx, parent, before); err != nil {
-		return ForkPlan{}, err
-	} else if open {
-		return ForkPlan{}, fault.RunInProgress.New("session %s's agent is in the middle of a run: wait for its answer, or interrupt it", parent)
-	}
-	bytes, err := j.store.StepBytes(ctx, parent)
-	if err != nil {
-		return ForkPlan{}, err
-	}
-	return ForkPlan{tenant, parent, before}, j.checkRoomFor(ctx, tenant, uint64(count)*bytes)
+	return j.checkRoomFor(ctx, tenant, uint64(count)*bytes)
 }
 
-// CopySteps appends the planned events to a stored fork's log, a chunk to each
-// commit. After an error the log has only some, and the fork must be ended.
-func (j *Journal) CopySteps(ctx context.Context, plan ForkPlan, child string) (err error) {
+// CopySteps appends a timeline's agent events to a stored fork's log, a chunk to
+// each commit, and leaves off a run that is open in them. After an error the log
+// has only some, and the fork must be ended.
+func (j *Journal) CopySteps(ctx context.Context, tenant string, from store.Timeline, child string) (err error) {
 	defer j.wakeFollowers(child)
-	for offset := uint64(0); offset < plan.before && err == nil; {
-		// Other forks may have been planned on the same room.
-		if err = j.CheckRoom(ctx, plan.tenant); err == nil {
-			offset, err = j.store.CopySteps(ctx, plan.tenant, plan.parent, child, offset, plan.before)
+	for _, span := range from.Spans {
+		for offset := span.From; offset < span.To; {
+			// Other forks may have been planned on the same room.
+			if err = j.CheckRoom(ctx, tenant); err == nil {
+				offset, err = j.store.CopySteps(ctx, tenant, from.Session, child, offset, span.To)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
-	return err
+	if open, err := j.store.RunIsOpen(ctx, child); err != nil || !open {
+		return err
+	}
+	return j.Append(ctx, child, Restored(nil))
+}
+
+// Restored is the step after which a copied or rewound conversation has no run under way.
+func Restored(checkpoint *v1.Checkpoint) *v1.Event {
+	return &v1.Event{Kind: &v1.Event_Agent{Agent: &v1.AgentEvent{Step: &v1.AgentEvent_Restored{Restored: true}, Checkpoint: checkpoint}}}
 }

@@ -51,14 +51,11 @@ func TestAFullJournalTakesEventsAndIsFreedWithItsSession(t *testing.T) {
 	}
 }
 
-func TestAForkGetsTheStepsUpToItsPlan(t *testing.T) {
+func TestAForkGetsTheStepsUpToItsMoment(t *testing.T) {
 	j, ctx := openWith(t, "acme", "parent", "child"), t.Context()
 	step := func(s *v1.AgentEvent) *v1.Event { return &v1.Event{Kind: &v1.Event_Agent{Agent: s}} }
 	message := step(&v1.AgentEvent{RequestId: "r", Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{}}})
 	must.Do(t, j.Append(ctx, "parent", message))
-	if _, err := j.PlanFork(ctx, "acme", "parent", 1); !errors.Is(err, fault.RunInProgress) {
-		t.Errorf("in a run: %v", err)
-	}
 	want := []*v1.Event{notice("its own"), message}
 	for i := range 7 {
 		want = append(want, notice(fmt.Sprint(i, strings.Repeat("x", 100<<10))))
@@ -68,14 +65,15 @@ func TestAForkGetsTheStepsUpToItsPlan(t *testing.T) {
 	must.Do(t, j.Append(ctx, "parent", want[len(want)-1]))
 
 	storetest.SetJournalQuota(t, j.store, "acme", 2<<20)
-	if _, err := j.PlanFork(ctx, "acme", "parent", 2); !errors.Is(err, fault.JournalFull) {
+	if err := j.CheckRoomForCopies(ctx, "acme", "parent", 2); !errors.Is(err, fault.JournalFull) {
 		t.Errorf("with no room for two: %v", err)
 	}
-	plan := must.Get(j.PlanFork(ctx, "acme", "parent", 1))(t)
+	must.Do(t, j.CheckRoomForCopies(ctx, "acme", "parent", 1))
+	moment := must.Get(j.store.Timeline(ctx, "parent", must.Get(j.End(ctx, "parent"))(t)))(t)
 	charge := must.Get(j.store.StepBytes(ctx, "parent"))(t)
 	must.Do(t, errors.Join(j.Append(ctx, "parent", notice("too late")), j.Append(ctx, "child", want[0])))
 	before := used(t, j, "acme")
-	must.Do(t, j.CopySteps(ctx, plan, "child"))
+	must.Do(t, j.CopySteps(ctx, "acme", moment, "child"))
 
 	got := all(t, j, "child")
 	if len(got) != len(want) || used(t, j, "acme") != before+charge {

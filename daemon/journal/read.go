@@ -58,8 +58,7 @@ func (j *Journal) List(ctx context.Context, q Query) (Page, error) {
 	if err != nil {
 		return Page{}, err
 	}
-	j.flush(q.Session)
-	end, err := j.store.NextOffset(ctx, q.Session)
+	end, err := j.End(ctx, q.Session)
 	if err != nil {
 		return Page{}, err
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"glovebox/daemon/fault"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/store"
 	"glovebox/internal/text"
@@ -28,18 +27,6 @@ type Ledger struct {
 	Session string
 	// CallIDs names the calls that are running.
 	CallIDs func() []string
-}
-
-// Known reports whether a process has been started in this generation's VM. It
-// refuses the id of one from an earlier VM.
-func (l *Ledger) Known(ctx context.Context, id string, generation uint32) (bool, error) {
-	startedIn, err := l.Store.ProcessGeneration(ctx, l.Session, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return false, nil
-	} else if err == nil && startedIn != generation {
-		err = fault.VMLost.New("process %s was lost with an earlier VM, and its outcome is unknown", id)
-	}
-	return err == nil, err
 }
 
 // Start returns once the process's start is on disk. It can be repeated.

@@ -114,12 +114,13 @@ func fits(reason *fault.Reason, whose string, used, more, limit Usage) error {
 		{"sessions", uint64(used.Sessions), uint64(more.Sessions), uint64(limit.Sessions), count},
 		{"vCPUs", uint64(used.VCPUs), uint64(more.VCPUs), uint64(limit.VCPUs), count},
 		{"memory", used.MemoryBytes, more.MemoryBytes, limit.MemoryBytes, units.Bytes[uint64]},
+		{"snapshots", used.SnapshotBytes, more.SnapshotBytes, limit.SnapshotBytes, units.Bytes[uint64]},
 		{"disk", used.DiskBytes, more.DiskBytes, limit.DiskBytes, units.Bytes[uint64]},
 		{"paused memory", used.PausedMemoryBytes, more.PausedMemoryBytes, limit.PausedMemoryBytes, units.Bytes[uint64]},
 		{"baselines", used.BaselineBytes, more.BaselineBytes, limit.BaselineBytes, units.Bytes[uint64]},
 	} {
 		if r.limit > 0 && r.more > 0 && r.used+r.more > r.limit {
-			return reason.New("%s for %s is %s, with %s in use and %s more asked for: ask for less, end a session, or raise it",
+			return reason.New("%s for %s is %s, with %s in use and %s more asked for: ask for less, end a session, remove a snapshot, or raise it",
 				whose, r.what, r.format(r.limit), r.format(r.used), r.format(r.more))
 		}
 	}

@@ -19,18 +19,20 @@ const (
 	DefaultTemplateBytes     = 4 << 30
 	DefaultPausedMemoryBytes = 256 << 30
 	DefaultBaselineBytes     = 256 << 30
+	DefaultSnapshotBytes     = 256 << 30
 )
 
-// Usage is what sessions hold. As a limit, a zero is no limit.
+// Usage is what sessions and snapshots hold. As a limit, a zero is no limit.
 type Usage struct {
 	Sessions uint32
 	// VMs, VCPUs and MemoryBytes count while a session has a VM.
 	VMs, VCPUs  uint32
 	MemoryBytes uint64
-	// DiskBytes is the size that the guests see, not the part that they have written.
+	// DiskBytes is the size that the guests see, not the part that they have written, and SnapshotBytes.
 	DiskBytes         uint64
 	PausedMemoryBytes uint64
 	BaselineBytes     uint64
+	SnapshotBytes     uint64
 }
 
 // gatewayBytes is the memory that a busy gateway keeps: the 8 MiB of its own that
@@ -50,6 +52,7 @@ func (u Usage) combine(v Usage, op func(a, b uint64) uint64) Usage {
 		Sessions: op32(u.Sessions, v.Sessions), VMs: op32(u.VMs, v.VMs), VCPUs: op32(u.VCPUs, v.VCPUs),
 		MemoryBytes: op(u.MemoryBytes, v.MemoryBytes), DiskBytes: op(u.DiskBytes, v.DiskBytes),
 		PausedMemoryBytes: op(u.PausedMemoryBytes, v.PausedMemoryBytes), BaselineBytes: op(u.BaselineBytes, v.BaselineBytes),
+		SnapshotBytes: op(u.SnapshotBytes, v.SnapshotBytes),
 	}
 }
 
@@ -65,6 +68,7 @@ func limitOf(tenant *v1.Tenant) Usage {
 		Sessions: q.GetSessions(), VCPUs: q.GetVcpus(), MemoryBytes: q.GetMemoryBytes(), DiskBytes: q.GetDiskBytes(),
 		PausedMemoryBytes: cmp.Or(q.GetPausedMemoryBytes(), DefaultPausedMemoryBytes),
 		BaselineBytes:     cmp.Or(q.GetBaselineBytes(), DefaultBaselineBytes),
+		SnapshotBytes:     cmp.Or(q.GetSnapshotBytes(), DefaultSnapshotBytes),
 	}
 }
 
@@ -78,7 +82,7 @@ func TemplateDir(assets *images.Store, tenant string) string {
 	return filepath.Join(assets.Dir(), "templates", tenant)
 }
 
-// Measure returns what a tenant's sessions, templates and images hold. It needs no engine.
+// Measure returns what a tenant's sessions, snapshots, templates and images hold. It needs no engine.
 func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant string) (*v1.Usage, error) {
 	inUse, err := ImagesInUse(ctx, s, tenant)
 	if err != nil {
@@ -88,7 +92,12 @@ func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant s
 	if err != nil {
 		return nil, err
 	}
-	used := &v1.Usage{TemplateBytes: Allocated(TemplateDir(assets, tenant)), ImageBytes: uint64(imageBytes)}
+	snapshots, err := s.Snapshots(ctx, store.SnapshotFilter{State: store.SnapshotReady, Tenant: tenant})
+	if err != nil {
+		return nil, err
+	}
+	used := &v1.Usage{TemplateBytes: Allocated(TemplateDir(assets, tenant)), ImageBytes: uint64(imageBytes), SnapshotBytes: OfSnapshots(snapshots).SnapshotBytes}
+	used.DiskBytes = used.SnapshotBytes
 	live := store.SessionFilter{Tenant: tenant}
 	return used, s.ListSessions(ctx, live, func(row store.Session) bool {
 		spec := row.Info.Spec
@@ -104,8 +113,25 @@ func Measure(ctx context.Context, s *store.Store, assets *images.Store, tenant s
 	})
 }
 
-// ImagesInUse returns the image's digest for each of a tenant's sessions that have not ended.
-func ImagesInUse(ctx context.Context, s *store.Store, tenant string) (digests []string, err error) {
+// OfSnapshots returns what these are charged together.
+func OfSnapshots(snapshots []store.Snapshot) (u Usage) {
+	for _, row := range snapshots {
+		u.SnapshotBytes += row.Info.SizeBytes
+	}
+	u.DiskBytes = u.SnapshotBytes
+	return u
+}
+
+// ImagesInUse returns the image's digest for each of a tenant's sessions that have
+// not ended, and for each snapshot that can outlive one.
+func ImagesInUse(ctx context.Context, s *store.Store, tenant string) (digests []string, _ error) {
+	named, err := s.Snapshots(ctx, store.SnapshotFilter{State: store.SnapshotReady, Tenant: tenant, Named: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, row := range named {
+		digests = append(digests, row.Info.ImageDigest)
+	}
 	err = s.ListSessions(ctx, store.SessionFilter{Tenant: tenant}, func(row store.Session) bool {
 		digests = append(digests, row.Info.ImageDigest)
 		return true

@@ -69,7 +69,7 @@ func (s locked) watchVM(v *sessionVM) {
 	})
 }
 
-// reconcile finishes what a dead VM, a dead engine or a failed store left open.
+// reconcile finishes what a dead VM, a dead engine, a failed store or a rewind left open.
 // If it succeeds, the session has a live VM, or is paused or stopped.
 func (s locked) reconcile() error {
 	switch v, st := s.attachedVM(); {
@@ -80,7 +80,7 @@ func (s locked) reconcile() error {
 	case v != nil && v.isDead():
 		return s.reapDeadVM(v)
 	}
-	return nil
+	return s.installStaged()
 }
 
 // reapDeadVM keeps v until its death is stored, so that a failure is tried again.

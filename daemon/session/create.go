@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"maps"
 	"strings"
 	"time"
 
@@ -49,7 +48,7 @@ func (e *Engine) findOrBegin(ctx context.Context, caller Caller, req *v1.CreateS
 	if len(key) > maxNameSize {
 		return nil, fault.Invalid.New("an idempotency key takes at most %d bytes", maxNameSize)
 	}
-	unlock, err := e.requests.lock(ctx, "create "+caller.Tenant+"/"+key)
+	unlock, err := e.requests.Lock(ctx, "create "+caller.Tenant+"/"+key)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +57,7 @@ func (e *Engine) findOrBegin(ctx context.Context, caller Caller, req *v1.CreateS
 	if err != nil {
 		return nil, err
 	}
-	sum := sha256.Sum256(encoded)
+	sum := sha256.Sum256(append(encoded, req.FromSnapshot...))
 	request := hex.EncodeToString(sum[:])
 	row, err := e.cfg.Store.SessionByKey(ctx, caller.Tenant, key)
 	if errors.Is(err, store.ErrNotFound) {
@@ -83,6 +82,18 @@ func (e *Engine) findOrBegin(ctx context.Context, caller Caller, req *v1.CreateS
 
 // begin stores a new session and starts its VM in the background.
 func (e *Engine) begin(ctx context.Context, caller Caller, req *v1.CreateSessionRequest, request string) (*Session, error) {
+	if req.FromSnapshot != "" {
+		from, err := e.snapshots.Get(ctx, caller.Tenant, req.FromSnapshot)
+		if err != nil {
+			return nil, err
+		}
+		r, err := e.planFromSnapshot(ctx, caller, req.Spec, from)
+		if err != nil {
+			return nil, err
+		}
+		r.Request = request
+		return e.launch(ctx, r, req.IdempotencyKey, func(s locked) error { return s.createFromSnapshot(from) })
+	}
 	r, err := e.plan(ctx, caller, req.Spec)
 	if err == nil {
 		err = e.cfg.Journal.CheckRoom(ctx, caller.Tenant)
@@ -95,32 +106,39 @@ func (e *Engine) begin(ctx context.Context, caller Caller, req *v1.CreateSession
 	if warm != nil {
 		r.info.Id = warm.Dir()
 	}
+	s, err := e.launch(ctx, r, req.IdempotencyKey, func(s locked) error {
+		defer e.machines.KeepWarm(r.Shape, false)
+		return s.startFirstVM(warm)
+	})
+	if err != nil && warm != nil {
+		e.machines.Unclaim(r.Shape, warm)
+	}
+	return s, err
+}
+
+// launch admits and stores a planned session, and then calls start in the background.
+func (e *Engine) launch(ctx context.Context, r record, idempotencyKey string, start func(locked) error) (*Session, error) {
 	s := e.newSession(r).lock()
 	release, err := e.admit(ctx, s.Session)
 	if err == nil {
-		err = s.insert(ctx, store.Origin{IdempotencyKey: req.IdempotencyKey})
+		err = s.insert(ctx, store.Origin{IdempotencyKey: idempotencyKey})
 		release()
 	}
 	if err != nil {
 		s.unlock()
-		if warm != nil {
-			e.machines.Unclaim(r.Shape, warm)
-		}
 		return nil, err
 	}
 	go func() {
 		defer s.unlock()
-		if err := s.startFirstVM(warm); err != nil {
+		if err := start(s); err != nil {
 			s.fail(err)
 		}
-		e.machines.KeepWarm(r.Shape, false)
 	}()
 	return s.Session, nil
 }
 
-// plan checks a request and returns the record of the session that it asks for.
-func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec) (record, error) {
-	defer e.steps.Time("check the request")()
+// planSpec checks a request, and returns a record with its spec and no guest.
+func (e *Engine) planSpec(ctx context.Context, caller Caller, asked *v1.SessionSpec) (record, error) {
 	tenant, err := e.tenant(ctx, caller.Tenant)
 	if err != nil {
 		return record{}, err
@@ -133,10 +151,19 @@ func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec)
 	if spec.Policy == "" {
 		spec.Policy, trusted = tenant.DefaultPolicy, true
 	}
-	if _, err := parsePolicy(spec.Policy, trusted); err != nil {
+	_, err = parsePolicy(spec.Policy, trusted)
+	return record{info: &v1.Session{Tenant: tenant.Name, Spec: spec}, detail: detail{Throwaway: !e.cfg.Daemon, Trusted: trusted}}, err
+}
+
+// plan checks a request and returns the record of the session that it asks for.
+func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec) (record, error) {
+	defer e.steps.Time("check the request")()
+	r, err := e.planSpec(ctx, caller, asked)
+	if err != nil {
 		return record{}, err
 	}
-	shape, image, err := e.machines.Plan(tenant.Name, spec)
+	spec := r.info.Spec
+	shape, image, err := e.machines.Plan(r.info.Tenant, spec)
 	if err != nil {
 		return record{}, err
 	}
@@ -154,11 +181,8 @@ func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec)
 			env[key] = value
 		}
 	}
-	maps.Copy(env, spec.Env)
-	r := record{
-		info:   &v1.Session{Tenant: tenant.Name, Spec: spec, ImageDigest: image.Digest, Vmm: vmm.Name, WorkDir: image.WorkDir},
-		detail: detail{Shape: shape, User: cmp.Or(spec.User, image.User), Env: env, Cwd: cwd, Throwaway: !e.cfg.Daemon, Trusted: trusted},
-	}
+	r.info.ImageDigest, r.info.Vmm, r.info.WorkDir = image.Digest, vmm.Name, image.WorkDir
+	r.Shape, r.User, r.Env, r.Cwd = shape, cmp.Or(spec.User, image.User), overlay(env, spec.Env), cwd
 	e.initialize(&r)
 	return r, nil
 }

@@ -83,6 +83,9 @@ func (e *Engine) cleanUp(r record) error {
 	if err := e.steps.Do("remove the disk", func() error { return e.machines.RemoveDir(id, r.Shape.ImageDigest) }); err != nil {
 		return err
 	}
+	if err := e.snapshots.RemoveUnnamed(context.Background(), id); err != nil {
+		return err
+	}
 	return e.steps.Do("disown the session", func() error {
 		return e.cfg.Store.Write(context.Background(), func(tx *store.Tx) error { return tx.DisownSession(id) })
 	})

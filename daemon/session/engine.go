@@ -15,7 +15,9 @@ import (
 
 	"glovebox/daemon/machine"
 	"glovebox/daemon/quota"
+	"glovebox/daemon/snapshot"
 	"glovebox/daemon/step"
+	"glovebox/internal/keyedlock"
 	"glovebox/internal/wait"
 	"glovebox/jailer"
 	v1 "glovebox/proto/glovebox/v1"
@@ -33,10 +35,13 @@ type Engine struct {
 	space    *quota.Space
 	// shortage is space.Shortage, unless a test fills the disk.
 	shortage func() (quota.Shortage, time.Duration)
-	ceilings ceilings
-	watchers watchers
+	// hasReflinks is likewise space.HasReflinks.
+	hasReflinks func() bool
+	snapshots   *snapshot.Catalog
+	ceilings    ceilings
+	watchers    watchers
 	// requests orders the creates and forks that share a request's id.
-	requests keyedLock
+	requests keyedlock.Set
 	// drained is set from a drain until a release, and held likewise by a drain with a hold.
 	drained, held atomic.Bool
 
@@ -81,7 +86,11 @@ func newEngine(cfg Config) (*Engine, error) {
 		ledger: quota.NewLedger(quota.Usage{VCPUs: l.VCPUs, MemoryBytes: l.MemoryBytes, DiskBytes: l.DiskBytes}, cfg.hostMemory),
 		space:  quota.NewSpace(cfg.StateDir, l.MinFreeBytes),
 	}
-	e.shortage = e.space.Shortage
+	e.shortage, e.hasReflinks = e.space.Shortage, e.space.HasReflinks
+	e.snapshots = snapshot.New(snapshot.Config{
+		Store: cfg.Store, Journal: cfg.Journal, Ledger: e.ledger, Steps: e.steps, StateDir: cfg.StateDir,
+		RemoveDir: func(id, imageDigest string) error { return e.machines.RemoveDir(id, imageDigest) },
+	})
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -101,6 +110,11 @@ func (e *Engine) machineConfig() machine.Config {
 }
 
 func (e *Engine) start(ctx context.Context) error {
+	if e.cfg.Daemon {
+		if err := e.snapshots.Load(ctx); err != nil {
+			return err
+		}
+	}
 	e.background(e.watchSpace)
 	if err := e.recover(ctx); err != nil {
 		return err
@@ -126,7 +140,7 @@ func (e *Engine) housekeep() {
 		}
 	}
 	for e.warmDefault(); ; {
-		warn("housekeeping failed", errors.Join(e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
+		warn("housekeeping failed", errors.Join(e.snapshots.Sweep(e.ctx), e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
 		if wait.Sleep(e.ctx, sweepInterval) != nil {
 			return
 		}
@@ -202,9 +216,10 @@ func (e *Engine) Unpool(imageDigest string) {
 
 // ForgetTenant removes what the engine keeps for a tenant that has no sessions.
 // It writes to the store, so it cannot be part of a transaction.
-func (e *Engine) ForgetTenant(name string) {
+func (e *Engine) ForgetTenant(ctx context.Context, name string) error {
 	e.machines.Unpool(func(shape machine.Shape) bool { return shape.Tenant == name })
 	e.ceilings.forget(name)
+	return e.snapshots.Sweep(ctx)
 }
 
 // Usage sums a tenant's sessions, or all of them for the empty name.

@@ -294,16 +294,18 @@ func (m *fakeMachines) Vacate(dir string) (err error) {
 }
 
 func (m *fakeMachines) CopyDir(_ machine.Shape, from, to string) error {
-	var content disk
-	if err := readJSON(machine.DirOf(m.stateDir, from).Disk(), &content); err != nil {
-		return err
-	}
-	return m.makeDir(to, content)
+	return machine.DirOf(m.stateDir, to).CopyFrom(machine.DirOf(m.stateDir, from))
 }
 
-func (m *fakeMachines) makeDir(id string, content disk) error {
-	dir := machine.DirOf(m.stateDir, id)
-	return errors.Join(os.MkdirAll(dir.Path(), 0o700), writeJSON(dir.Disk(), content))
+func (m *fakeMachines) readMemory(id machine.SnapshotID, into *memory) error {
+	if readJSON(filepath.Join(machine.DirOf(m.stateDir, id.Dir).Snapshot(id.Name), "memory"), into) != nil {
+		return fault.Damaged.Wrap(jailer.ErrBadSnapshot, "its stored memory is damaged")
+	}
+	return nil
+}
+
+func (m *fakeMachines) CheckMemory(_ machine.Shape, id machine.SnapshotID) error {
+	return m.readMemory(id, &memory{})
 }
 
 func (m *fakeMachines) RemoveDir(id, _ string) error {
@@ -311,7 +313,8 @@ func (m *fakeMachines) RemoveDir(id, _ string) error {
 }
 
 func (m *fakeMachines) Clone(ctx context.Context, shape machine.Shape, dir string, ready func(vm) error) error {
-	if err := m.makeDir(dir, disk{}); err != nil {
+	made := machine.DirOf(m.stateDir, dir)
+	if err := errors.Join(os.MkdirAll(made.Path(), 0o700), writeJSON(made.Disk(), disk{})); err != nil {
 		return err
 	}
 	v, err := m.Start(ctx, machine.Launch{Shape: shape, Dir: dir})
@@ -345,8 +348,8 @@ func (m *fakeMachines) Start(ctx context.Context, l machine.Launch) (_ vm, err e
 			return err
 		}
 		if onDisk := state.Disk; l.Snapshot.Name != "" {
-			if err := readJSON(filepath.Join(machine.DirOf(m.stateDir, l.Snapshot.Dir).Snapshot(l.Snapshot.Name), "memory"), &state); err != nil {
-				return fault.Damaged.Wrap(jailer.ErrBadSnapshot, "its stored memory is damaged")
+			if err := m.readMemory(l.Snapshot, &state); err != nil {
+				return err
 			} else if state.Disk != onDisk {
 				m.t.Errorf("memory that saw the disk %v was restored onto %v", state.Disk, onDisk)
 			}

@@ -7,17 +7,28 @@ import (
 	"slices"
 
 	"glovebox/daemon/fault"
-	"glovebox/daemon/machine"
+	"glovebox/daemon/snapshot"
 	"glovebox/daemon/step"
 	"glovebox/daemon/store"
 )
 
 const maxForks = 64
 
-// Fork makes count independent copies of the session's memory, disk and
-// conversation, or none. A paused source stays paused. A repeat with the same
-// request id, if one is given, returns the same copies.
-func (s *Session) Fork(ctx context.Context, count uint32, requestID string) (forks []*Session, err error) {
+// ForkOptions say what to copy, and how often.
+type ForkOptions struct {
+	// Count is one when zero.
+	Count uint32
+	// RequestID, if set, makes a repeat return the same copies.
+	RequestID string
+	// From is nil for the session as it is now.
+	From   *Target
+	Labels map[string]string
+}
+
+// Fork makes independent copies of the session's memory, disk and conversation,
+// or none. A paused source stays paused. A run that is open is left off in them.
+func (s *Session) Fork(ctx context.Context, o ForkOptions) (forks []*Session, err error) {
+	count, requestID := o.Count, o.RequestID
 	if count > maxForks {
 		return nil, fault.Invalid.New("%d forks is too many: the limit is %d at a time", count, maxForks)
 	} else if len(requestID) > maxNameSize {
@@ -27,7 +38,7 @@ func (s *Session) Fork(ctx context.Context, count uint32, requestID string) (for
 	var request string
 	if requestID != "" {
 		request = s.id + "/" + requestID
-		unlock, err := s.engine.requests.lock(ctx, "fork "+request)
+		unlock, err := s.engine.requests.Lock(ctx, "fork "+request)
 		if err != nil {
 			return nil, err
 		}
@@ -37,7 +48,7 @@ func (s *Session) Fork(ctx context.Context, count uint32, requestID string) (for
 		}
 	}
 	err = s.exclusively(ctx, func(s locked) (err error) {
-		forks, err = s.fork(int(count), request)
+		forks, err = s.fork(int(count), request, o)
 		return err
 	})
 	return forks, err
@@ -70,27 +81,37 @@ func (e *Engine) earlierForks(ctx context.Context, request string, count uint32)
 	})
 }
 
-func (s locked) fork(count int, request string) (forks []*Session, err error) {
-	if err := s.reconcile(); err != nil {
+func (s locked) fork(count int, request string, o ForkOptions) (forks []*Session, err error) {
+	e := s.engine
+	if e.Held() {
+		return nil, errHeld
+	}
+	r, saved, err := s.planFork(o)
+	if err == nil {
+		err = e.cfg.Journal.CheckRoomForCopies(s.ctx, s.tenant, s.id, count)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if s.record().Snapshot == "" {
-		if err := s.wake(preferMemory, 0); err != nil {
-			return nil, err
-		}
+	var release func()
+	if saved == nil {
+		release, err = s.reserveForCopies(count)
+	} else {
+		release, err = e.reserveForRestores(s.ctx, *saved, count)
 	}
-	release, err := s.reserveForForks(count)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	children, err := s.createForks(count, request)
-	if err == nil {
+	children, err := s.createForks(r, count, request)
+	if err == nil && saved == nil {
 		err = s.startForks(children)
+	} else if err == nil {
+		err = e.startFromSnapshot(children, *saved, "forked from "+s.id+" at "+saved.Info.Id)
 	}
 	if err == nil && request != "" {
-		err = s.engine.steps.Do("record the forks", func() error {
-			return s.engine.cfg.Store.Write(s.ctx, func(tx *store.Tx) error { return tx.FinishForks(request, count) })
+		err = e.steps.Do("record the forks", func() error {
+			return e.cfg.Store.Write(s.ctx, func(tx *store.Tx) error { return tx.FinishForks(request, count) })
 		})
 	}
 	for _, child := range children {
@@ -104,31 +125,34 @@ func (s locked) fork(count int, request string) (forks []*Session, err error) {
 	return forks, err
 }
 
-func (s locked) reserveForForks(count int) (release func(), err error) {
-	e := s.engine
-	if e.Held() {
-		return nil, errHeld
+// planFork returns the record that the copies start with, and their snapshot if they have one.
+func (s locked) planFork(o ForkOptions) (r record, saved *snapshot.Snapshot, err error) {
+	labels := overlay(s.record().info.Spec.Labels, o.Labels)
+	if err := cmp.Or(checkLabels(labels), s.reconcile()); err != nil {
+		return r, nil, err
 	}
-	need := uint64(count) * e.space.ForCopy(s.dir().Disk())
-	if s.vm != nil {
-		need += s.vm.SnapshotSpace(s.dir().Path())
+	if o.From != nil {
+		saved = new(snapshot.Snapshot)
+		*saved, err = s.FindSnapshot(s.ctx, *o.From)
+	} else if s.record().Snapshot == "" {
+		err = s.wake(preferMemory, 0)
 	}
-	return e.space.Reserve(s.ctx, need)
+	if err != nil {
+		return r, nil, err
+	}
+	r = s.record().clone()
+	if r.info.ParentId, r.info.SnapshotId, r.info.Spec.Labels = s.id, "", labels; saved != nil {
+		r.startFrom(*saved)
+	}
+	return r, saved, nil
 }
 
-// createForks admits and stores the children, in the order of their ids, with the conversation.
-func (s locked) createForks(count int, request string) (children []locked, err error) {
-	e := s.engine
-	// Planned first: a run that starts later is in neither the log nor the VM.
-	conversation, err := e.cfg.Journal.PlanFork(s.ctx, s.tenant, s.id, count)
-	if err != nil {
-		return nil, err
-	}
-	sessions := make([]*Session, count)
+// createForks admits and stores the children, in the order of their ids.
+func (s locked) createForks(planned record, count int, request string) (children []locked, err error) {
+	e, sessions := s.engine, make([]*Session, count)
 	for i := range sessions {
-		r := s.record().clone()
+		r := planned.clone()
 		e.initialize(&r)
-		r.info.ParentId = s.id
 		sessions[i] = e.newSession(r)
 	}
 	slices.SortFunc(sessions, func(a, b *Session) int { return cmp.Compare(a.id, b.id) })
@@ -140,55 +164,26 @@ func (s locked) createForks(count int, request string) (children []locked, err e
 		return nil, err
 	}
 	defer release()
-	return children, step.Each(children, func(child locked) error {
-		if err := child.insert(s.ctx, store.Origin{ForkRequest: request}); err != nil {
-			return err
-		}
-		return e.cfg.Journal.CopySteps(s.ctx, conversation, child.id)
-	})
+	return children, step.Each(children, func(child locked) error { return child.insert(s.ctx, store.Origin{ForkRequest: request}) })
 }
 
-// startForks copies the disk and restores the memory for each child.
-func (s locked) startForks(children []locked) (err error) {
-	e, r, v := s.engine, s.record(), s.vm
-	snapshot := r.Snapshot
-	if v != nil {
-		if snapshot, err = s.freeze(v, false); err != nil {
-			return err
-		}
-		defer func() { s.warnOfSnapshot(s.dir().RemoveUsedSnapshot(snapshot)) }()
-	}
-	// The source stands still for one copy of its disk, and the rest are made
-	// from that one before any child runs.
-	first := children[0]
-	copyDisk := func(from, to locked) error {
-		return e.steps.Do("copy the disk", func() error {
-			return cmp.Or(e.machines.CopyDir(r.Shape, from.id, to.id), from.baseline.ShareWith(to.baseline))
-		})
-	}
-	if err = copyDisk(s, first); v != nil {
-		err = errors.Join(err, s.thaw(v))
-	}
-	if err == nil {
-		err = step.Each(children[1:], func(child locked) error { return copyDisk(first, child) })
-	}
-	if err == nil {
-		// Copied after the freeze, these hold all that the guest's memory can.
-		err = e.cfg.Store.Write(s.ctx, func(tx *store.Tx) (err error) {
-			for _, child := range children {
-				err = errors.Join(err, tx.CopyNames(s.id, child.id), tx.CopyProcesses(s.id, child.id))
-			}
-			return err
-		})
-	}
+// startForks has the source stand still for one copy of its disk.
+func (s locked) startForks(children []locked) error {
+	e := s.engine
+	m, err := s.capture(children[0].id, false)
 	if err != nil {
 		return err
 	}
-	return step.Each(children, func(child locked) error {
-		v, err := e.machines.Start(child.ctx, machine.Launch{Shape: r.Shape, Dir: child.id, Snapshot: machine.SnapshotID{Dir: s.id, Name: snapshot}})
-		if err != nil {
-			return err
+	defer m.release()
+	// Copied after the capture, these hold all that the guest's memory can.
+	err = e.cfg.Store.Write(s.ctx, func(tx *store.Tx) (err error) {
+		for _, child := range children {
+			err = errors.Join(err, tx.CopyNames(s.id, child.id), tx.CopyProcesses(s.id, child.id))
 		}
-		return child.activate(v, evStart, "forked from "+s.id, 0)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	return e.startCopies(children, m, "forked from "+s.id)
 }

@@ -22,6 +22,7 @@ type machines interface {
 
 	Start(context.Context, machine.Launch) (vm, error)
 	Clone(ctx context.Context, shape machine.Shape, dir string, ready func(vm) error) error
+	CheckMemory(machine.Shape, machine.SnapshotID) error
 	Inherit(ctx context.Context, owner string) ([]vm, error)
 	Vacate(dir string) error
 	CopyDir(shape machine.Shape, from, to string) error

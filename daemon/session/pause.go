@@ -118,7 +118,8 @@ func (s locked) syncGuest() {
 
 // removeStraySnapshots removes those that the record does not name.
 func (s locked) removeStraySnapshots() {
-	s.warnOfSnapshot(s.dir().RemoveSnapshots(s.record().Snapshot))
+	r := s.record()
+	s.warnOfSnapshot(s.dir().RemoveSnapshots(r.Snapshot, r.Staged))
 }
 
 func (s locked) warnOfSnapshot(err error) {

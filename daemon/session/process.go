@@ -13,6 +13,7 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/machine"
 	"glovebox/daemon/step"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -24,7 +25,10 @@ var processID = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_.:-]{0,127}$`)
 // Start starts a process. The same id twice runs it once, in whichever VM.
 func (s *Session) Start(ctx context.Context, req *v1.StartProcessRequest) (resp *v1.StartProcessResponse, err error) {
 	next := &v1.StartProcessRequest{ProcessId: cmp.Or(req.ProcessId, machine.NewID()), Spec: req.Spec}
-	err = s.withProcess(ctx, next.ProcessId, cmp.Or(req.Spec, &v1.ProcessSpec{}), func(lease *Lease) (_ bool, err error) {
+	err = s.withProcess(ctx, next.ProcessId, cmp.Or(req.Spec, &v1.ProcessSpec{}), func(lease *Lease, earlier bool) (_ bool, err error) {
+		if earlier {
+			return false, lostProcess(next.ProcessId)
+		}
 		resp, err = lease.Processes.StartProcess(ctx, next)
 		lease.vm.exits.Watch(next.ProcessId)
 		return false, err
@@ -45,7 +49,11 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 	defer s.Busy()()
 	described := false
 	var sendErr error
-	err := s.withProcess(ctx, next.ProcessId, req.Spec, func(lease *Lease) (progressed bool, err error) {
+	err := s.withProcess(ctx, next.ProcessId, req.Spec, func(lease *Lease, earlier bool) (progressed bool, err error) {
+		if earlier {
+			// It must not run again, but the guest has it if a rewind brought it back.
+			next.Spec = nil
+		}
 		// A stream can be taken up again, so no snapshot has to wait for it.
 		lease.Release()
 		ctx, cancel := context.WithCancel(ctx)
@@ -81,15 +89,21 @@ func (s *Session) Attach(ctx context.Context, req *v1.AttachProcessRequest, send
 		}
 		if errors.Is(err, io.EOF) {
 			err = fault.GuestFailed.New("the guest ended a process's stream without an exit")
+		} else if earlier && status.Code(err) == codes.NotFound {
+			err = lostProcess(next.ProcessId)
 		}
 		return progressed, err
 	})
 	return cmp.Or(sendErr, err)
 }
 
-// withProcess journals the start of spec, if there is one, and calls use until
-// it ends with anything but a dropped link.
-func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSpec, use func(*Lease) (progressed bool, err error)) error {
+func lostProcess(id string) error {
+	return fault.VMLost.New("process %s was lost with an earlier VM, and its outcome is unknown", id)
+}
+
+// withProcess journals the start of spec, if there is one, and calls use until it ends
+// with anything but a dropped link. earlier says that the id was used in an earlier generation.
+func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSpec, use func(_ *Lease, earlier bool) (progressed bool, err error)) error {
 	if !processID.MatchString(id) {
 		return fault.Invalid.New("process id %.64q: use up to 128 letters, digits and \"_.:-\", starting with a letter or a digit", id)
 	}
@@ -105,12 +119,13 @@ func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSp
 	if err != nil {
 		return err
 	}
-	if err := lease.claimProcess(ctx, id, spec); err != nil {
+	earlier, err := lease.claimProcess(ctx, id, spec)
+	if err != nil {
 		lease.Release()
 		return step.Explain(err)
 	}
 	for drops := 0; ; drops++ {
-		progressed, err := use(lease)
+		progressed, err := use(lease, earlier)
 		lease.Release()
 		dropped := status.Code(err) == codes.Unavailable || err != nil && lease.vm.isDead()
 		if progressed || lease.vm.NeedsPrepare() || lease.vm.isDead() {
@@ -128,18 +143,20 @@ func (s *Session) withProcess(ctx context.Context, id string, spec *v1.ProcessSp
 	}
 }
 
-// claimProcess journals a first start, and refuses an id from an earlier VM.
-func (l *Lease) claimProcess(ctx context.Context, id string, spec *v1.ProcessSpec) error {
+// claimProcess journals a first start, and reports whether the id is an earlier generation's.
+func (l *Lease) claimProcess(ctx context.Context, id string, spec *v1.ProcessSpec) (earlier bool, err error) {
 	s := l.session
 	defer s.engine.steps.Time("journal the command")()
-	if known, err := s.processes.Known(ctx, id, l.Generation); err != nil || known || spec == nil {
-		return err
+	if generation, err := s.engine.cfg.Store.ProcessGeneration(ctx, s.id, id); !errors.Is(err, store.ErrNotFound) {
+		return generation != l.Generation, err
+	} else if spec == nil {
+		return false, nil
 	}
 	// Continuing work was checked when it began.
 	if !isContinuing(ctx) {
 		if err := s.engine.cfg.Journal.CheckRoom(ctx, s.tenant); err != nil {
-			return err
+			return false, err
 		}
 	}
-	return s.processes.Start(ctx, id, spec, l.Generation)
+	return false, s.processes.Start(ctx, id, spec, l.Generation)
 }

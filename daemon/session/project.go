@@ -50,7 +50,7 @@ func planProject(spec *v1.SessionSpec, workDir string) (cwd string, err error) {
 // guest is prepared, and returns the change to its record.
 func chooseProject(ctx context.Context, r record, client *guest.Client) (edit func(*record), err error) {
 	asked, unchanged := r.info.Spec.ProjectDir, func(*record) {}
-	if r.State != starting || r.info.ParentId != "" || asked == workspaceDir {
+	if r.State != starting || r.info.ParentId != "" || r.info.SnapshotId != "" || asked == workspaceDir {
 		return unchanged, nil
 	}
 	stat := &v1.StatFileRequest{Path: cmp.Or(asked, r.Cwd), FollowLinks: true}

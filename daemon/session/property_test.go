@@ -36,6 +36,18 @@ type walker struct {
 	sessions map[string]*expectation
 	// ids keeps their order, which the seed fixes.
 	ids []string
+	// snapshots are those that were acknowledged, and not removed since.
+	snapshots []saved
+}
+
+type saved struct {
+	*v1.Snapshot
+	holds expectation
+}
+
+func (e expectation) clone() expectation {
+	e.disk, e.memory = slices.Clone(e.disk), slices.Clone(e.memory)
+	return e
 }
 
 func TestRandomOperationsAndFailures(t *testing.T) {
@@ -46,12 +58,18 @@ func TestRandomOperationsAndFailures(t *testing.T) {
 	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w := &walker{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0)), sessions: map[string]*expectation{}}
-			for i := range 80 {
+			for i := range 120 {
 				w.takeStep(fmt.Sprint("v", i))
 			}
 			for _, s := range w.Live() {
 				must.Do(t, s.Kill(w.ctx, "the test ended"))
 			}
+			for _, s := range w.snapshots {
+				if s.Name != "" {
+					must.Do(t, w.removeSnapshot(s.Id))
+				}
+			}
+			w.snapshots = nil
 			w.wantConsistent()
 		})
 	}
@@ -68,13 +86,17 @@ func (w *walker) takeStep(value string) {
 	id := w.ids[w.random.IntN(len(w.ids))]
 	failing, crash := w.random.IntN(2) == 0, w.random.IntN(2) == 0
 	if failing {
-		w.failAt(1+w.random.IntN(9), crash)
+		w.failAt(1+w.random.IntN(14), crash)
 	}
 	writes := w.random.IntN(2) == 0
 	w.world.writesOnRun.Store(writes)
 	// A resume that fails after its VM has written must give the memory up.
 	w.sessions[id].mayLose = w.sessions[id].mayLose || failing && writes && w.get(id).record().Snapshot != ""
-	name, err := w.operate(w.get(id), value, failing)
+	operate := w.operate
+	if w.random.IntN(5) < 2 {
+		operate = w.useSnapshots
+	}
+	name, err := operate(w.get(id), value, failing)
 	w.t.Logf("%s %s: failing %v, crash %v: %v", name, id, failing, crash, err)
 	if err != nil && (!failing || errors.Is(err, context.DeadlineExceeded)) {
 		w.t.Fatalf("%s failed: %v", name, err)
@@ -87,6 +109,7 @@ func (w *walker) takeStep(value string) {
 		must.Do(w.t, w.get(id).Kill(w.ctx, "again"))
 		w.ids = slices.DeleteFunc(w.ids, func(other string) bool { return other == id })
 		delete(w.sessions, id)
+		w.snapshots = slices.DeleteFunc(w.snapshots, func(s saved) bool { return s.SessionId == id && s.Name == "" })
 	}
 	w.wantConsistent()
 	if len(w.ids) > 0 && w.random.IntN(3) == 0 {
@@ -142,13 +165,67 @@ func (w *walker) operate(s *Session, value string, failing bool) (name string, e
 		}
 		return "create", err
 	}
-	forks, err := s.Fork(w.ctx, 2, "")
+	forks, err := s.Fork(w.ctx, ForkOptions{Count: 2})
 	for _, fork := range forks {
-		copied := *want
-		copied.disk, copied.memory = slices.Clone(want.disk), slices.Clone(want.memory)
-		w.add(fork, copied)
+		w.add(fork, want.clone())
 	}
 	return "fork", err
+}
+
+func (w *walker) useSnapshots(s *Session, value string, failing bool) (name string, err error) {
+	choice := w.random.IntN(8)
+	if len(w.snapshots) == 0 || choice < 3 {
+		info, err := s.Snapshot(w.ctx, []string{"", value}[w.random.IntN(2)])
+		if err == nil {
+			w.snapshots = append(w.snapshots, saved{info, w.sessions[s.id].clone()})
+		}
+		return "snapshot", err
+	}
+	i := w.random.IntN(len(w.snapshots))
+	from := w.snapshots[i]
+	own := w.sessions[from.SessionId] != nil
+	switch {
+	case choice == 3 || !own && len(w.ids) > 4:
+		w.snapshots = slices.Delete(w.snapshots, i, i+1)
+		return "remove " + from.Id, w.removeSnapshot(from.Id)
+	case !own:
+		created, err := w.Create(w.ctx, operator, &v1.CreateSessionRequest{FromSnapshot: from.Name})
+		if err == nil {
+			w.add(created, from.holds.clone())
+		}
+		return "create from " + from.Id, err
+	case choice == 4 && len(w.ids) <= 4:
+		forks, err := w.get(from.SessionId).Fork(w.ctx, ForkOptions{Count: 2, From: &Target{Snapshot: from.Id}})
+		for _, fork := range forks {
+			w.add(fork, from.holds.clone())
+		}
+		return "fork from " + from.Id, err
+	}
+	s = w.get(from.SessionId)
+	want, before := w.sessions[s.id], len(w.rewinds(s.id))
+	err = w.rewind(s, from.Id)
+	// The journal says whether a rewind that failed has happened.
+	if after := w.rewinds(s.id); len(after) > before {
+		*want = from.holds.clone()
+		if want.generation = after[before]; want.mayLose {
+			want.memory = append(want.memory, "")
+		}
+		want.mayLose = failing && w.world.writesOnRun.Load()
+	} else if err == nil {
+		w.t.Fatal("a rewind is not in the journal")
+	}
+	return "rewind to " + from.Id, err
+}
+
+// rewinds returns the generation that each of a session's rewinds began.
+func (w *walker) rewinds(id string) (generations []uint32) {
+	rewound := false
+	for _, event := range w.events(id) {
+		if rewound = rewound || event.GetRewound() != nil; rewound && event.GetStateChanged() != nil {
+			generations, rewound = append(generations, event.GetStateChanged().Generation), false
+		}
+	}
+	return generations
 }
 
 // noteGeneration fails if the session has lost its memory for no cause.
@@ -206,7 +283,23 @@ func (w *walker) wantConsistent() {
 			usage.PausedMemoryBytes += quota.Allocated(s.dir().Snapshot(r.Snapshot))
 		}
 	}
-	must.Do(w.t, errors.Join(w.finishEnding(w.ctx), w.machines.Housekeep(w.ctx)))
+	must.Do(w.t, errors.Join(w.finishEnding(w.ctx), w.machines.Housekeep(w.ctx), w.Snapshots().Sweep(w.ctx)))
+	var kept int
+	for _, info := range w.listSnapshots() {
+		if !slices.ContainsFunc(w.snapshots, func(s saved) bool { return s.Id == info.Id }) {
+			// Its removal failed.
+			must.Do(w.t, w.removeSnapshot(info.Id))
+		}
+	}
+	for _, info := range w.listSnapshots() {
+		if kept, files = kept+1, files+1; info.HasMemory {
+			files++
+		}
+		usage.SnapshotBytes, usage.DiskBytes = usage.SnapshotBytes+info.SizeBytes, usage.DiskBytes+info.SizeBytes
+	}
+	if kept != len(w.snapshots) {
+		w.t.Fatalf("%d snapshots are listed, of %d", kept, len(w.snapshots))
+	}
 	found := must.Get(filepath.Glob(filepath.Join(w.cfg.StateDir, "sessions", "*", "*")))(w.t)
 	if w.world.count() != vms || len(found) != files || w.Usage("") != usage {
 		w.t.Fatalf("want %d VMs, %d files and %+v; found %d, %q and %+v", vms, files, usage, w.world.count(), found, w.Usage(""))

@@ -58,6 +58,8 @@ type pauseDetail struct {
 	PauseTime time.Time `json:"pause_time,omitzero"`
 	// Snapshot names the stored memory. A session that was stopped has none.
 	Snapshot string `json:"snapshot,omitempty"`
+	// Staged names the files of a rewind, which replace the session's before it is used.
+	Staged string `json:"staged,omitempty"`
 	// LifeLeft is the lifetime that the session resumes with.
 	LifeLeft time.Duration `json:"life_left_ns,omitempty"`
 
@@ -119,11 +121,15 @@ func (r *record) apply(ev event, reason string, now time.Time) error {
 		r.ResumingFrom = from
 	case evPause, evIdle, evDrain:
 		r.resumeDetail = resumeDetail{}
-	case evLose:
+	case evLose, evRewind:
 		r.Loss = reason
 		info.Generation++
 	case evEnd:
 		info.EndTime, r.Env = timestamppb.New(now), nil
+		if from == starting {
+			// A copy had its source's, and has never run.
+			info.Generation = 0
+		}
 	}
 	return nil
 }

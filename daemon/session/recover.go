@@ -111,7 +111,7 @@ func (s locked) adopt(ctx context.Context) error {
 		return s.end(reason)
 	}
 	e.watchers.sessionChanged(r.info)
-	if err := errors.Join(s.network.log.Recount(ctx), s.remeasure()); err != nil {
+	if err := errors.Join(s.network.log.Recount(ctx), e.snapshots.RemoveUnfinished(ctx, s.id), s.remeasure()); err != nil {
 		e.cfg.Logger.Error("a session was not read whole", "session", s.id, "error", err)
 	}
 	err := s.reconcile()
@@ -143,6 +143,9 @@ func (s locked) reasonToEnd() (reason string, over bool) {
 
 // remeasure stores what an earlier release did not, and the deadline under today's limits.
 func (s locked) remeasure() error {
+	if err := s.installStaged(); err != nil {
+		return err
+	}
 	old := s.record()
 	paused := s.snapshotBytes(old.Snapshot)
 	baseline, err := s.baseline.Size()
@@ -193,7 +196,7 @@ func (s locked) markAttached(attached vm, stop machine.StopReason) error {
 	}
 	v, events := s.install(attached), []event{evAttach}
 	if s.record().State == unattachedResuming {
-		if err := s.transition(evResume, reasonResumed, nil); err != nil {
+		if err := s.transition(evResume, s.record().resumeReason(), nil); err != nil {
 			return err
 		}
 		s.removeStraySnapshots()

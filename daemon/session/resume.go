@@ -62,7 +62,7 @@ func (s locked) wake(mode wakeMode, lifetime time.Duration) error {
 	}
 	defer release()
 	if s.record().Snapshot == "" {
-		return s.boot(lifetime)
+		return s.boot(evBoot, reasonBooted, lifetime)
 	}
 	reason := "its stored memory was dropped"
 	if mode != dropMemory {
@@ -76,7 +76,7 @@ func (s locked) wake(mode wakeMode, lifetime time.Duration) error {
 	if err := s.loseProcesses(reason); err != nil {
 		return err
 	}
-	return s.boot(lifetime)
+	return s.boot(evBoot, reasonBooted, lifetime)
 }
 
 // restore loads the memory into a VM that stands still, and records that before
@@ -98,13 +98,21 @@ func (s locked) restore(lifetime time.Duration) error {
 	if err = e.steps.Do("let the VM run", func() error { return v.Run(s.ctx, machine.ForStart) }); err != nil {
 		v.Discard()
 	} else {
-		err = s.activate(v, evResume, reasonResumed, lifetime)
+		err = s.activate(v, evResume, r.resumeReason(), lifetime)
 	}
 	if err != nil {
 		return errors.Join(step.Explain(err), s.abandonResume("resuming failed: "+e.describe(s.id, err)))
 	}
 	s.warnOfSnapshot(s.dir().RemoveUsedSnapshot(r.Snapshot))
 	return nil
+}
+
+// resumeReason lets a rewound session keep its reason.
+func (r record) resumeReason() string {
+	if r.Staged != "" {
+		return r.Loss
+	}
+	return reasonResumed
 }
 
 // abandonResume keeps the stored memory only if the VM wrote nothing: older
@@ -122,7 +130,7 @@ func (s locked) abandonResume(reason string) error {
 
 // boot gives a session with no stored memory a new VM on its disk. Nothing ties
 // it to the old binaries, so it takes today's.
-func (s locked) boot(lifetime time.Duration) error {
+func (s locked) boot(ev event, reason string, lifetime time.Duration) error {
 	machines, old := s.engine.machines, s.record()
 	shape, err := machines.Renew(old.Shape)
 	if err != nil {
@@ -148,5 +156,5 @@ func (s locked) boot(lifetime time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return s.activate(v, evBoot, "booted from its disk", lifetime)
+	return s.activate(v, ev, reason, lifetime)
 }

@@ -106,6 +106,7 @@ func (r *rig) open() {
 	e := must.Get(newEngine(r.cfg))(r.t)
 	e.machines = &fakeMachines{world: r.world, engine: e}
 	e.shortage = func() (quota.Shortage, time.Duration) { return quota.Shortage(r.shortage.Load()), 2 * time.Millisecond }
+	e.hasReflinks = func() bool { return true }
 	r.Engine = e
 	must.Do(r.t, e.start(r.ctx))
 }
@@ -178,17 +179,37 @@ func (r *rig) killVM(s *Session) {
 	r.world.kill(func(_ string, g *fakeGuest) bool { return g.dir == s.dir() })
 }
 
-// states returns the changes of state in a session's journal.
-func (r *rig) states(id string) (changes []*v1.StateChanged) {
-	for offset := uint64(0); ; {
-		events := must.Get(r.cfg.Journal.Read(r.ctx, id, offset, 1000))(r.t)
-		if len(events) == 0 {
-			return changes
-		}
-		for _, event := range events {
-			if offset++; event.GetStateChanged() != nil {
-				changes = append(changes, event.GetStateChanged())
-			}
+func (r *rig) events(id string) (all []*v1.Event) {
+	for {
+		page := must.Get(r.cfg.Journal.Read(r.ctx, id, uint64(len(all)), 1000))(r.t)
+		if all = append(all, page...); len(page) == 0 {
+			return all
 		}
 	}
+}
+
+// states returns the changes of state in a session's journal.
+func (r *rig) states(id string) (changes []*v1.StateChanged) {
+	for _, event := range r.events(id) {
+		if event.GetStateChanged() != nil {
+			changes = append(changes, event.GetStateChanged())
+		}
+	}
+	return changes
+}
+
+func (r *rig) rewind(s *Session, snapshot string) error {
+	to, err := s.FindSnapshot(r.ctx, Target{Snapshot: snapshot})
+	if err != nil {
+		return err
+	}
+	return s.Rewind(r.ctx, to, func(rewound, restored *v1.Event) []*v1.Event { return []*v1.Event{rewound, restored} })
+}
+
+func (r *rig) removeSnapshot(id string) error {
+	return r.Snapshots().Remove(r.ctx, must.Get(r.Snapshots().Get(r.ctx, DefaultTenant, id))(r.t))
+}
+
+func (r *rig) listSnapshots() []*v1.Snapshot {
+	return must.Get(r.Snapshots().List(r.ctx, DefaultTenant, &v1.ListSnapshotsRequest{}, 2000))(r.t).Snapshots
 }

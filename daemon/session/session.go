@@ -127,6 +127,11 @@ func (s *Session) await(ctx context.Context, ready func() bool) error {
 // update stores a changed record with its events, and then makes it current. If
 // edit or the store fails, nothing changes.
 func (s *Session) update(edit func(*record) error, events ...*v1.Event) error {
+	return s.updateWith(edit, func(*store.Tx) error { return nil }, events...)
+}
+
+// updateWith is update together with a change to other tables.
+func (s *Session) updateWith(edit func(*record) error, also func(*store.Tx) error, events ...*v1.Event) error {
 	e := s.engine
 	s.saveMu.Lock()
 	defer s.saveMu.Unlock()
@@ -145,7 +150,7 @@ func (s *Session) update(edit func(*record) error, events ...*v1.Event) error {
 		if err != nil {
 			return err
 		}
-		return e.cfg.Journal.Commit(context.Background(), s.id, func(tx *store.Tx) error { return tx.UpdateSession(row) }, events...)
+		return e.cfg.Journal.Commit(context.Background(), s.id, func(tx *store.Tx) error { return errors.Join(tx.UpdateSession(row), also(tx)) }, events...)
 	})
 	if err != nil {
 		return err

@@ -216,9 +216,9 @@ func TestPausedMemoryAndBaselinesAreCharged(t *testing.T) {
 	first, second := r.create(nil), r.create(nil)
 	must.Do(t, r.importBaseline(first, 10_000))
 	r.wantFault(r.importBaseline(second, 20_000), fault.OverQuota)
-	_, err := first.Fork(r.ctx, 2, "")
+	_, err := first.Fork(r.ctx, ForkOptions{Count: 2})
 	r.wantFault(err, fault.OverQuota)
-	fork := must.Get(first.Fork(r.ctx, 1, ""))(t)[0]
+	fork := must.Get(first.Fork(r.ctx, ForkOptions{}))(t)[0]
 
 	must.Do(t, first.Pause(r.ctx))
 	r.wantFault(second.Pause(r.ctx), fault.OverQuota)
@@ -266,7 +266,7 @@ func TestAForkWithARequestIDHappensOnce(t *testing.T) {
 	// Each try crashes one step later than the one before, until one succeeds.
 	for n := 1; made == nil; n++ {
 		r.failAt(n, true)
-		made, _ = r.get(id).Fork(r.ctx, 2, "r")
+		made, _ = r.get(id).Fork(r.ctx, ForkOptions{Count: 2, RequestID: "r"})
 		r.restart()
 	}
 	if len(r.Live()) != 3 {
@@ -275,15 +275,15 @@ func TestAForkWithARequestIDHappensOnce(t *testing.T) {
 	for _, fork := range made {
 		r.wantHolds(r.get(fork.id), "a", "a")
 	}
-	_, err := r.get(id).Fork(r.ctx, 3, "r")
+	_, err := r.get(id).Fork(r.ctx, ForkOptions{Count: 3, RequestID: "r"})
 	r.wantFault(err, fault.RequestReused)
-	_, err = r.get(id).Fork(r.ctx, 1, strings.Repeat("r", 257))
+	_, err = r.get(id).Fork(r.ctx, ForkOptions{RequestID: strings.Repeat("r", 257)})
 	r.wantFault(err, fault.Invalid)
-	if other := must.Get(r.get(made[0].id).Fork(r.ctx, 2, "r"))(t); slices.Equal(idsOf(other), idsOf(made)) {
+	if other := must.Get(r.get(made[0].id).Fork(r.ctx, ForkOptions{Count: 2, RequestID: "r"}))(t); slices.Equal(idsOf(other), idsOf(made)) {
 		t.Error("another session's request was taken for a repeat")
 	}
 	must.Do(t, errors.Join(r.get(id).Kill(r.ctx, "done"), r.get(made[1].id).Kill(r.ctx, "done")))
-	if again := must.Get(r.get(id).Fork(r.ctx, 2, "r"))(t); !slices.Equal(idsOf(again), idsOf(made)) {
+	if again := must.Get(r.get(id).Fork(r.ctx, ForkOptions{Count: 2, RequestID: "r"}))(t); !slices.Equal(idsOf(again), idsOf(made)) {
 		t.Errorf("the repeat gave %v, want %v", idsOf(again), idsOf(made))
 	}
 }

@@ -15,7 +15,7 @@ const (
 	frozenStalled state = "frozen-stalled"
 	// paused was asked for, or came at the end of the lifetime.
 	paused state = "paused"
-	// idle is paused for lack of calls, and drained by the operator's drain.
+	// idle is paused until anyone needs it, for lack of calls or within a rewind, and drained by the operator's drain.
 	idle    state = "idle"
 	drained state = "drained"
 	// resuming has loaded its memory into a VM, which may have written to the disk since.
@@ -46,23 +46,24 @@ const (
 	evInherit event = "inherit" // this engine found the session among a dead one's
 	evAttach  event = "attach"  // and has taken its VM over
 	evLose    event = "lose"    // the VM died, or the stored memory was given up
+	evRewind  event = "rewind"  // a snapshot's memory and files are staged to replace the session's
 	evEnd     event = "end"
 )
 
 // transitions is every change of state. Any other is refused.
 var transitions = map[state]map[event]state{
 	starting:           {evStart: running, evEnd: ended},
-	running:            {evStall: stalled, evFreeze: frozen, evInherit: unattached, evLose: stopped, evEnd: ended},
-	stalled:            {evUnstall: running, evFreeze: frozenStalled, evInherit: unattached, evLose: stopped, evEnd: ended},
+	running:            {evStall: stalled, evFreeze: frozen, evInherit: unattached, evLose: stopped, evRewind: idle, evEnd: ended},
+	stalled:            {evUnstall: running, evFreeze: frozenStalled, evInherit: unattached, evLose: stopped, evRewind: idle, evEnd: ended},
 	frozen:             {evStall: frozenStalled, evThaw: running, evPause: paused, evIdle: idle, evDrain: drained, evEnd: ended},
 	frozenStalled:      {evUnstall: frozen, evThaw: stalled, evPause: paused, evIdle: idle, evDrain: drained, evEnd: ended},
-	paused:             {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evEnd: ended},
-	idle:               {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evEnd: ended},
-	drained:            {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evEnd: ended},
+	paused:             {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
+	idle:               {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
+	drained:            {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
 	resuming:           {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evInherit: unattachedResuming, evLose: stopped, evEnd: ended},
 	unattached:         {evAttach: running, evLose: stopped, evEnd: ended},
 	unattachedResuming: {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evLose: stopped, evEnd: ended},
-	stopped:            {evBoot: running, evPause: paused, evIdle: idle, evDrain: drained, evEnd: ended},
+	stopped:            {evBoot: running, evPause: paused, evIdle: idle, evDrain: drained, evRewind: idle, evEnd: ended},
 	ended:              {},
 }
 
@@ -129,6 +130,7 @@ const (
 	reasonIdle      = "it was idle"
 	reasonTooOld    = "it reached the greatest age that this host allows"
 	reasonAbandoned = "it was paused for as long as this host allows"
+	reasonBooted    = "booted from its disk"
 	reasonResumed   = "resumed"
 	reasonStalled   = "its VM stands still until the host's disk has room"
 	reasonUnstalled = "the host's disk has room again"

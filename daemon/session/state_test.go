@@ -19,7 +19,7 @@ import (
 )
 
 var allEvents = []event{
-	evStart, evStall, evUnstall, evFreeze, evThaw, evPause, evIdle, evDrain, evLoad, evResume, evBoot, evInherit, evAttach, evLose, evEnd,
+	evStart, evStall, evUnstall, evFreeze, evThaw, evPause, evIdle, evDrain, evLoad, evResume, evBoot, evInherit, evAttach, evLose, evRewind, evEnd,
 }
 
 // malformed says how a record contradicts its state, if it does.
@@ -65,7 +65,7 @@ func TestEveryPathThroughTheTable(t *testing.T) {
 				}
 			case err != nil || r.State != to || r.malformed() != "":
 				t.Fatalf("after %v, %s gave %s: %v %s", path, ev, r.State, err, r.malformed())
-			case (grew == 1) != (ev == evLose || ev == evStart) || grew > 1:
+			case (grew == 1) != (ev == evLose || ev == evRewind || ev == evStart) || grew > 1:
 				t.Fatalf("after %v, %s took the generation to %d", path, ev, r.info.Generation)
 			case len(path) < 7:
 				walk(r, append(slices.Clone(path), ev))
@@ -100,7 +100,7 @@ func TestRulesOfTheTable(t *testing.T) {
 			if !slices.Contains(allEvents, ev) {
 				t.Errorf("%s is not tested", ev)
 			}
-			if is.attached && traits[to].api == apiPaused && is.storedAs == "" {
+			if is.attached && traits[to].api == apiPaused && is.storedAs == "" && ev != evRewind {
 				t.Errorf("%s pauses without a snapshot", from)
 			}
 		}

@@ -48,8 +48,8 @@ func TestFormat1JournalsAreCountedIndexedAndFreed(t *testing.T) {
 	if used, _, err := s.JournalUsage(ctx, "acme"); err != nil || used != stored {
 		t.Errorf("%d bytes are counted and %d stored: %v", used, stored, err)
 	}
-	if !must.Get(s.RunIsOpen(ctx, "s", 6))(t) || must.Get(s.LastTask(ctx, "s"))(t).Offset != 0 ||
-		must.Get(s.LastCallGeneration(ctx, "s"))(t) != 7 || len(must.Get(s.ExternalCall(ctx, "s", "mine"))(t)) != 2 {
+	if !must.Get(s.RunIsOpen(ctx, "s"))(t) || must.Get(s.TaskOffset(ctx, Timeline{"s", []Span{{0, Now}}}))(t) != 0 ||
+		must.Get(s.LastCallGeneration(ctx, "s", Now))(t) != 7 || len(must.Get(s.ExternalCall(ctx, "s", "mine"))(t)) != 2 {
 		t.Error("the old steps are not found by their columns")
 	}
 	if ceiling := must.Get(s.Tenant(ctx, "acme"))(t).PolicyCeiling; ceiling != "version: 1\n" {

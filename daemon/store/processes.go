@@ -32,3 +32,13 @@ func (tx *Tx) CopyProcesses(from, to string) error {
 	_, err := tx.sql.Exec("INSERT INTO processes SELECT ?, id, generation, exited FROM processes WHERE session = ?", to, from)
 	return err
 }
+
+// ReviveProcesses records that these processes run in a generation's VM, which was restored with them.
+func (tx *Tx) ReviveProcesses(session string, ids []string, generation uint32) error {
+	for _, id := range ids {
+		if _, err := tx.sql.Exec("INSERT OR REPLACE INTO processes (session, id, generation) VALUES (?, ?, ?)", session, id, generation); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -181,9 +181,10 @@ func (tx *Tx) DisownSession(id string) error {
 }
 
 // ExpiredSessions names the disowned sessions that ended before a time: all of
-// them, or only those that no daemon made.
+// them, or only those that no daemon made. A snapshot keeps its session's journal.
 func (s *Store) ExpiredSessions(ctx context.Context, before time.Time, all bool) ([]string, error) {
-	return queryAll(ctx, s.read, scanText, "SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')", before.UnixMilli(), all)
+	return queryAll(ctx, s.read, scanText, `SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')
+		AND NOT EXISTS (SELECT 1 FROM snapshots WHERE session = sessions.id)`, before.UnixMilli(), all)
 }
 
 // DeleteSession removes a session's row and its journal.

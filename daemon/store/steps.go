@@ -2,19 +2,23 @@ package store
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"math"
+	"slices"
 
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // A step is an agent event. A conversation is the steps since the last task
-// began, without the tool calls of other harnesses.
+// began, without the tool calls of other harnesses and what rewinds have undone.
 
 var (
-	taskStep    = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_TaskStarted{}}, "step")
-	messageStep = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{}}, "step")
-	runEndStep  = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{}}, "step")
+	taskStep      = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_TaskStarted{}}, "step")
+	messageStep   = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{}}, "step")
+	runEndStep    = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{}}, "step")
+	restoredStep  = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_Restored{}}, "step")
+	continuedStep = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_RunContinued{}}, "step")
 )
 
 // A caller chooses both kinds of id, so these keep them apart.
@@ -52,29 +56,70 @@ const (
 	latest            = "ORDER BY position DESC LIMIT 1"
 )
 
-// LastTask returns the step that began a session's conversation, or ErrNotFound.
-func (s *Store) LastTask(ctx context.Context, session string) (*v1.Event, error) {
-	return s.readEvent(ctx, "SELECT position, body "+conversationSteps+"AND step = ? "+latest, session, taskStep)
+// lastStep returns the offset and the kind of a timeline's last step of up to three kinds, or ErrNotFound.
+func (s *Store) lastStep(ctx context.Context, t Timeline, kinds [3]int) (offset uint64, kind int, err error) {
+	for _, span := range slices.Backward(t.Spans) {
+		err = s.read.QueryRowContext(ctx, "SELECT position, step "+conversationSteps+"AND position >= ? AND position < ? AND step IN (?, ?, ?) "+latest,
+			t.Session, span.From, span.To, kinds[0], kinds[1], kinds[2]).Scan(&offset, &kind)
+		if !errors.Is(err, sql.ErrNoRows) {
+			return offset, kind, err
+		}
+	}
+	return 0, 0, ErrNotFound
 }
 
-// ConversationSteps returns a page of them from offset, which is empty at their end.
-func (s *Store) ConversationSteps(ctx context.Context, session string, offset uint64) ([]*v1.Event, error) {
-	return readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? ORDER BY position", session, offset)
+// TaskOffset returns where a timeline's conversation began, or ErrNotFound.
+func (s *Store) TaskOffset(ctx context.Context, t Timeline) (uint64, error) {
+	offset, _, err := s.lastStep(ctx, t, [3]int{taskStep})
+	return offset, err
 }
 
-// RunIsOpen reports whether a run had begun before an offset, and not ended by then.
-func (s *Store) RunIsOpen(ctx context.Context, session string, before uint64) (bool, error) {
-	step, err := queryValue[int](ctx, s.read, "SELECT step "+conversationSteps+"AND position < ? AND step IN (?, ?) "+latest,
-		session, min(before, math.MaxInt64), messageStep, runEndStep)
+// Conversation calls each with the steps of a timeline's conversation, which it
+// reads a page at a time. Without one it returns ErrNotFound.
+func (s *Store) Conversation(ctx context.Context, t Timeline, each func(*v1.Event)) error {
+	offset, err := s.TaskOffset(ctx, t)
+	if err != nil {
+		return err
+	}
+	for _, span := range t.Spans {
+		for offset = max(offset, span.From); offset < span.To; {
+			page, err := readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? AND position < ? ORDER BY position", t.Session, offset, span.To)
+			if err != nil {
+				return err
+			} else if len(page) == 0 {
+				break
+			}
+			for _, step := range page {
+				each(step)
+				offset = step.Offset + 1
+			}
+		}
+	}
+	return nil
+}
+
+// InRun reports whether a timeline ends within a run, which may have been left off there.
+func (s *Store) InRun(ctx context.Context, t Timeline) (bool, error) {
+	_, kind, err := s.lastStep(ctx, t, [3]int{messageStep, continuedStep, runEndStep})
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
-	return step == messageStep, err
+	return kind != runEndStep, err
 }
 
-// LastCallGeneration returns the generation in which a session's latest tool call started, or ErrNotFound.
-func (s *Store) LastCallGeneration(ctx context.Context, session string) (uint32, error) {
-	return queryValue[uint32](ctx, s.read, "SELECT generation FROM events INDEXED BY events_by_generation WHERE session = ? AND generation IS NOT NULL "+latest, session)
+// RunIsOpen reports whether a session has a run that is under way.
+func (s *Store) RunIsOpen(ctx context.Context, session string) (bool, error) {
+	step, err := queryValue[int](ctx, s.read, "SELECT step "+conversationSteps+"AND step IN (?, ?, ?, ?) "+latest, session, messageStep, continuedStep, runEndStep, restoredStep)
+	if errors.Is(err, ErrNotFound) {
+		return false, nil
+	}
+	return step == messageStep || step == continuedStep, err
+}
+
+// LastCallGeneration returns the generation that has the processes of a session's
+// last tool call before an offset, or ErrNotFound.
+func (s *Store) LastCallGeneration(ctx context.Context, session string, before uint64) (uint32, error) {
+	return queryValue[uint32](ctx, s.read, "SELECT generation FROM events INDEXED BY events_by_generation WHERE session = ? AND generation IS NOT NULL AND position < ? "+latest, session, before)
 }
 
 // ExternalCall returns as many as there are of the start and the result of another harness's tool call.

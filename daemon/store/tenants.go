@@ -69,9 +69,10 @@ func (tx *Tx) CountUnfinishedSessions(tenant string) (uint32, error) {
 }
 
 // DeleteTenant removes a tenant with its keys, secrets, sessions and usage, and
-// leaves its journals for PurgeJournals.
+// leaves its journals for PurgeJournals, and its snapshots for an engine to remove.
 func (tx *Tx) DeleteTenant(name string) error {
-	_, err := tx.sql.Exec(`UPDATE journals SET tenant = NULL WHERE tenant = ?1;
+	_, err := tx.sql.Exec(dropSnapshots+`WHERE tenant = ?1;
+		UPDATE journals SET tenant = NULL WHERE tenant = ?1;
 		DELETE FROM journal_usage WHERE tenant = ?1;
 		DELETE FROM sessions WHERE tenant = ?1;
 		DELETE FROM model_usage WHERE tenant = ?1;

@@ -19,10 +19,11 @@ func (s *Store) VMs(ctx context.Context, owner string) ([]string, error) {
 	return queryAll(ctx, s.read, scanText, "SELECT record FROM vms WHERE owner = ? ORDER BY rowid", owner)
 }
 
-// VMMsInUse names the VMM copies that a session or a VM depends on. A record of
+// VMMsInUse names the VMM copies that a session, a snapshot or a VM depends on. A record of
 // version 1 gives a path in place of the name.
 func (s *Store) VMMsInUse(ctx context.Context) ([]string, error) {
 	return queryAll(ctx, s.read, scanText, `
 		SELECT coalesce(detail ->> '$.shape.vmm', detail ->> '$.shape.vmm_dir', '') FROM sessions WHERE owner != ''
+		UNION SELECT coalesce(detail ->> '$.shape.vmm', '') FROM snapshots
 		UNION SELECT coalesce(record ->> 'vmm', record ->> 'vmm_dir', '') FROM vms`)
 }

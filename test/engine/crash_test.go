@@ -30,7 +30,7 @@ func operate(h *host, op, id string) (err error) {
 	case "resume":
 		err = h.get(id).Resume(ctx, false, nil)
 	case "fork":
-		_, err = h.get(id).Fork(ctx, 1, "")
+		_, err = h.get(id).Fork(ctx, session.ForkOptions{})
 	}
 	return err
 }

@@ -42,7 +42,7 @@ func TestClonesForksAndPooledVMsAreApart(t *testing.T) {
 	t.Parallel()
 	h := newHost(t)
 	sessions := []*session.Session{h.create(nil), h.create(nil)}
-	sessions = append(sessions, must(sessions[0].Fork(t.Context(), 2, ""))...)
+	sessions = append(sessions, must(sessions[0].Fork(t.Context(), session.ForkOptions{Count: 2}))...)
 	h.stop()
 	h.PoolSize = 2
 	h.start()
@@ -134,9 +134,9 @@ func TestProcessesCarryOnAcrossPauseResumeAndFork(t *testing.T) {
 		t.Fatalf("after a pause the session is %v, and holds %+v", s.Info().State, h.Usage(""))
 	}
 	h.wantOnly()
-	fromPaused := must(s.Fork(t.Context(), 1, ""))[0]
+	fromPaused := must(s.Fork(t.Context(), session.ForkOptions{}))[0]
 	check(s.Resume(t.Context(), false, nil))
-	fromRunning := must(s.Fork(t.Context(), 1, ""))[0]
+	fromRunning := must(s.Fork(t.Context(), session.ForkOptions{}))[0]
 	for _, copy := range []*session.Session{s, fromPaused, fromRunning} {
 		sh(t, copy, "touch /run/stop")
 		typeIn(copy, "exit $((kept*2))\n")
@@ -161,13 +161,11 @@ func TestForkCopiesTheConversationAndCountsAgainstQuota(t *testing.T) {
 		check(h.Journal.Append(t.Context(), s.ID(), &v1.Event{Kind: &v1.Event_Agent{Agent: step}}))
 	}
 	say(&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: "hello"}}})
-	_, err := s.Fork(t.Context(), 1, "")
-	wantCode(t, err, codes.FailedPrecondition, "middle of a run")
 	say(&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{RunEnded: &v1.RunEnded{Answer: "hi"}}})
-	_, err = s.Fork(t.Context(), 2, "")
+	_, err := s.Fork(t.Context(), session.ForkOptions{Count: 2})
 	wantCode(t, err, codes.ResourceExhausted, "quota for sessions")
 	h.wantOnly()
-	child := must(s.Fork(t.Context(), 1, ""))[0]
+	child := must(s.Fork(t.Context(), session.ForkOptions{}))[0]
 	if steps := h.steps(child.ID()); len(steps) != 2 || steps[1].GetAgent().GetRunEnded().GetAnswer() != "hi" {
 		t.Errorf("the fork's conversation is %v", steps)
 	}
@@ -202,7 +200,7 @@ func TestFullDiskAndFullMemoryLoseNoSession(t *testing.T) {
 	wantCode(t, s.Pause(t.Context()), codes.ResourceExhausted, "disk is full")
 	wantCode(t, s.Pause(t.Context()), codes.ResourceExhausted, "MiB free")
 	check(os.Remove(filler))
-	_, err := s.Fork(t.Context(), 1, "")
+	_, err := s.Fork(t.Context(), session.ForkOptions{})
 	wantCode(t, err, codes.ResourceExhausted, "disk is full")
 	check(os.Remove(filler))
 	h.wantOnly()
@@ -213,7 +211,7 @@ func TestFullDiskAndFullMemoryLoseNoSession(t *testing.T) {
 	s = h.get(s.ID())
 	// Every page of the guest is touched: what tmpfs will not take, the cache does.
 	sh(t, s, "dd if=/dev/vda of=/dev/shm/full bs=1M 2>/dev/null; cat /dev/vda >/dev/null")
-	child := must(s.Fork(t.Context(), 1, ""))[0]
+	child := must(s.Fork(t.Context(), session.ForkOptions{}))[0]
 	check(s.Pause(t.Context()))
 	for _, s := range []*session.Session{s, child} {
 		if got := sh(t, s, "cat /run/m"); got != "kept" || s.Info().Generation != 1 {

@@ -1,17 +1,19 @@
-package session
+// Package keyedlock has mutexes that are named by strings, and whose waits can be cancelled.
+package keyedlock
 
 import (
 	"context"
 	"sync"
 )
 
-// keyedLock is a set of mutexes, named by strings, whose waits can be cancelled.
-type keyedLock struct {
+// Set has a mutex for every key. Its zero value is ready.
+type Set struct {
 	mu   sync.Mutex
 	held map[string]chan struct{}
 }
 
-func (k *keyedLock) lock(ctx context.Context, key string) (unlock func(), err error) {
+// Lock waits for one of them.
+func (k *Set) Lock(ctx context.Context, key string) (unlock func(), err error) {
 	for {
 		k.mu.Lock()
 		released, taken := k.held[key]
