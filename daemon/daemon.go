@@ -20,6 +20,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/metrics"
 	"glovebox/daemon/secrets"
+	"glovebox/daemon/snapshot"
 	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
 	"glovebox/images"
@@ -106,10 +107,10 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 	}
 	d.onClose(c.Store.Close)
 	c.Access, c.Secrets, c.Journal = access.New(c.Store), secrets.New(c.Store, stateDir), journal.New(c.Store, d.Logger)
-	if d.Mode != StoreOnly {
-		if err := d.openEngine(ctx, &c); err != nil {
-			return err
-		}
+	if d.Mode == StoreOnly {
+		c.Snapshots = snapshot.WithoutEngine(c.Store, c.Images, stateDir, d.Logger)
+	} else if err := d.openEngine(ctx, &c); err != nil {
+		return err
 	}
 	if d.Mode == Serving {
 		m := metrics.New(c.Engine, c.VMM)

@@ -61,6 +61,7 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config) error {
 		return nil
 	})
 
+	c.Snapshots = engine.Snapshots()
 	c.Brain = brain.New(brain.Config{Engine: engine, Journal: c.Journal, Store: c.Store, Tenants: c.Access, Secrets: c.Secrets, Logger: d.Logger.Named("brain")})
 	d.onClose(func() error {
 		c.Brain.Close()

@@ -45,7 +45,7 @@ func (s *Store) Remove(ctx context.Context, tenant, name string) error {
 		return err
 	}
 	if s.held(image.Digest) && names[image.Path] == 1 {
-		return failure.New(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too", name)
+		return failure.New(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too, and remove their snapshots", name)
 	}
 	if err := os.Remove(s.namePath(tenant, name)); err != nil {
 		return err

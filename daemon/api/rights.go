@@ -61,9 +61,9 @@ var rights = map[string]right{
 	v1.SessionService_ForwardPort_FullMethodName:   bound(endless(use)),
 
 	v1.SnapshotService_CreateSnapshot_FullMethodName: bound(use),
-	v1.SnapshotService_GetSnapshot_FullMethodName:    bound(read),
-	v1.SnapshotService_ListSnapshots_FullMethodName:  bound(scans(read)),
-	v1.SnapshotService_DeleteSnapshot_FullMethodName: bound(use),
+	v1.SnapshotService_GetSnapshot_FullMethodName:    bound(storeOnly(read)),
+	v1.SnapshotService_ListSnapshots_FullMethodName:  bound(scans(storeOnly(read))),
+	v1.SnapshotService_DeleteSnapshot_FullMethodName: bound(storeOnly(use)),
 	v1.SnapshotService_RewindSession_FullMethodName:  bound(use),
 
 	v1.ProcessService_StartProcess_FullMethodName:   bound(use),

@@ -21,6 +21,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/secrets"
 	"glovebox/daemon/session"
+	"glovebox/daemon/snapshot"
 	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/internal/transport"
@@ -38,11 +39,12 @@ const (
 
 // Config is what the services work on.
 type Config struct {
-	Store   *store.Store
-	Access  *access.Registry
-	Secrets *secrets.Vault
-	Images  *images.Store
-	Journal *journal.Journal
+	Store     *store.Store
+	Access    *access.Registry
+	Secrets   *secrets.Vault
+	Images    *images.Store
+	Journal   *journal.Journal
+	Snapshots *snapshot.Catalog
 	// Engine and Brain are nil in a server that only administers the store.
 	Engine *session.Engine
 	Brain  *brain.Brain

@@ -23,6 +23,7 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/secrets"
+	"glovebox/daemon/snapshot"
 	"glovebox/daemon/store"
 	"glovebox/daemon/store/storetest"
 	"glovebox/images"
@@ -49,7 +50,8 @@ func newRig(t testing.TB) *rig {
 	r.must(err)
 	r.Server = New(Config{
 		Store: db, Access: access.New(db), Secrets: secrets.New(db, dir), Images: catalog, Journal: journal.New(db, hclog.NewNullLogger()),
-		Logger: hclog.New(&hclog.LoggerOptions{Output: &r.log}), Front: Front{Tokens: must.Get(access.OpenSandboxTokens(db, dir))(t)},
+		Snapshots: snapshot.WithoutEngine(db, catalog, dir, hclog.NewNullLogger()),
+		Logger:    hclog.New(&hclog.LoggerOptions{Output: &r.log}), Front: Front{Tokens: must.Get(access.OpenSandboxTokens(db, dir))(t)},
 	})
 	r.operator, err = r.Connect(ListenerAuth{Operator: true})
 	r.must(err)

@@ -33,7 +33,7 @@ func (s snapshotService) CreateSnapshot(ctx context.Context, req *v1.CreateSnaps
 
 // snapshot returns one of the caller's. A key for one session sees only that session's.
 func (s snapshotService) snapshot(ctx context.Context, idOrName string) (snapshot.Snapshot, error) {
-	found, err := s.Engine.Snapshots().Get(ctx, caller(ctx).Tenant, idOrName)
+	found, err := s.Snapshots.Get(ctx, caller(ctx).Tenant, idOrName)
 	if err == nil && checkBinding(ctx, found.Info.SessionId) != nil {
 		return snapshot.Snapshot{}, snapshot.NotFound(idOrName)
 	}
@@ -51,7 +51,7 @@ func (s snapshotService) ListSnapshots(ctx context.Context, req *v1.ListSnapshot
 			return nil, err
 		}
 	}
-	return s.Engine.Snapshots().List(ctx, caller(ctx).Tenant, req, pageSize(req.PageSize))
+	return s.Snapshots.List(ctx, caller(ctx).Tenant, req, pageSize(req.PageSize))
 }
 
 func (s snapshotService) DeleteSnapshot(ctx context.Context, req *v1.DeleteSnapshotRequest) (*v1.DeleteSnapshotResponse, error) {
@@ -62,7 +62,7 @@ func (s snapshotService) DeleteSnapshot(ctx context.Context, req *v1.DeleteSnaps
 	if who := caller(ctx); who.Session != "" && found.Info.Name != "" {
 		return nil, fault.NotAllowed.New("%s is for session %s alone, and a snapshot with a name belongs to the whole tenant", who.Name, who.Session)
 	}
-	return &v1.DeleteSnapshotResponse{}, step.Explain(s.Engine.Snapshots().Remove(ctx, found))
+	return &v1.DeleteSnapshotResponse{}, step.Explain(s.Snapshots.Remove(ctx, found))
 }
 
 func (s snapshotService) RewindSession(ctx context.Context, req *v1.RewindSessionRequest) (*v1.RewindSessionResponse, error) {

@@ -73,9 +73,9 @@ func (s tenantService) DeleteTenant(ctx context.Context, req *v1.DeleteTenantReq
 	s.audit(ctx, "tenant deleted", "tenant", req.Name)
 	s.limits.forget(req.Name)
 	if s.Engine != nil {
-		err = s.Engine.ForgetTenant(ctx, req.Name)
+		s.Engine.ForgetTenant(req.Name)
 	}
-	return &v1.DeleteTenantResponse{}, errors.Join(err, machine.RemoveTemplates(ctx, s.Images, req.Name), s.Store.PurgeJournals(ctx))
+	return &v1.DeleteTenantResponse{}, errors.Join(s.Snapshots.Sweep(ctx), machine.RemoveTemplates(ctx, s.Images, req.Name), s.Store.PurgeJournals(ctx))
 }
 
 // checkIdle refuses a tenant that has a session which still holds anything.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"glovebox/images"
 	"glovebox/internal/atomicfile"
 	"glovebox/internal/sparse"
 )
@@ -178,5 +179,10 @@ func (h *Host) makeDir(shape Shape, id, disk string) error {
 
 // RemoveDir removes a directory, and lets go of its image. It can be repeated.
 func (h *Host) RemoveDir(id, imageDigest string) error {
-	return errors.Join(os.RemoveAll(h.dir(id).path), h.cfg.Images.Release(imageDigest, id))
+	return RemoveDir(h.cfg.StateDir, h.cfg.Images, id, imageDigest)
+}
+
+// RemoveDir is Host.RemoveDir with no engine.
+func RemoveDir(stateDir string, assets *images.Store, id, imageDigest string) error {
+	return errors.Join(os.RemoveAll(DirOf(stateDir, id).path), assets.Release(imageDigest, id))
 }

@@ -101,7 +101,7 @@ func (e *Engine) machineConfig() machine.Config {
 		Store: c.Store, Images: c.Images, Gateway: c.Gateway, Space: e.space, Steps: e.steps, Logger: c.Logger, Owner: e.owner.name,
 		StateDir: c.StateDir, CgroupParent: c.CgroupParent, VMM: c.VMM, AgentPath: c.AgentPath, Kernel: c.Kernel, CAPEM: c.CAPEM,
 		Throwaway: !c.Daemon, DiskBytesPerSecond: c.Limits.DiskBytesPerSecond, DiskOpsPerSecond: c.Limits.DiskOpsPerSecond,
-		BootTimeout: c.BootTimeout, PoolSize: c.PoolSize, Held: e.Held, TemplateRetention: c.TemplateRetention,
+		FullSnapshots: c.FullSnapshots, BootTimeout: c.BootTimeout, PoolSize: c.PoolSize, Held: e.Held, TemplateRetention: c.TemplateRetention,
 		TemplateLimit: func(ctx context.Context, name string) (uint64, error) {
 			tenant, err := e.tenant(ctx, name)
 			return quota.TemplateLimit(tenant), err
@@ -216,10 +216,9 @@ func (e *Engine) Unpool(imageDigest string) {
 
 // ForgetTenant removes what the engine keeps for a tenant that has no sessions.
 // It writes to the store, so it cannot be part of a transaction.
-func (e *Engine) ForgetTenant(ctx context.Context, name string) error {
+func (e *Engine) ForgetTenant(name string) {
 	e.machines.Unpool(func(shape machine.Shape) bool { return shape.Tenant == name })
 	e.ceilings.forget(name)
-	return e.snapshots.Sweep(ctx)
 }
 
 // Usage sums a tenant's sessions, or all of them for the empty name.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/hashicorp/go-hclog"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/daemon/fault"
@@ -15,6 +16,7 @@ import (
 	"glovebox/daemon/quota"
 	"glovebox/daemon/step"
 	"glovebox/daemon/store"
+	"glovebox/images"
 	"glovebox/internal/keyedlock"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -55,6 +57,14 @@ type Catalog struct {
 
 // New returns a catalog that has charged no one yet.
 func New(cfg Config) *Catalog { return &Catalog{cfg: cfg, accounts: map[string]*quota.Account{}} }
+
+// WithoutEngine returns a catalog that only lists and removes.
+func WithoutEngine(s *store.Store, assets *images.Store, stateDir string, logger hclog.Logger) *Catalog {
+	return New(Config{
+		Store: s, Ledger: quota.NewLedger(quota.Usage{}, 0), Steps: step.Runner{Logger: logger}, StateDir: stateDir,
+		RemoveDir: func(id, imageDigest string) error { return machine.RemoveDir(stateDir, assets, id, imageDigest) },
+	})
+}
 
 // Load charges tenants for the snapshots that are stored.
 func (c *Catalog) Load(ctx context.Context) error {

@@ -69,7 +69,7 @@ func (tx *Tx) CountUnfinishedSessions(tenant string) (uint32, error) {
 }
 
 // DeleteTenant removes a tenant with its keys, secrets, sessions and usage, and
-// leaves its journals for PurgeJournals, and its snapshots for an engine to remove.
+// leaves its journals for PurgeJournals, and its snapshots as DropSnapshot does.
 func (tx *Tx) DeleteTenant(name string) error {
 	_, err := tx.sql.Exec(dropSnapshots+`WHERE tenant = ?1;
 		UPDATE journals SET tenant = NULL WHERE tenant = ?1;
