@@ -76,6 +76,26 @@ func Dir(stateDir string) string {
 	return SessionsDir(stateDir)
 }
 
+// Root returns where the storage is mounted, or without one the state directory.
+func Root(stateDir string) string {
+	if l := layout(stateDir); l.inUse() {
+		return l.mountPoint()
+	}
+	return stateDir
+}
+
+// Lend makes another state directory keep its sessions and jails in dir, unless it has them already.
+func Lend(dir, stateDir string) error {
+	for _, name := range []string{sessionsName, jailsName} {
+		if link, target := filepath.Join(stateDir, name), filepath.Join(dir, name); !exists(link) {
+			if err := errors.Join(os.MkdirAll(stateDir, 0o711), os.MkdirAll(target, 0o700), os.Symlink(target, link)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // Open mounts the state directory's storage, if it has one, and keeps Setup from
 // moving the sessions until release. The mount stays, since VMs outlive their daemon.
 func Open(ctx context.Context, stateDir string) (release func(), err error) {

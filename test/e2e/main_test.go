@@ -8,4 +8,7 @@ import (
 	"glovebox/test/harness"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) {
+	harness.InPrivateMounts()
+	harness.Main(m)
+}

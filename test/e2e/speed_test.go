@@ -16,18 +16,21 @@ import (
 // The targets are the benchmark's to judge, on a quiet host. This checks what it reports.
 func TestBenchSpeedReportsEveryMeasure(t *testing.T) {
 	t.Parallel()
-	h := harness.New(t)
+	h := harness.NewWithReflinks(t)
+	// The engine suite's shape, which is quick to save and has a template.
+	config := h.WriteFile("config.yaml", "version: 1\ndefaults: {memory: 160MiB, disk: 64MiB}\n")
 	var report speed.Report
-	if err := json.Unmarshal([]byte(h.MustRun("bench", "speed", "--json", "--rounds", "1", "--sessions", "2")), &report); err != nil {
+	if err := json.Unmarshal([]byte(h.MustRun("bench", "speed", "--config", config, "--json", "--rounds", "1", "--sessions", "2", "--steps", "1")), &report); err != nil {
 		t.Fatal(err)
 	}
-	if emulated := harness.VMM() == "qemu" || harness.Lab(); report.VMM != harness.VMM() || emulated && !report.Emulated {
-		t.Errorf("the VMM is %q, and emulated is %t", report.VMM, report.Emulated)
+	if emulated := harness.VMM() == "qemu" || harness.Lab(); report.VMM != harness.VMM() || emulated && !report.Emulated || !report.Reflinks {
+		t.Errorf("the VMM is %q, emulated is %t, and reflinks is %t", report.VMM, report.Emulated, report.Reflinks)
 	}
-	const prepare, journal, start = "prepare the guest", "journal the command", "start the VMM"
+	const prepare, journal, start, store = "prepare the guest", "journal the command", "start the VMM", "store the memory"
 	for name, steps := range map[string][]string{
 		"create_pooled": {prepare, journal}, "create": {start, prepare, journal}, "exec": {journal},
 		"resume": {start, prepare, journal}, "fork": {start, prepare, journal}, "memory": nil, "growth": {start, prepare, journal},
+		"snapshot": {store}, "pause": {store}, "rewind": {start, prepare, journal}, "steps": {store}, "memory_marginal": nil,
 	} {
 		m := report.Measures[name]
 		if m.Floor.P50 <= 0 || m.Glovebox.P50 <= 0 || math.Abs(report.Ratios[name]-m.Glovebox.P50/m.Floor.P50) > 0.001 {

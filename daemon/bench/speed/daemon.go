@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"glovebox/daemon/config"
+	"glovebox/daemon/storage"
 	"glovebox/internal/transport"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -28,6 +29,7 @@ type daemon struct {
 	conn      *grpc.ClientConn
 	sessions  v1.SessionServiceClient
 	processes v1.ProcessServiceClient
+	snapshots v1.SnapshotServiceClient
 }
 
 // daemonConfig keeps only what decides the VM. It has no port and no proxy.
@@ -36,6 +38,7 @@ func daemonConfig(o Options, dir string, poolSize int) config.Config {
 	c.StateDir, c.PoolSize = config.Path(dir), poolSize
 	c.AssetsDir, c.VMM, c.Agent, c.Kernel = from.AssetsDir, from.VMM, from.Agent, from.Kernel
 	c.CgroupParent, c.BootTimeout, c.Retention.Templates = from.CgroupParent, from.BootTimeout, from.Retention.Templates
+	c.FullSnapshots = from.FullSnapshots
 	c.Defaults = config.Defaults{
 		Image: from.Defaults.Image, VCPUs: from.Defaults.VCPUs, Memory: from.Defaults.Memory, Disk: from.Defaults.Disk,
 		Lifetime: config.Duration(24 * time.Hour),
@@ -48,16 +51,20 @@ func daemonConfig(o Options, dir string, poolSize int) config.Config {
 }
 
 // startDaemon returns the daemon, for its caller to close, even with an error.
-func startDaemon(ctx context.Context, o Options, dir string, poolSize int) (*daemon, error) {
-	settings, err := daemonConfig(o, dir, poolSize).YAML()
+func (b *bench) startDaemon(ctx context.Context, name string, poolSize int) (*daemon, error) {
+	dir := filepath.Join(b.dir, name)
+	settings, err := daemonConfig(b.Options, dir, poolSize).YAML()
 	if err == nil {
 		err = os.WriteFile(dir+".yaml", settings, 0o600)
+	}
+	if err == nil && b.disks != b.dir {
+		err = storage.Lend(filepath.Join(b.disks, name), dir)
 	}
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{cmd: exec.Command(o.Binary, "serve", "--config", dir+".yaml")}
-	d.cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
+	d := &daemon{cmd: exec.Command(b.Binary, "serve", "--config", dir+".yaml")}
+	d.cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "OPENAI_BASE_URL=" + b.modelURL}
 	// Ctrl-C must not reach it: it has sessions to kill first.
 	d.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
 	stderr, err := d.cmd.StderrPipe()
@@ -88,6 +95,7 @@ func startDaemon(ctx context.Context, o Options, dir string, poolSize int) (*dae
 		return d, err
 	}
 	d.sessions, d.processes = v1.NewSessionServiceClient(d.conn), v1.NewProcessServiceClient(d.conn)
+	d.snapshots = v1.NewSnapshotServiceClient(d.conn)
 	return d, d.killAll(ctx)
 }
 
@@ -120,6 +128,11 @@ func (d *daemon) createAndRun(ctx context.Context) (id string, err error) {
 	return id, runTrue(ctx, d.processes, id)
 }
 
+func (d *daemon) pause(ctx context.Context, id string) error {
+	_, err := d.sessions.PauseSession(ctx, &v1.PauseSessionRequest{SessionId: id})
+	return err
+}
+
 func (d *daemon) kill(ctx context.Context, ids ...string) error {
 	return parallel(len(ids), func(i int) error {
 		_, err := d.sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: ids[i]})
@@ -146,9 +159,13 @@ func idsOf(sessions []*v1.Session) (ids []string) {
 	return ids
 }
 
-// runTrue runs `true` and returns at its exit. A guest agent takes no session.
 func runTrue(ctx context.Context, processes v1.ProcessServiceClient, session string) error {
-	request := &v1.AttachProcessRequest{SessionId: session, ProcessId: newID(), Spec: &v1.ProcessSpec{Argv: []string{"true"}}}
+	return run(ctx, processes, session, "true")
+}
+
+// run returns at the command's exit. A guest agent takes no session.
+func run(ctx context.Context, processes v1.ProcessServiceClient, session string, argv ...string) error {
+	request := &v1.AttachProcessRequest{SessionId: session, ProcessId: newID(), Spec: &v1.ProcessSpec{Argv: argv}}
 	stream, err := processes.AttachProcess(ctx, request)
 	for err == nil {
 		var reply *v1.AttachProcessResponse
@@ -157,12 +174,12 @@ func runTrue(ctx context.Context, processes v1.ProcessServiceClient, session str
 		}
 		go stream.Recv() //nolint:errcheck // this frees the stream, off the clock
 		if code := reply.GetExit().GetCode(); code != 0 {
-			return fmt.Errorf("`true` exited with status %d", code)
+			return fmt.Errorf("%q exited with status %d", argv, code)
 		}
 		return nil
 	}
 	if errors.Is(err, io.EOF) {
-		return errors.New("`true` gave no exit status")
+		return fmt.Errorf("%q gave no exit status", argv)
 	}
 	return err
 }

@@ -98,6 +98,15 @@ func (b *bareVM) restore(ctx context.Context, snapshot string) (err error) {
 	return nil
 }
 
+// snapshot writes all of memory, without a sync, and leaves the VM stopped.
+func (b *bareVM) snapshot(ctx context.Context, dir string) error {
+	b.client.Reset()
+	if err := b.vm.Pause(ctx); err != nil {
+		return err
+	}
+	return jailer.Checkpoint(ctx, b.vm, dir)
+}
+
 // runTrue asks nothing first, unless the agent turns out not to be ready.
 func (b *bareVM) runTrue(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, bareTimeout)

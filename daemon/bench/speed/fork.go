@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 
 	"glovebox/internal/sparse"
-	"glovebox/jailer"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -53,13 +52,7 @@ func (f *floor) timeFork(ctx context.Context, source *bareVM, count int) (sample
 	}
 	snapshot := filepath.Join(f.dir, newID())
 	s, err := timed(
-		lap{"snapshot", func() error {
-			source.client.Reset()
-			if err := source.vm.Pause(ctx); err != nil {
-				return err
-			}
-			return jailer.Checkpoint(ctx, source.vm, snapshot)
-		}},
+		lap{"snapshot", func() error { return source.snapshot(ctx, snapshot) }},
 		lap{"copy the disks", func() error {
 			err := parallel(count, func(i int) error { return sparse.Copy(children[i].spec.Disk, source.spec.Disk) })
 			return errors.Join(err, source.vm.Resume(ctx))

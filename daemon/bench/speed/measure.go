@@ -23,7 +23,7 @@ func (b *bench) measure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if b.floor, err = newFloor(filepath.Join(b.dir, "floor"), vms[0]); err != nil {
+	if b.floor, err = newFloor(filepath.Join(b.disks, "floor"), vms[0]); err != nil {
 		return err
 	}
 	bare, err := b.floor.createAndRun(ctx)
@@ -31,6 +31,7 @@ func (b *bench) measure(ctx context.Context) error {
 		return err
 	}
 	b.report = newReport(b.floor.vmm.Info(), vms[0].Spec, b.Sessions)
+	b.report.Reflinks, b.report.FullSnapshots = b.reflinks, b.Config.FullSnapshots
 
 	if err := b.measureStarts(ctx); err != nil {
 		return err
@@ -39,6 +40,15 @@ func (b *bench) measure(ctx context.Context) error {
 		return err
 	}
 	if err := b.measureExec(ctx, session, bare); err != nil {
+		return err
+	}
+	if err := b.measureSaves(ctx, session, bare); err != nil {
+		return err
+	}
+	if err := b.measureRewind(ctx, session); err != nil {
+		return err
+	}
+	if err := b.measureSteps(ctx); err != nil {
 		return err
 	}
 	err = errors.Join(bare.close(), b.plain.kill(ctx, session), b.pooled.close())
@@ -134,7 +144,7 @@ func (b *bench) pooledCreates(ctx context.Context, next string) *series {
 func (b *bench) resumes(ctx context.Context, id string) *series {
 	d := b.plain
 	return &series{log: d.log, take: func() (sample, error) {
-		if _, err := d.sessions.PauseSession(ctx, &v1.PauseSessionRequest{SessionId: id}); err != nil {
+		if err := d.pause(ctx, id); err != nil {
 			return sample{}, err
 		}
 		return timed(

@@ -20,8 +20,12 @@ type target struct {
 }
 
 var targets = []target{
-	{"create_pooled", 0.25}, {"create", 1.25}, {"exec", 1.5}, {"resume", 1.25}, {"fork", 1.25}, {"memory", 1.15}, {"growth", 1.25},
+	{"create_pooled", 0.25}, {"create", 1.25}, {"exec", 1.5}, {"resume", 1.25}, {"fork", 1.25},
+	{"snapshot", 0.1}, {"pause", 0.25}, {"rewind", 1.25}, {"steps", 1.1}, {"memory", 1.15}, {"memory_marginal", 1.15}, {"growth", 1.25},
 }
+
+// diffForkTarget replaces fork's where it writes only changed pages.
+const diffForkTarget = 1.0
 
 // Report is one run's result. Its JSON is the output of `bench speed --json`.
 type Report struct {
@@ -33,11 +37,19 @@ type Report struct {
 	Emulated bool  `json:"emulated"`
 	Host     Host  `json:"host"`
 	Guest    Guest `json:"guest"`
-	Sessions int   `json:"sessions"`
-	Forks    int   `json:"forks"`
+	// Reflinks says that the disks and snapshots could share blocks.
+	Reflinks      bool `json:"reflinks"`
+	FullSnapshots bool `json:"full_snapshots"`
+	Sessions      int  `json:"sessions"`
+	Forks         int  `json:"forks"`
+	// Steps is the length of a run, whose model thinks for ThinkMS before each.
+	Steps   int     `json:"steps,omitempty"`
+	ThinkMS float64 `json:"think_ms,omitempty"`
 	// Ratios has each measure's p50 over its floor's.
 	Ratios   map[string]float64 `json:"ratios"`
 	Measures map[string]Measure `json:"measures"`
+	// Skipped says why a measure could not be taken on this host.
+	Skipped map[string]string `json:"skipped,omitempty"`
 }
 
 // Host is the machine that was measured.
@@ -110,19 +122,27 @@ func (r *Report) addTimes(name string, ours, floor *series) {
 	r.add(name, "ms", ours.side(), floor.side())
 }
 
-func (r *Report) addMemory(vmm, daemon, floor float64) {
+func (r *Report) addMemory(name string, ours, floor weight) {
 	side := func(total float64, parts ...Phase) Side {
 		return Side{Samples: 1, P50: round(total), P99: round(total), Phases: parts}
 	}
-	r.add("memory", "MiB", side(vmm+daemon, Phase{"VMM", round(vmm)}, Phase{"daemon", round(daemon)}), side(floor, Phase{"VMM", round(floor)}))
+	r.add(name, "MiB", side(ours.vmms+ours.daemon, Phase{"VMM", round(ours.vmms)}, Phase{"daemon", round(ours.daemon)}), side(floor.vmms, Phase{"VMM", round(floor.vmms)}))
 }
 
 func (r *Report) add(name, unit string, ours, floor Side) {
 	goal := targets[slices.IndexFunc(targets, func(t target) bool { return t.name == name })].ratio
+	if name == "fork" && r.writesDiffs() {
+		goal = diffForkTarget
+	}
 	r.Ratios[name] = round(ours.P50 / floor.P50)
 	r.Measures[name] = Measure{
 		Unit: unit, Glovebox: ours, Floor: floor, OverFloor: round(ours.P50 - floor.P50), Target: goal, Met: r.Ratios[name] <= goal,
 	}
+}
+
+// writesDiffs reports whether a save writes only the changed pages, as the targets of snapshot and pause assume.
+func (r *Report) writesDiffs() bool {
+	return r.VMM == jailer.Firecracker && r.Reflinks && !r.FullSnapshots
 }
 
 func (s *series) side() Side {

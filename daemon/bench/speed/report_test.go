@@ -22,7 +22,7 @@ func seriesOf(milliseconds ...int) *series {
 func TestReportJudgesMedians(t *testing.T) {
 	r := newReport(jailer.Info{Name: "qemu", Emulated: true}, jailer.Spec{}, 100)
 	r.addTimes("create", seriesOf(900, 125, 110), seriesOf(100, 90, 101))
-	r.addMemory(40, 8, 40)
+	r.addMemory("memory", weight{40, 8}, weight{vmms: 40})
 	if m := r.Measures["create"]; r.Ratios["create"] != 1.25 || !m.Met || m.OverFloor != 25 || m.Glovebox.P99 != 900 {
 		t.Errorf("create is %+v", m)
 	}
@@ -36,6 +36,32 @@ func TestReportJudgesMedians(t *testing.T) {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, r.Text())
 		}
+	}
+}
+
+func TestReportSaysWhatReflinksChange(t *testing.T) {
+	for reflinks, want := range map[bool]float64{true: 1, false: 1.25} {
+		r := newReport(jailer.Info{Name: jailer.Firecracker}, jailer.Spec{}, 100)
+		r.Reflinks = reflinks
+		r.addTimes("fork", seriesOf(110), seriesOf(100))
+		if m := r.Measures["fork"]; m.Target != want || m.Met == reflinks || strings.Contains(r.Text(), "no reflinks") == reflinks {
+			t.Errorf("with reflinks %t:\n%s", reflinks, r.Text())
+		}
+	}
+	var b bench
+	if err := b.measureSteps(t.Context()); err != nil || !strings.Contains(b.report.Text(), "steps is skipped: --snapshot-steps needs reflinks") {
+		t.Errorf("%v:\n%s", err, b.report.Text())
+	}
+}
+
+func TestMarginalMemoryLeavesOutWhatIsShared(t *testing.T) {
+	b, alive := bench{Options: Options{Sessions: 5}}, 0.0
+	mean, marginal, err := b.weighHalves(func(more int) (weight, error) {
+		alive += float64(more)
+		return weight{100 + 10*alive, 50 + alive}, nil
+	})
+	if err != nil || mean != (weight{30, 11}) || marginal != (weight{10, 1}) {
+		t.Errorf("the mean is %v, and the marginal %v: %v", mean, marginal, err)
 	}
 }
 

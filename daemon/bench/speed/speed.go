@@ -16,16 +16,22 @@ import (
 	"path/filepath"
 
 	"glovebox/daemon/config"
+	"glovebox/daemon/storage"
 	"glovebox/internal/filelock"
+	"glovebox/internal/sparse"
 )
 
 // Limits on Options.
 const (
 	MaxRounds   = 1000
 	MaxSessions = 1000
+	// MaxSteps is how many snapshots of steps a session keeps.
+	MaxSteps = 100
 )
 
 const (
+	// dirName is fixed, so that the next run's daemons reclaim a killed run's VMs.
+	dirName   = "bench-speed"
 	forkCount = 8
 	// execsPerRound makes up for how short, and so how noisy, one command is.
 	execsPerRound = 10
@@ -46,13 +52,18 @@ type Options struct {
 	Rounds int
 	// Sessions is how many are alive for memory and growth. It caps a fork too.
 	Sessions int
+	// Steps is the length of the runs that the measure of that name times.
+	Steps int
 	// Progress gets a line for each stage.
 	Progress io.Writer
 }
 
 type bench struct {
 	Options
-	dir string
+	// dir has the daemons' stores, and disks what lies in a state directory's storage. Without one they are the same.
+	dir, disks string
+	reflinks   bool
+	modelURL   string
 	// plain has no pool, and serves every measure but one.
 	plain, pooled *daemon
 	floor         *floor
@@ -66,16 +77,28 @@ func Run(ctx context.Context, o Options) (_ *Report, err error) {
 		return nil, fmt.Errorf("%d rounds is out of range: give 1 to %d", o.Rounds, MaxRounds)
 	case o.Sessions < 0 || o.Sessions > MaxSessions:
 		return nil, fmt.Errorf("%d sessions is out of range: give 1 to %d", o.Sessions, MaxSessions)
+	case o.Steps < 0 || o.Steps > MaxSteps:
+		return nil, fmt.Errorf("%d steps is out of range: give 1 to %d", o.Steps, MaxSteps)
 	case os.Geteuid() != 0:
 		return nil, errors.New("the benchmark starts daemons and VMs of its own, which needs root: run it with sudo")
 	case o.Quick:
-		o.Rounds, o.Sessions = cmp.Or(o.Rounds, 7), cmp.Or(o.Sessions, 20)
+		o.Rounds, o.Sessions, o.Steps = cmp.Or(o.Rounds, 7), cmp.Or(o.Sessions, 20), cmp.Or(o.Steps, 10)
 	default:
-		o.Rounds, o.Sessions = cmp.Or(o.Rounds, 30), cmp.Or(o.Sessions, 100)
+		o.Rounds, o.Sessions, o.Steps = cmp.Or(o.Rounds, 30), cmp.Or(o.Sessions, 100), cmp.Or(o.Steps, 50)
 	}
-	// The name is fixed, so that the next run's daemons reclaim a killed run's VMs.
-	b := &bench{Options: o, dir: filepath.Join(string(o.Config.StateDir), "bench-speed")}
-	if err := os.MkdirAll(b.dir, 0o711); err != nil {
+	stateDir := string(o.Config.StateDir)
+	release, err := storage.Open(ctx, stateDir)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	model, modelURL, err := serveModel()
+	if err != nil {
+		return nil, err
+	}
+	defer model.Close()
+	b := &bench{Options: o, dir: filepath.Join(stateDir, dirName), disks: filepath.Join(storage.Root(stateDir), dirName), modelURL: modelURL}
+	if err := errors.Join(os.MkdirAll(b.dir, 0o711), os.MkdirAll(b.disks, 0o711)); err != nil {
 		return nil, err
 	}
 	lock, err := filelock.Try(b.dir, filelock.Existing)
@@ -105,10 +128,13 @@ func (b *bench) progress(format string, args ...any) {
 
 func (b *bench) open(ctx context.Context) (err error) {
 	b.progress("starting two daemons, and building the template if there is none")
-	if b.plain, err = startDaemon(ctx, b.Options, filepath.Join(b.dir, "plain"), 0); err != nil {
+	if b.reflinks, err = sparse.HasReflinks(b.disks); err != nil {
 		return err
 	}
-	b.pooled, err = startDaemon(ctx, b.Options, filepath.Join(b.dir, "pooled"), 1)
+	if b.plain, err = b.startDaemon(ctx, "plain", 0); err != nil {
+		return err
+	}
+	b.pooled, err = b.startDaemon(ctx, "pooled", 1)
 	return err
 }
 
@@ -117,5 +143,5 @@ func (b *bench) close() error {
 	if err := errors.Join(b.floor.close(), b.plain.close(), b.pooled.close()); err != nil {
 		return err
 	}
-	return os.RemoveAll(b.dir)
+	return errors.Join(os.RemoveAll(b.disks), os.RemoveAll(b.dir))
 }

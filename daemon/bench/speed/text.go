@@ -11,6 +11,7 @@ func (r *Report) Text() string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "VMM:    %s %s, %s\n", r.VMM, r.VMMVersion, r.setting())
 	fmt.Fprintf(&b, "Host:   %d x %s, Linux %s\n", r.Host.CPUs, r.Host.CPU, r.Host.Kernel)
+	fmt.Fprintf(&b, "Disks:  %s\n", r.storage())
 	fmt.Fprintf(&b, "Guests: %d vCPU and %d MiB each; a fork makes %d, and memory is weighed with %d\n\n", r.Guest.VCPUs, r.Guest.MemoryMiB, r.Forks, r.Sessions)
 
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
@@ -33,6 +34,12 @@ func (r *Report) Text() string {
 		writePhases(&details, "of which", m.Glovebox.Steps)
 	}
 	_ = table.Flush() // a Builder takes every write
+	if r.Steps > 0 {
+		fmt.Fprintf(&b, "\nsteps is a run of %d, with a model that thinks for %.0f ms; its floor is the run without snapshots\n", r.Steps, r.ThinkMS)
+	}
+	for name, why := range r.Skipped {
+		fmt.Fprintf(&b, "\n%s is skipped: %s\n", name, why)
+	}
 	return b.String() + details.String()
 }
 
@@ -44,6 +51,19 @@ func (r *Report) setting() string {
 		return "not emulated, nested in a VM: these are not bare-metal times"
 	}
 	return "not emulated"
+}
+
+func (r *Report) storage() string {
+	const caveat = "; the targets of snapshot and pause are for Firecracker's diffs, on reflinks"
+	switch {
+	case r.writesDiffs():
+		return "reflinks"
+	case !r.Reflinks:
+		return "no reflinks" + caveat
+	case r.FullSnapshots:
+		return "reflinks, and full_snapshots" + caveat
+	}
+	return "reflinks" + caveat
 }
 
 func writePhases(b *strings.Builder, label string, phases []Phase) {

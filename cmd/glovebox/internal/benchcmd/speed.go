@@ -20,8 +20,9 @@ func newSpeed(a *app.App) *cobra.Command {
 	var o speed.Options
 	cmd := &cobra.Command{
 		Use:   "speed",
-		Short: "Compare create, exec, resume, fork and memory with the bare VMM",
-		Long: "Compare create, exec, resume, fork and memory with the bare VMM restoring the same template.\n" +
+		Short: "Compare create, exec, resume, fork, snapshot, rewind and memory with the bare VMM",
+		Long: "Compare create, exec, resume, fork, snapshot, pause, rewind and memory with the bare VMM on the same template,\n" +
+			"and an agent's run with --snapshot-steps with one without.\n" +
 			"It starts daemons of its own, and leaves a running one alone. The guests have the config file's default shape.\n" +
 			"Run it on a quiet host. A missed target is reported, and is not an error.",
 		Args: cobra.NoArgs,
@@ -55,8 +56,9 @@ func newSpeed(a *app.App) *cobra.Command {
 	}
 	f := cmd.Flags()
 	f.BoolVar(&o.Quick, "quick", false, "take fewer samples, and leave out the growth measure")
-	f.IntVar(&o.Rounds, "rounds", 0, "samples of each side of a create or a resume (default 30, or 7 with --quick)")
+	f.IntVar(&o.Rounds, "rounds", 0, "samples of each side of a create, resume, snapshot, pause or rewind (default 30, or 7 with --quick)")
 	f.IntVar(&o.Sessions, "sessions", 0, "sessions alive for memory and growth, and at most in a fork (default 100, or 20 with --quick)")
+	f.IntVar(&o.Steps, "steps", 0, "steps of the runs with and without snapshots (default 50, or 10 with --quick)")
 	return cmd
 }
 
