@@ -19,7 +19,7 @@ import (
 // guestModules is what the agent loads, on either VMM.
 var guestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
-	"ptp_kvm",
+	"ptp_kvm", "virtio_balloon",
 }
 
 // An index's time is that of its last use, to within bootMarkPeriod. After

@@ -80,9 +80,12 @@ type VM interface {
 	// Snapshot saves a paused VM into the new directory dir, which ends synced,
 	// read-only and out of every VMM's reach. The VM can be resumed afterwards,
 	// also after a failure. The caller copies Disk between Snapshot and Resume.
+	//
+	// Where there are reflinks, it takes room only for what has changed since the
+	// VM's last snapshot or its restore. It needs no other snapshot to stay.
 	Snapshot(ctx context.Context, dir string) error
-	// SnapshotSpace is the most memory that a snapshot writes: scratch to JailDir,
-	// where it is removed again, and stored to its own directory.
+	// SnapshotSpace estimates from above the memory that a snapshot writes: scratch
+	// to JailDir, where it is removed again, and stored to its own directory.
 	SnapshotSpace() (scratch, stored int64)
 	NetNSPath() string
 	PID() int

@@ -23,7 +23,7 @@ import (
 )
 
 // templateFormat is part of every key, so another layout is another template.
-const templateFormat = 3
+const templateFormat = 4
 
 // templateID names a template in the assets.
 type templateID struct {

@@ -54,7 +54,7 @@ func (m *Machine) mountDrives() error {
 	}
 	return mountAll(
 		mount{"/dev/vda", m.stage + "/image", "squashfs", unix.MS_RDONLY, ""},
-		mount{"/dev/vdb", m.stage + "/disk", "ext4", unix.MS_NOATIME, "commit=5,noinit_itable"},
+		mount{"/dev/vdb", m.stage + "/disk", "ext4", unix.MS_NOATIME, "commit=5,noinit_itable,discard"},
 		mount{"tmpfs", m.stage + "/layer", "tmpfs", 0, "mode=755"},
 		mount{"tmpfs", m.stage + "/identity", "tmpfs", inert, "mode=755,size=16m"},
 	)

@@ -13,7 +13,9 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/client"
 	"github.com/firecracker-microvm/firecracker-go-sdk/client/models"
 	ops "github.com/firecracker-microvm/firecracker-go-sdk/client/operations"
+	"github.com/go-openapi/runtime"
 	openapi "github.com/go-openapi/runtime/client"
+	"github.com/go-openapi/strfmt"
 
 	"glovebox/jailer/internal/jail"
 	"glovebox/jailer/snapshot"
@@ -29,6 +31,7 @@ var kernelArgs = []string{
 // api is a conversation with one Firecracker.
 type api struct {
 	ops       ops.ClientIface
+	runtime   *openapi.Runtime
 	transport *http.Transport
 	// cancel stops a dial, which net/http lets outlive its request.
 	cancel func()
@@ -41,12 +44,12 @@ func newAPI(dial func(context.Context) (net.Conn, error)) *api {
 		MaxResponseHeaderBytes: maxAPIReply,
 		DisableCompression:     true,
 	}}
-	runtime := openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{
+	a.runtime = openapi.NewWithClient(client.DefaultHost, client.DefaultBasePath, client.DefaultSchemes, &http.Client{
 		Transport:     a,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	})
-	runtime.Debug = false // its default comes from the DEBUG variable
-	a.ops = client.New(runtime, nil).Operations
+	a.runtime.Debug = false // its default comes from the DEBUG variable
+	a.ops = client.New(a.runtime, nil).Operations
 	return a
 }
 
@@ -66,6 +69,16 @@ func (a *api) RoundTrip(request *http.Request) (*http.Response, error) {
 func (a *api) close() {
 	a.cancel()
 	a.transport.CloseIdleConnections()
+}
+
+// put sends a body with fields that the SDK's models lack.
+func (a *api) put(ctx context.Context, path string, body any, reply runtime.ClientResponseReader) error {
+	return outcome(a.runtime.Submit(&runtime.ClientOperation{
+		Context: ctx, Method: http.MethodPut, PathPattern: path, Reader: reply,
+		Params: runtime.ClientRequestWriterFunc(func(r runtime.ClientRequest, _ strfmt.Registry) error {
+			return errors.Join(r.SetTimeout(0), r.SetBodyParam(body))
+		}),
+	}))
 }
 
 // outcome drops a reply, and turns a refusal into Firecracker's own words.
@@ -88,7 +101,7 @@ func rateLimiter(spec jail.Spec) *models.RateLimiter {
 	return &models.RateLimiter{Bandwidth: perSecond(spec.DiskBytesPerSecond), Ops: perSecond(spec.DiskOpsPerSecond)}
 }
 
-func (a *api) boot(ctx context.Context, spec jail.Spec) error {
+func (a *api) boot(ctx context.Context, spec jail.Spec, trackWrites bool) error {
 	drive := func(id, path string, readOnly bool, cache string) error {
 		return outcome(a.ops.PutGuestDriveByID(ops.NewPutGuestDriveByIDParamsWithContext(ctx).WithDriveID(id).WithBody(&models.Drive{
 			DriveID: &id, PathOnHost: &path, IsReadOnly: &readOnly, IsRootDevice: new(false), CacheType: &cache, RateLimiter: rateLimiter(spec),
@@ -97,7 +110,7 @@ func (a *api) boot(ctx context.Context, spec jail.Spec) error {
 	for _, step := range []func() error{
 		func() error {
 			return outcome(a.ops.PutMachineConfiguration(ops.NewPutMachineConfigurationParamsWithContext(ctx).WithBody(&models.MachineConfiguration{
-				VcpuCount: new(int64(spec.VCPUs)), MemSizeMib: new(spec.MemoryBytes >> 20),
+				VcpuCount: new(int64(spec.VCPUs)), MemSizeMib: new(spec.MemoryBytes >> 20), TrackDirtyPages: &trackWrites,
 			})))
 		},
 		func() error {
@@ -117,6 +130,10 @@ func (a *api) boot(ctx context.Context, spec jail.Spec) error {
 		func() error {
 			return outcome(a.ops.PutGuestVsock(ops.NewPutGuestVsockParamsWithContext(ctx).WithBody(&models.Vsock{GuestCid: new(int64(3)), UdsPath: new(vsockSocket)})))
 		},
+		// It never inflates, and is there for the guest to report the pages that it frees.
+		func() error {
+			return a.put(ctx, "/balloon", map[string]any{"amount_mib": 0, "deflate_on_oom": false, "free_page_reporting": true}, new(ops.PutBalloonReader))
+		},
 		func() error {
 			return outcome(a.ops.CreateSyncAction(ops.NewCreateSyncActionParamsWithContext(ctx).WithInfo(&models.InstanceActionInfo{
 				ActionType: new(models.InstanceActionInfoActionTypeInstanceStart),
@@ -130,11 +147,14 @@ func (a *api) boot(ctx context.Context, spec jail.Spec) error {
 	return nil
 }
 
-func (a *api) load(ctx context.Context, spec jail.Spec, from *snapshot.Snapshot) error {
-	err := outcome(a.ops.LoadSnapshot(ops.NewLoadSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotLoadParams{
+func (a *api) load(ctx context.Context, spec jail.Spec, from *snapshot.Snapshot, trackWrites bool) error {
+	err := a.put(ctx, "/snapshot/load", struct {
+		models.SnapshotLoadParams
+		TrackDirtyPages bool `json:"track_dirty_pages"`
+	}{models.SnapshotLoadParams{
 		SnapshotPath: new(snapshot.StateName), ResumeVM: !spec.Paused,
 		MemBackend: &models.MemoryBackend{BackendType: new(models.MemoryBackendBackendTypeFile), BackendPath: new(snapshot.MemoryName)},
-	})))
+	}, trackWrites}, new(ops.LoadSnapshotReader))
 	if err != nil {
 		// Any other failure, such as of KVM, the TAP or a drive, may be the host's.
 		if text := err.Error(); strings.Contains(text, "Invalid snapshot state") || strings.Contains(text, "Failed to load snapshot state from file") {
@@ -167,8 +187,20 @@ func (a *api) paused(ctx context.Context) (bool, error) {
 	return reply.Payload != nil && reply.Payload.State != nil && *reply.Payload.State == models.InstanceInfoStatePaused, nil
 }
 
-func (a *api) save(ctx context.Context) error {
+func (a *api) tracksWrites(ctx context.Context) (bool, error) {
+	reply, err := a.ops.GetMachineConfiguration(ops.NewGetMachineConfigurationParamsWithContext(ctx))
+	if err != nil {
+		return false, outcome(nil, err)
+	}
+	return reply.Payload != nil && reply.Payload.TrackDirtyPages != nil && *reply.Payload.TrackDirtyPages, nil
+}
+
+func (a *api) save(ctx context.Context, diff bool) error {
+	kind := models.SnapshotCreateParamsSnapshotTypeFull
+	if diff {
+		kind = models.SnapshotCreateParamsSnapshotTypeDiff
+	}
 	return outcome(a.ops.CreateSnapshot(ops.NewCreateSnapshotParamsWithContext(ctx).WithBody(&models.SnapshotCreateParams{
-		SnapshotType: models.SnapshotCreateParamsSnapshotTypeFull, SnapshotPath: new(newStateName), MemFilePath: new(newMemoryName),
+		SnapshotType: kind, SnapshotPath: new(newStateName), MemFilePath: new(newMemoryName),
 	})))
 }

@@ -18,7 +18,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"glovebox/internal/wait"
-	"glovebox/jailer/internal/host"
 	"glovebox/jailer/internal/hostfile"
 	"glovebox/jailer/internal/jail"
 	"glovebox/jailer/snapshot"
@@ -68,11 +67,6 @@ func (v *VM) noteBoot() {
 // writing to its read-only root.
 var failedWrite = regexp.MustCompile(`Failed to execute (?:Out|Flush) virtio block request: .{0,100}Os \{ code: (?:5|28|122),`)
 
-// SnapshotSpace is the most that Snapshot writes in the jail, and in the snapshot.
-func (v *VM) SnapshotSpace() (scratch, stored int64) {
-	return v.Spec.MemoryBytes, v.Spec.MemoryBytes
-}
-
 // limitMemory allows extra bytes beyond the VM's limit, and throttles it halfway
 // through its overhead. With the limit alone, Linux before 6.13 with MGLRU kills
 // a VMM whose dirty pages reach it, where it could have written them out.
@@ -109,6 +103,9 @@ func (v *VM) Start(ctx context.Context) error {
 				return err
 			}
 		}
+		if v.wantsDiffs() {
+			v.KeepBase(v.Source, snapshot.MemoryName)
+		}
 	}
 	if err := v.limitMemory(0); err != nil {
 		return err
@@ -119,9 +116,9 @@ func (v *VM) Start(ctx context.Context) error {
 	api := v.api()
 	defer api.close()
 	if v.Source != nil {
-		return api.load(ctx, v.Spec, v.Source)
+		return api.load(ctx, v.Spec, v.Source, v.wantsDiffs())
 	}
-	return api.boot(ctx, v.Spec)
+	return api.boot(ctx, v.Spec, v.wantsDiffs())
 }
 
 func (v *VM) launch(ctx context.Context) error {
@@ -219,62 +216,4 @@ func (v *VM) setState(ctx context.Context, state string) error {
 		v.settle()
 	}
 	return nil
-}
-
-// Snapshot saves a paused VM.
-func (v *VM) Snapshot(ctx context.Context, w *snapshot.Writer) error {
-	api := v.api()
-	defer api.close()
-	if paused, err := api.paused(ctx); err != nil {
-		return err
-	} else if !paused {
-		return jail.ErrNotPaused
-	}
-	if err := awaitRestorableTSC(ctx, host.KernelRelease(), v.bootedBy); err != nil {
-		return err
-	}
-	// The memory goes through page cache that is charged to the VM.
-	v.unsettled = true
-	if err := v.limitMemory(v.Spec.MemoryBytes); err != nil {
-		return err
-	}
-	err := api.save(ctx)
-	if errors.As(err, new(jail.LinkError)) {
-		return err
-	}
-	defer v.settle()
-	if err != nil {
-		return err
-	}
-	// These are copied, not moved: Firecracker could have kept them open for writing.
-	if w.State, err = takeFile(w, snapshot.StateName, v.path(newStateName), 1, snapshot.MaxDeviceState); err != nil {
-		return err
-	}
-	memory, err := takeFile(w, snapshot.MemoryName, v.path(newMemoryName), v.Spec.MemoryBytes, v.Spec.MemoryBytes)
-	w.Memory = &memory
-	return err
-}
-
-func takeFile(w *snapshot.Writer, name, path string, least, most int64) (snapshot.File, error) {
-	f, err := hostfile.OpenUntrusted(path, unix.O_NOFOLLOW)
-	if err != nil {
-		return snapshot.File{}, err
-	}
-	defer f.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return snapshot.File{}, err
-	}
-	if info.Size() < least || info.Size() > most {
-		return snapshot.File{}, fmt.Errorf("the VMM wrote a %s file of %d bytes", name, info.Size())
-	}
-	return w.CopyFile(name, f, info.Size())
-}
-
-// settle removes the files of a snapshot, and then the room made for them.
-func (v *VM) settle() {
-	err := errors.Join(os.RemoveAll(v.path(newStateName)), os.RemoveAll(v.path(newMemoryName)), v.limitMemory(0))
-	if v.unsettled = err != nil; v.unsettled {
-		v.Host.Logger.Warn("cannot clean up after a snapshot", "vm", v.Spec.ID, "error", err)
-	}
 }

@@ -34,17 +34,29 @@ func TestPlantedFilesAreNotFollowed(t *testing.T) {
 		if (err == nil) != (name == "socket") {
 			t.Errorf("dial %s: %v", name, err)
 		}
-		w := must.Get(snapshot.NewWriter(t.TempDir(), snapshot.Machine{}))(t)
-		if _, err := takeFile(w, snapshot.StateName, at(name), 0, 1<<20); (err == nil) != (name == "file") {
-			t.Errorf("take %s: %v", name, err)
+		f, _, err := openWritten(at(name), 0, 1<<20)
+		if f.Close(); (err == nil) != (name == "file") {
+			t.Errorf("open %s: %v", name, err)
 		}
 	}
 	w := must.Get(snapshot.NewWriter(t.TempDir(), snapshot.Machine{}))(t)
-	if _, err := takeFile(w, snapshot.StateName, at("file"), 0, 5); err == nil {
+	if _, _, err := openWritten(at("file"), 0, 5); err == nil {
 		t.Error("took a file past the limit")
 	}
 	if _, err := w.CopyStream(snapshot.MemoryName, strings.NewReader("secret"), 5); err == nil {
 		t.Error("took a stream past the limit")
+	}
+}
+
+func TestOnlyAnExactDiffIsUsed(t *testing.T) {
+	const page = snapshot.PageSize
+	diff := must.TempFile(t, nil)
+	must.Do(t, diff.Truncate(16*page))
+	must.Get(diff.WriteAt(make([]byte, 2*page), 3*page))(t)
+	for written, exact := range map[int64]bool{2 * page: true, 2*page + 900: true, page + 900: false, 3 * page: false, -1: false} {
+		if err := checkDiff(diff, 16*page, written); errors.Is(err, errInexact) == exact {
+			t.Errorf("two pages after writes of %d bytes: %v", written, err)
+		}
 	}
 }
 

@@ -14,6 +14,9 @@ import (
 // QEMU saves every page of a clone, though nearly all are still its template's.
 // Loading them would take longer than the rest of a restore, and would give each
 // fork a copy. So the pages that the restored VM will have anyway are left out.
+//
+// The rest change little from one snapshot to the next, but move within the stream.
+// So they are stored apart, each at its own offset, where snapshots can share them.
 
 // From QEMU's migration stream, version 3.
 const (
@@ -46,19 +49,63 @@ type delta struct {
 	// pending is what was read and is yet to be written or dropped.
 	pending []byte
 	block   string
-	base    basePages
-	// kept has the pages that were written, whose later versions must be too.
-	kept []bool
+	size    int64
+	// next is the offset after the last page that was written. A page before it
+	// is foreign, so no page is written twice, and no later version is dropped.
+	next int64
+	// edit gets each record of the guest's memory, with its header pending and its
+	// content, of size bytes, still to come.
+	edit func(offset int64, size int, named bool) error
+}
+
+func newDelta(dst io.Writer, src io.Reader, size int64) *delta {
+	return &delta{in: bufio.NewReaderSize(src, 256<<10), out: bufio.NewWriterSize(dst, 256<<10), size: size}
 }
 
 // copyDelta copies a stream without the pages that equal those of base, a
-// memory of size bytes. A nil base is all zeros. From the first byte that it
-// does not know, it copies everything, which is always correct.
-func copyDelta(dst io.Writer, src io.Reader, base io.ReaderAt, size int64) error {
-	d := &delta{
-		in: bufio.NewReaderSize(src, 256<<10), out: bufio.NewWriterSize(dst, 256<<10),
-		base: basePages{from: base}, kept: make([]bool, size/snapshot.PageSize),
+// memory of size bytes. A nil base is all zeros. If put is set, the content of
+// the other pages goes there, in ascending order, and only their headers to dst.
+func copyDelta(dst io.Writer, src io.Reader, base io.ReaderAt, size int64, put func(offset int64, page []byte) error) error {
+	d, olds := newDelta(dst, src, size), &basePages{from: base}
+	d.edit = func(offset int64, size int, named bool) error {
+		content, err := d.read(size)
+		if err != nil {
+			return err
+		}
+		if size == 1 && content[0] == 0 {
+			content = zeroPage[:]
+		}
+		switch old, err := olds.page(offset); {
+		case err != nil:
+			return err
+		// A record that names its block stays, since those after it rely on the name.
+		case !named && bytes.Equal(content, old):
+			d.pending = d.pending[:0]
+		case put != nil && size == snapshot.PageSize:
+			d.pending = d.pending[:len(d.pending)-size]
+			return put(offset, content)
+		}
+		return nil
 	}
+	return d.copy()
+}
+
+// joinDelta puts back into a stream the pages that copyDelta took out of it.
+func joinDelta(dst io.Writer, src io.Reader, pages io.ReaderAt, size int64) error {
+	d := newDelta(dst, src, size)
+	d.edit = func(offset int64, size int, _ bool) (err error) {
+		if size == snapshot.PageSize {
+			_, err = pages.ReadAt(d.grow(size), offset)
+		} else {
+			_, err = d.read(size)
+		}
+		return err
+	}
+	return d.copy()
+}
+
+// copy copies everything from the first byte that it does not know, which is always correct.
+func (d *delta) copy() error {
 	if err := d.sections(); !errors.Is(err, errForeign) && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return err
 	}
@@ -71,10 +118,15 @@ func copyDelta(dst io.Writer, src io.Reader, base io.ReaderAt, size int64) error
 	return d.out.Flush()
 }
 
+// grow returns n more pending bytes to fill.
+func (d *delta) grow(n int) []byte {
+	d.pending = append(d.pending, make([]byte, n)...)
+	return d.pending[len(d.pending)-n:]
+}
+
 func (d *delta) read(n int) ([]byte, error) {
 	at := len(d.pending)
-	d.pending = append(d.pending, make([]byte, n)...)
-	got, err := io.ReadFull(d.in, d.pending[at:])
+	got, err := io.ReadFull(d.in, d.grow(n))
 	d.pending = d.pending[:at+got]
 	return d.pending[at:], err
 }
@@ -196,7 +248,6 @@ func (d *delta) blocks(total uint64) error {
 }
 
 func (d *delta) page(offset, flags uint64) (err error) {
-	// A record that names its block stays, since those after it rely on the name.
 	named := flags&recordSameBlock == 0
 	if named {
 		if d.block, err = d.text(1); err != nil {
@@ -207,22 +258,17 @@ func (d *delta) page(offset, flags uint64) (err error) {
 	if flags&recordFilled != 0 {
 		size = 1
 	}
-	content, err := d.read(size)
-	index := offset / snapshot.PageSize
-	if err != nil || d.block != ramName || index >= uint64(len(d.kept)) {
+	if d.block != ramName || offset >= uint64(d.size) {
+		_, err := d.read(size)
 		return err
 	}
-	if size == 1 && content[0] == 0 {
-		content = zeroPage[:]
+	if int64(offset) < d.next {
+		return errForeign
 	}
-	old, err := d.base.page(int64(offset))
-	if err != nil {
-		return err
+	if err = d.edit(int64(offset), size, named); len(d.pending) > 0 {
+		d.next = int64(offset) + snapshot.PageSize
 	}
-	if d.kept[index] = d.kept[index] || named || !bytes.Equal(content, old); !d.kept[index] {
-		d.pending = d.pending[:0]
-	}
-	return nil
+	return err
 }
 
 // basePages reads ahead, since pages arrive in order.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"glovebox/internal/must"
 	"glovebox/jailer/snapshot"
 )
 
@@ -52,8 +53,27 @@ func deltaCase() (base, whole, thin []byte) {
 func TestDeltaDropsOnlyWhatTheBaseHas(t *testing.T) {
 	base, whole, thin := deltaCase()
 	var out bytes.Buffer
-	if err := copyDelta(&out, bytes.NewReader(whole), bytes.NewReader(base), int64(len(base))); err != nil || !bytes.Equal(out.Bytes(), thin) {
+	if err := copyDelta(&out, bytes.NewReader(whole), bytes.NewReader(base), int64(len(base)), nil); err != nil || !bytes.Equal(out.Bytes(), thin) {
 		t.Errorf("got %d bytes (%v), want %d", out.Len(), err, len(thin))
+	}
+}
+
+// splitAndJoin returns what a restore reads of a stream whose pages are stored apart, and what is stored beside them.
+func splitAndJoin(t *testing.T, stream, base []byte) (joined, headers []byte) {
+	var state, out bytes.Buffer
+	pages, size := make([]byte, len(base)), int64(len(base))
+	must.Do(t, copyDelta(&state, bytes.NewReader(stream), bytes.NewReader(base), size, func(offset int64, page []byte) error {
+		copy(pages[offset:], page)
+		return nil
+	}))
+	must.Do(t, joinDelta(&out, bytes.NewReader(state.Bytes()), bytes.NewReader(pages), size))
+	return out.Bytes(), state.Bytes()
+}
+
+func TestPagesAreStoredApart(t *testing.T) {
+	base, whole, thin := deltaCase()
+	if joined, headers := splitAndJoin(t, whole, base); !bytes.Equal(joined, thin) || len(headers) != len(thin)-2*snapshot.PageSize {
+		t.Errorf("%d bytes became %d, and then %d", len(thin), len(headers), len(joined))
 	}
 }
 
@@ -65,11 +85,15 @@ func FuzzDelta(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, stream []byte) {
 		var once, twice bytes.Buffer
-		if err := copyDelta(&once, bytes.NewReader(stream), bytes.NewReader(base), int64(len(base))); err != nil || once.Len() > len(stream) {
+		if err := copyDelta(&once, bytes.NewReader(stream), bytes.NewReader(base), int64(len(base)), nil); err != nil || once.Len() > len(stream) {
 			t.Fatalf("%d bytes became %d: %v", len(stream), once.Len(), err)
 		}
-		if err := copyDelta(&twice, bytes.NewReader(once.Bytes()), bytes.NewReader(base), int64(len(base))); err != nil || !bytes.Equal(once.Bytes(), twice.Bytes()) {
+		if err := copyDelta(&twice, bytes.NewReader(once.Bytes()), bytes.NewReader(base), int64(len(base)), nil); err != nil || !bytes.Equal(once.Bytes(), twice.Bytes()) {
 			t.Fatalf("%d bytes became %d, and then %d: %v", len(stream), once.Len(), twice.Len(), err)
+		}
+		// A stream that ends within a page gets a whole one.
+		if joined, _ := splitAndJoin(t, stream, base); !bytes.Equal(joined, once.Bytes()) && len(joined) != once.Len()+snapshot.PageSize {
+			t.Fatalf("%d bytes came back as %d", once.Len(), len(joined))
 		}
 	})
 }

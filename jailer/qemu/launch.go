@@ -86,6 +86,11 @@ func (v *VM) launch() error {
 		if v.Bare {
 			return nil
 		}
+		if memory.sealed() && v.hasBalloon() {
+			if err := skipMemoryPunches(); err != nil {
+				return err
+			}
+		}
 		return confineThread(v.dir, dir, v.Dir.Path("root"))
 	}
 	p, err := v.Spawn(c)
@@ -128,6 +133,11 @@ func (v *VM) arguments(root string) []string {
 	if spec.Throwaway || v.Bare {
 		cache = "unsafe"
 	}
+	var discard, discardLimits string
+	if v.hasBalloon() {
+		discard = ",discard=unmap"
+		discardLimits = fmt.Sprintf(",max-discard-sectors=%[1]d,max-write-zeroes-sectors=%[1]d", maxDiskPunch/512)
+	}
 	args := []string{
 		filepath.Join(root, v.binary), "-name", spec.ID, "-S",
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot",
@@ -145,13 +155,18 @@ func (v *VM) arguments(root string) []string {
 		"-drive", "id=root,file=" + jail.RootName + ",readonly=on," + drive,
 		"-device", "virtio-blk-device,drive=root",
 		// By default, a full disk on the host would pause the guest for good.
-		"-drive", "id=disk,file=" + jail.DiskName + ",werror=report,cache=" + cache + "," + drive,
-		"-device", "virtio-blk-device,drive=disk",
+		"-drive", "id=disk,file=" + jail.DiskName + ",werror=report,cache=" + cache + discard + "," + drive,
+		"-device", "virtio-blk-device,drive=disk" + discardLimits,
 		"-netdev", fmt.Sprintf("tap,id=net,fd=%d", tapFD),
 		"-device", "virtio-net-device,netdev=net,guest_announce=off,mac=" + jail.GuestMAC,
 		"-chardev", fmt.Sprintf("socket,id=agent,fd=%d,server=on,wait=off", serialFD),
 		"-device", "virtio-serial-device,max_ports=2",
 		"-device", "virtserialport,chardev=agent,name=" + jail.SerialPortName,
+	}
+	if v.hasBalloon() {
+		// It comes last, which leaves the others their addresses. A clone's freed pages
+		// read as its template's, so a guest must not be promised zeros.
+		args = append(args, "-device", "virtio-balloon-device,free-page-reporting=on,page-poison=off,id="+balloonID)
 	}
 	if v.Source != nil {
 		// A snapshot holds the ROM that loaded its kernel, and needs a place for it.

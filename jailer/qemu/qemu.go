@@ -3,16 +3,9 @@
 package qemu
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"net"
-	"os"
 	"regexp"
-
-	"golang.org/x/sys/unix"
 
 	"glovebox/internal/wait"
 	"glovebox/jailer/internal/hostfile"
@@ -72,21 +65,16 @@ func (v *VM) memoryLimit() int64 {
 // QEMU prints nothing of a failed write, so this is the guest kernel's report.
 var failedWrite = regexp.MustCompile(`error, dev vdb, sector \d+ op 0x1:`)
 
-// SnapshotSpace is the most that Snapshot writes in the jail, and in the snapshot.
-func (v *VM) SnapshotSpace() (scratch, stored int64) {
-	if v.ram.sealed() {
-		// The template's pages are stored beside the VM's own.
-		return 0, 2 * v.Spec.MemoryBytes
-	}
-	return 0, v.Spec.MemoryBytes
-}
-
 // Start fills the jail, launches the VMM, and boots or restores the guest.
 func (v *VM) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, v.SnapshotTimeout())
 	defer cancel()
 	if err := v.Prepare(v.memoryLimit(), failedWrite); err != nil {
 		return err
+	}
+	if v.Source != nil {
+		v.KeepBase(v.Source, snapshot.MemoryName)
+		v.KeepBase(v.Source, snapshot.PagesName)
 	}
 	if err := v.launch(); err != nil {
 		return err
@@ -108,49 +96,6 @@ func (v *VM) withMonitor(ctx context.Context, f func(*qmp) error) error {
 	}
 	defer q.close()
 	return f(q)
-}
-
-func (v *VM) load(ctx context.Context, q *qmp) error {
-	state, err := os.Open(v.Source.Path(snapshot.StateName))
-	if err != nil {
-		return err
-	}
-	defer state.Close()
-	ours, theirs, err := streamPair()
-	if err != nil {
-		return err
-	}
-	sent := make(chan error, 1)
-	go func() {
-		_, err := io.Copy(ours, state)
-		ours.Close()
-		sent <- err
-	}()
-	if err = q.migrate("migrate-incoming", theirs, v.Source.Mapped() && v.Source.Base == ""); err == nil {
-		err = q.awaitMigration()
-	}
-	ours.Close()
-	if sendErr := <-sent; err != nil && errors.Is(sendErr, unix.EIO) {
-		return sendErr
-	}
-	if err == nil {
-		return nil
-	}
-	// The guest has not run, so the console is QEMU's own.
-	err = v.WithExitCause(ctx, err)
-	if console := v.Console(); bytes.Contains(console, []byte("load of migration failed")) && !bytes.Contains(console, []byte("Cannot allocate memory")) && ctx.Err() == nil {
-		return v.Source.Bad("%s", jail.LastLines(console))
-	}
-	return err
-}
-
-// streamPair carries a migration, so that QEMU never holds a snapshot's file.
-func streamPair() (ours, theirs *os.File, err error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, fmt.Errorf("create a socket pair: %w", err)
-	}
-	return os.NewFile(uintptr(fds[0]), "migration"), os.NewFile(uintptr(fds[1]), "migration"), nil
 }
 
 // Dial connects to the guest agent.
@@ -204,79 +149,4 @@ func (v *VM) settle(ctx context.Context, q *qmp) (state string, err error) {
 		return state != "finish-migrate", err
 	})
 	return state, err
-}
-
-// Snapshot saves a paused VM.
-func (v *VM) Snapshot(ctx context.Context, w *snapshot.Writer) error {
-	return v.withMonitor(ctx, func(q *qmp) error {
-		switch state, err := v.settle(ctx, q); {
-		case err != nil:
-			return err
-		case state == "running":
-			return jail.ErrNotPaused
-		case state == "postmigrate":
-			// QEMU saves a machine again only after it has run.
-			if err := errors.Join(q.run("cont", nil), q.run("stop", nil)); err != nil {
-				return err
-			}
-		}
-		v.unsettled = true
-		if err := v.save(ctx, q, w); err != nil {
-			return err
-		}
-		v.unsettled = false
-		if v.ram.sealed() {
-			w.Base = v.ram.template
-		}
-		if v.ram == nil || v.ram.sealed() && w.Transient {
-			return nil
-		}
-		memory, err := w.CopyFile(snapshot.MemoryName, v.ram.File, v.Spec.MemoryBytes)
-		w.Memory = &memory
-		return err
-	})
-}
-
-func (v *VM) save(ctx context.Context, q *qmp, w *snapshot.Writer) error {
-	if err := q.run("migrate-set-parameters", qmpArgs{"max-bandwidth": int64(1) << 40}); err != nil {
-		return err
-	}
-	ours, theirs, err := streamPair()
-	if err != nil {
-		return err
-	}
-	defer ours.Close()
-	defer context.AfterFunc(ctx, func() { ours.Close() })()
-	// QEMU holds its global lock while it writes, so reading cannot wait for a reply.
-	saved := make(chan error, 1)
-	go func() {
-		err := v.saveState(w, ours)
-		ours.Close()
-		saved <- err
-	}()
-	if err := q.migrate("migrate", theirs, v.ram != nil && !v.ram.sealed()); err != nil {
-		ours.Close()
-		<-saved
-		return err
-	}
-	err = q.awaitMigration()
-	if saveErr := <-saved; saveErr != nil {
-		return saveErr
-	}
-	return err
-}
-
-func (v *VM) saveState(w *snapshot.Writer, stream io.Reader) (err error) {
-	limit := v.Spec.MemoryBytes + v.Spec.MemoryBytes/64 + snapshot.MaxDeviceState
-	var base io.ReaderAt
-	if v.ram.sealed() {
-		base = v.ram
-	} else if v.ram != nil {
-		w.State, err = w.CopyStream(snapshot.StateName, stream, limit)
-		return err
-	}
-	w.State, err = w.FromStream(snapshot.StateName, stream, limit, func(dst io.Writer, src io.Reader) error {
-		return copyDelta(dst, src, base, v.Spec.MemoryBytes)
-	})
-	return err
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -147,6 +148,17 @@ func (q *qmp) failedWrites(drive string) (bool, error) {
 		}
 	}
 	return false, err
+}
+
+// hasDevice reports whether the command line gave a device this id.
+func (q *qmp) hasDevice(id string) (bool, error) {
+	type child struct{ Name string }
+	var devices []child
+	reply, err := q.call("qom-list", qmpArgs{"path": "/machine/peripheral"}, nil)
+	if err == nil {
+		err = json.Unmarshal(reply, &devices)
+	}
+	return slices.Contains(devices, child{id}), err
 }
 
 // migrate starts a migration in either direction over stream, and closes stream.

@@ -11,16 +11,21 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// PageSize is the guest's.
-const PageSize = 4096
+const (
+	// PageSize is the guest's.
+	PageSize  = 4096
+	chunkSize = 64 * PageSize
+)
 
 var zeroPage [PageSize]byte
 
-// eachExtent calls f for each page-aligned range of the first size bytes that is not a hole.
-func eachExtent(file *os.File, size int64, f func(start, end int64) error) error {
-	for end := int64(0); end < size; {
+func isZero(page []byte) bool { return bytes.Equal(page, zeroPage[:len(page)]) }
+
+// eachExtent calls f for each page-aligned range between from and to that is not a hole.
+func eachExtent(file *os.File, from, to int64, f func(start, end int64) error) error {
+	for end := from; end < to; {
 		start, err := file.Seek(end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) || start >= size {
+		if errors.Is(err, unix.ENXIO) || start >= to {
 			return nil
 		} else if err != nil {
 			return err
@@ -28,7 +33,7 @@ func eachExtent(file *os.File, size int64, f func(start, end int64) error) error
 		if end, err = file.Seek(start, unix.SEEK_HOLE); err != nil {
 			return err
 		}
-		end = min(size, (max(end, start+1)+PageSize-1)&^(PageSize-1))
+		end = min(to, (max(end, start+1)+PageSize-1)&^(PageSize-1))
 		if err := f(start&^(PageSize-1), end); err != nil {
 			return err
 		}
@@ -36,12 +41,42 @@ func eachExtent(file *os.File, size int64, f func(start, end int64) error) error
 	return nil
 }
 
+// eachChunk reads what is not a hole in the first size bytes.
+func eachChunk(file *os.File, size int64, f func(start int64, chunk []byte) error) error {
+	buf := make([]byte, min(size, chunkSize))
+	return eachExtent(file, 0, size, func(start, end int64) error {
+		for ; start < end; start += chunkSize {
+			chunk := buf[:min(end-start, chunkSize)]
+			if _, err := file.ReadAt(chunk, start); err != nil {
+				return err
+			}
+			if err := f(start, chunk); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// DataBytes returns how much of the first size bytes is not a hole, in whole pages.
+func DataBytes(file *os.File, size int64) (n int64, err error) {
+	err = eachExtent(file, 0, size, func(start, end int64) error {
+		n += end - start
+		return nil
+	})
+	return n, err
+}
+
 // CopyExtents copies within the kernel, and keeps holes.
 func CopyExtents(dst, src *os.File, size int64) error {
 	if err := dst.Truncate(size); err != nil {
 		return err
 	}
-	return eachExtent(src, size, func(start, end int64) error {
+	return copyRange(dst, src, 0, size)
+}
+
+func copyRange(dst, src *os.File, from, to int64) error {
+	return eachExtent(src, from, to, func(start, end int64) error {
 		if _, err := dst.Seek(start, io.SeekStart); err != nil {
 			return err
 		}
@@ -57,34 +92,48 @@ func CopyExtents(dst, src *os.File, size int64) error {
 	})
 }
 
-// sumPages returns the CRC-32C of the offset and content of every page that is
-// not all zeros, so a file and a sparse copy of it have the same sum. It writes
-// those pages to dst, if there is one. The sum detects accidents only: no VMM
-// can write the files that it covers.
-func sumPages(src *os.File, size int64, dst *os.File) (sum uint32, err error) {
+// A file's sum adds up those of its pages, so it can follow a change from the
+// changed pages alone. Pages of zeros add nothing, so a file and a sparse copy of
+// it have the same sum. It detects accidents only: no VMM can write the files that
+// it covers. Version 1 took one CRC over all of the pages.
+
+func pageSum(offset int64, page []byte) uint32 {
+	if isZero(page) {
+		return 0
+	}
+	// A CRC is linear: unmixed, the same change to many pages can cancel out.
+	sum := pageCRC(0, offset, page)
+	for range 2 {
+		sum *= 0x9e3779b1
+		sum ^= sum >> 15
+	}
+	return sum
+}
+
+func pageCRC(crc uint32, offset int64, page []byte) uint32 {
 	table := crc32.MakeTable(crc32.Castagnoli)
-	buf := make([]byte, min(size, 256<<10))
-	offset := make([]byte, 8)
-	err = eachExtent(src, size, func(start, end int64) error {
-		for ; start < end; start += int64(len(buf)) {
-			chunk := buf[:min(end-start, int64(len(buf)))]
-			if _, err := src.ReadAt(chunk, start); err != nil {
-				return err
-			}
-			for at := 0; at < len(chunk); at += PageSize {
-				run := at
-				for ; at < len(chunk); at += PageSize {
-					page := chunk[at:min(at+PageSize, len(chunk))]
-					if bytes.Equal(page, zeroPage[:len(page)]) {
-						break
-					}
-					binary.LittleEndian.PutUint64(offset, uint64(start)+uint64(at))
-					sum = crc32.Update(crc32.Update(sum, table, offset), table, page)
+	return crc32.Update(crc32.Update(crc, table, binary.LittleEndian.AppendUint64(nil, uint64(offset))), table, page)
+}
+
+// sumPages returns a file's sum in a manifest of this version. It writes the pages
+// that are not all zeros to dst, if there is one.
+func sumPages(version int, src *os.File, size int64, dst *os.File) (sum uint32, err error) {
+	err = eachChunk(src, size, func(start int64, chunk []byte) error {
+		for at := 0; at < len(chunk); at += PageSize {
+			run := at
+			for ; at < len(chunk); at += PageSize {
+				offset, page := start+int64(at), chunk[at:min(at+PageSize, len(chunk))]
+				if isZero(page) {
+					break
+				} else if version == 1 {
+					sum = pageCRC(sum, offset, page)
+				} else {
+					sum += pageSum(offset, page)
 				}
-				if dst != nil && at > run {
-					if _, err := dst.WriteAt(chunk[run:min(at, len(chunk))], start+int64(run)); err != nil {
-						return err
-					}
+			}
+			if dst != nil && at > run {
+				if _, err := dst.WriteAt(chunk[run:min(at, len(chunk))], start+int64(run)); err != nil {
+					return err
 				}
 			}
 		}

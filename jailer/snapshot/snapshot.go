@@ -15,16 +15,19 @@ import (
 	"glovebox/jailer/internal/hostfile"
 )
 
-// The files of a snapshot. One of QEMU that is not a template has its own pages
-// in the state, and in the memory file those of the template that it came from.
+// The files of a snapshot. One of QEMU that is not a template has in the memory
+// file the pages of the template that it came from. Its own are in the pages file,
+// or without one in the state.
 const (
 	manifestName = "manifest.json"
 	StateName    = "state"
 	MemoryName   = "memory"
+	PagesName    = "pages"
 )
 
 const (
-	manifestVersion = 1
+	// manifestVersion 2 has another sum of a file, Pages and Balloon.
+	manifestVersion = 2
 	// MaxDeviceState bounds what a VMM may save beside the guest's memory.
 	MaxDeviceState = 64 << 20
 )
@@ -56,9 +59,12 @@ type manifest struct {
 	Machine
 	State  File  `json:"state"`
 	Memory *File `json:"memory,omitempty"`
-	// Base is the ID of the template whose memory lies under the pages in State.
-	// A checkpoint has no Memory file for it: its source holds the sealed copy.
+	Pages  *File `json:"pages,omitempty"`
+	// Base is the ID of the template whose memory lies under the VM's own pages.
+	// A checkpoint may have no Memory file for it: its source holds the sealed copy.
 	Base string `json:"base,omitempty"`
+	// Balloon says that a QEMU had that device, which the one that restores it needs too.
+	Balloon bool `json:"balloon,omitempty"`
 	// Sum covers the fields above.
 	Sum string `json:"sum"`
 }
@@ -67,6 +73,11 @@ type manifest struct {
 type File struct {
 	hostfile.Identity
 	Sum uint32 `json:"sum"`
+}
+
+// files has nil for those that it lacks.
+func (m manifest) files() map[string]*File {
+	return map[string]*File{StateName: &m.State, MemoryName: m.Memory, PagesName: m.Pages}
 }
 
 func (m manifest) sum() string {
@@ -102,8 +113,8 @@ func Open(dir string, m Machine, verify bool) (*Snapshot, error) {
 		return nil, err
 	}
 	switch err := json.Unmarshal(data, &s.manifest); {
-	case err == nil && s.Version != manifestVersion:
-		return nil, s.Bad("its format is version %d, and this Glovebox reads %d", s.Version, manifestVersion)
+	case err == nil && (s.Version < 1 || s.Version > manifestVersion):
+		return nil, s.Bad("its format is version %d, and this Glovebox reads up to %d", s.Version, manifestVersion)
 	case err != nil || s.Sum != s.sum():
 		return nil, s.Bad("its manifest has changed")
 	case s.Key != m.Key:
@@ -113,11 +124,11 @@ func Open(dir string, m Machine, verify bool) (*Snapshot, error) {
 	case !verify:
 		return s, nil
 	}
-	if err := s.verify(StateName, s.State); err != nil {
-		return nil, err
-	}
-	if s.Memory != nil {
-		if err := s.verify(MemoryName, *s.Memory); err != nil {
+	for name, file := range s.files() {
+		if file == nil {
+			continue
+		}
+		if err := s.verify(name, *file); err != nil {
 			return nil, err
 		}
 	}
@@ -150,16 +161,16 @@ func (s *Snapshot) verify(name string, want File) error {
 	verified.Lock()
 	known := found == want || verified.files[found]
 	verified.Unlock()
-	if known && name == MemoryName {
+	if known && name != StateName {
 		return nil
 	}
-	if sum, err := sumPages(f, want.Size, nil); err != nil {
+	if sum, err := sumPages(s.Version, f, want.Size, nil); err != nil {
 		return fmt.Errorf("read %s: %w", f.Name(), err)
 	} else if sum != want.Sum {
 		return s.Bad("its %s file has changed", name)
 	}
 	// A write within the same clock tick would not move the modification time.
-	if name == MemoryName && time.Since(info.ModTime()) > time.Second {
+	if name != StateName && time.Since(info.ModTime()) > time.Second {
 		verified.Lock()
 		defer verified.Unlock()
 		if verified.files == nil || len(verified.files) >= 1024 {

@@ -25,17 +25,17 @@ func TestCopiesKeepContentAndSum(t *testing.T) {
 		size := int64(len(data))
 		dense, sparse, again := must.TempFile(t, data), must.TempFile(t, nil), must.TempFile(t, nil)
 		must.Do(t, sparse.Truncate(size))
-		sum := must.Get(sumPages(dense, size, sparse))(t)
+		sum := must.Get(sumPages(manifestVersion, dense, size, sparse))(t)
 		must.Do(t, CopyExtents(again, sparse, size))
 		if !bytes.Equal(must.Get(os.ReadFile(again.Name()))(t), data) {
 			t.Fatalf("a copy of %d bytes differs", size)
 		}
-		if must.Get(sumPages(again, size, nil))(t) != sum {
+		if must.Get(sumPages(manifestVersion, again, size, nil))(t) != sum {
 			t.Fatalf("a copy of %d bytes has another sum", size)
 		}
 		at := random.Int64N(size)
 		must.Get(again.WriteAt([]byte{data[at] ^ 4}, at))(t)
-		if must.Get(sumPages(again, size, nil))(t) == sum {
+		if must.Get(sumPages(manifestVersion, again, size, nil))(t) == sum {
 			t.Fatalf("a change at %d of %d bytes keeps the sum", at, size)
 		}
 	}

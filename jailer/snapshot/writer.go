@@ -75,7 +75,7 @@ func (w *Writer) CopyFile(name string, src *os.File, size int64) (File, error) {
 		if err := f.Truncate(size); err != nil {
 			return 0, err
 		}
-		return sumPages(src, size, f)
+		return sumPages(w.Version, src, size, f)
 	})
 }
 
@@ -100,7 +100,7 @@ func (w *Writer) FromStream(name string, src io.Reader, limit int64, convert fun
 		if err != nil {
 			return 0, err
 		}
-		return sumPages(f, size, nil)
+		return sumPages(w.Version, f, size, nil)
 	})
 }
 

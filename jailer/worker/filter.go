@@ -1,12 +1,12 @@
 package worker
 
 import (
-	"os"
 	"slices"
-	"unsafe"
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"glovebox/jailer/internal/process"
 )
 
 // Offsets in the kernel's seccomp_data.
@@ -43,18 +43,9 @@ func filterSyscalls() error {
 	} {
 		program = append(program, on(call, fail(unix.ENOSYS))...)
 	}
-	raw, err := bpf.Assemble(append(program, allow))
-	if err != nil {
-		return err
-	}
 	// It runs on the main thread, and the filter brings no_new_privs to the others.
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return err
 	}
-	filter := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&filter))); errno != 0 {
-		return os.NewSyscallError("seccomp", errno)
-	}
-	return nil
+	return process.Seccomp(unix.SECCOMP_FILTER_FLAG_TSYNC|unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH, append(program, allow))
 }

@@ -185,9 +185,7 @@ func TestMemoryLimitEndsTheVMM(t *testing.T) {
 }
 
 func TestDirtyPagesDoNotEndTheVMM(t *testing.T) {
-	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
-		t.Skip("writes 3 GiB; set GLOVEBOX_TEST_LONG=1")
-	}
+	skipUnlessLong(t, "writes 3 GiB")
 	s := setUp(t)
 	spec := s.spec(t, saved{})
 	check(t, os.Truncate(spec.Disk, 4<<30))

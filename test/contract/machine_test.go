@@ -155,19 +155,25 @@ func (m *machine) begin(t *testing.T, script string) v1.ProcessService_AttachPro
 	}))(t)
 }
 
-// expect runs a script as root, and checks that it succeeds with this output.
-func (m *machine) expect(t *testing.T, script, want string) {
+// output runs a script as root, which must succeed.
+func (m *machine) output(t *testing.T, script string) string {
 	t.Helper()
 	var out []byte
 	for stream := m.begin(t, script); ; {
 		event := must(stream.Recv())(t)
 		out = append(out, event.GetOutput().GetData()...)
-		if exit := event.GetExit(); exit != nil {
-			if got := strings.TrimSpace(string(out)); exit.Code != 0 || got != want {
-				t.Fatalf("%s\nexited with %d and printed %q, want %q", script, exit.Code, got, want)
-			}
-			return
+		if exit := event.GetExit(); exit.GetCode() != 0 {
+			t.Fatalf("%s\nexited with %d and printed %q", script, exit.Code, out)
+		} else if exit != nil {
+			return strings.TrimSpace(string(out))
 		}
+	}
+}
+
+func (m *machine) expect(t *testing.T, script, want string) {
+	t.Helper()
+	if got := m.output(t, script); got != want {
+		t.Fatalf("%s\nprinted %q, want %q", script, got, want)
 	}
 }
 

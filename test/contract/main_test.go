@@ -3,6 +3,7 @@ package contract
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,6 +17,7 @@ import (
 	"glovebox/jailer"
 	"glovebox/jailer/firecracker"
 	"glovebox/jailer/qemu"
+	"glovebox/test/harness"
 )
 
 // suite is what the tests share.
@@ -38,28 +40,12 @@ func TestMain(m *testing.M) {
 	if orders := os.Getenv(ownerVariable); orders != "" {
 		runOwner(orders)
 	}
-	if os.Geteuid() == 0 && os.Getenv(unsharedVariable) == "" {
-		os.Exit(runUnshared())
-	}
+	harness.InPrivateMounts()
 	status := m.Run()
 	if tempDir != "" {
 		os.RemoveAll(tempDir)
 	}
 	os.Exit(status)
-}
-
-const unsharedVariable = "GLOVEBOX_CONTRACT_UNSHARED"
-
-// runUnshared runs the suite in a mount namespace, so that its mounts end with it.
-func runUnshared() int {
-	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), unsharedVariable+"=1"), os.Stdout, os.Stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	if err := cmd.Run(); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
 }
 
 func setUp(t *testing.T) *suite {
@@ -70,6 +56,29 @@ func setUp(t *testing.T) *suite {
 	s, err := load()
 	check(t, err)
 	return s
+}
+
+// with returns a copy of the suite, with a VMM for the host as change leaves it.
+func (s suite) with(t *testing.T, change func(*suite)) *suite {
+	t.Helper()
+	change(&s)
+	s.vmm = must(jailer.Open(s.vmm.Info().Dir, s.host))(t)
+	return &s
+}
+
+// on returns a suite whose jails, disks and snapshots are in dir.
+func (s *suite) on(t *testing.T, dir string) *suite {
+	t.Helper()
+	return s.with(t, func(s *suite) { s.dir, s.host.JailDir = dir, filepath.Join(dir, "jails") })
+}
+
+func (s *suite) newPath() string { return filepath.Join(s.dir, rand.Text()) }
+
+func skipUnlessLong(t *testing.T, why string) {
+	t.Helper()
+	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
+		t.Skip(why + "; set GLOVEBOX_TEST_LONG=1")
+	}
 }
 
 func newSuite() (s *suite, err error) {

@@ -20,6 +20,10 @@ func TestPauseAndFork(t *testing.T) {
 	s := setUp(t)
 	from := s.template(t)
 	parent, sibling := s.start(t, s.spec(t, from)), s.start(t, s.spec(t, from))
+	const random = "head -c 16 /dev/urandom | cksum"
+	if parent.output(t, random) == sibling.output(t, random) {
+		t.Error("two restores of one snapshot have the same entropy")
+	}
 	parent.expect(t, "echo parent >/run/origin; echo parent >/workspace/file; sync", "")
 	sibling.expect(t, "cat /run/origin; [ ! -e /workspace/file ]", "template")
 
@@ -48,13 +52,11 @@ func TestPauseAndFork(t *testing.T) {
 
 func TestFailedSnapshotLeavesTheVMResumable(t *testing.T) {
 	// These jails are on another file system than the assets and the template.
-	s := *setUp(t)
-	from, roomy := s.template(t), s.dir
-	s.dir = smallFileSystem(t, "2g")
-	s.host.JailDir = filepath.Join(s.dir, "jails")
-	s.vmm = must(jailer.Open(s.vmm.Info().Dir, s.host))(t)
+	from, roomy := setUp(t).template(t), setUp(t).dir
+	s := setUp(t).on(t, smallFileSystem(t, "2g"))
 	m := s.start(t, s.spec(t, from))
-	m.expect(t, "echo kept >/run/origin", "")
+	// Its own pages are more than the room that will be left.
+	m.expect(t, "echo kept >/run/origin; yes | head -c 2M >/run/own", "")
 	limit := m.controlFile(t, "memory", "memory.limit_in_bytes", "memory.max")
 	before := readNumber(t, limit)
 	m.agent.Reset()

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/session"
+	"glovebox/internal/sparse"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -233,6 +234,9 @@ func damage(t *testing.T, pattern string) {
 			return err
 		}))
 	}
+	// The file may be a link that other tests' sessions share.
+	check(sparse.Copy(largest+".copy", largest))
+	check(os.Rename(largest+".copy", largest))
 	file := must(os.OpenFile(largest, os.O_WRONLY, 0))
 	must(file.WriteAt([]byte(strings.Repeat("damage", 1000)), min(size/2, 1024)))
 	check(file.Close())

@@ -2,8 +2,11 @@ package process
 
 import (
 	"errors"
+	"os"
 	"runtime"
+	"unsafe"
 
+	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
 )
 
@@ -41,4 +44,17 @@ func OnSpareThread(f func()) {
 		f()
 	}()
 	<-locked
+}
+
+// Seccomp adds a filter to the calling thread, which must have no_new_privs.
+func Seccomp(flags uintptr, program []bpf.Instruction) error {
+	raw, err := bpf.Assemble(program)
+	if err != nil {
+		return err
+	}
+	filter := unix.SockFprog{Len: uint16(len(raw)), Filter: (*unix.SockFilter)(unsafe.Pointer(&raw[0]))}
+	if _, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(&filter))); errno != 0 {
+		return os.NewSyscallError("seccomp", errno)
+	}
+	return nil
 }
