@@ -1,5 +1,4 @@
-// Package sessioncmd has `glovebox session`, `glovebox snapshot` and `glovebox approval`,
-// which are clients of a running daemon.
+// Package sessioncmd has `glovebox session`, `glovebox snapshot` and `glovebox approval`.
 package sessioncmd
 
 import (

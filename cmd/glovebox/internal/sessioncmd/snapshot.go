@@ -18,23 +18,24 @@ import (
 // Snapshot makes `glovebox snapshot`.
 func Snapshot(a *app.App) *cobra.Command {
 	group := app.TenantGroup("snapshot", "List and remove the snapshots of sessions")
-	group.Long = "A snapshot is a session's memory, disk and conversation at one moment.\n`glovebox session snapshot` takes one. These commands need `glovebox serve`."
+	group.Long = "A snapshot is a session's memory, disk and conversation at one moment.\n`glovebox session snapshot` takes one."
 	group.Example = "  glovebox snapshot list --named\n  glovebox snapshot rm deps-installed"
 
 	var flags snapshotListFlags
-	list := a.DaemonCommand("list [flags]", "List snapshots, oldest first", 0, 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
+	list := a.StoreCommand("list", "List snapshots, oldest first", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		return flags.list(a, cmd, c, "")
 	})
 	list.Aliases = []string{"ls"}
 	flags.register(list)
 
-	remove := a.DaemonCommand("rm SNAPSHOT...", "Remove snapshots, by id or by name; what came from them stays", 1, app.AnyNumber,
+	remove := a.StoreCommand("rm SNAPSHOT...", "Remove snapshots, by id or by name; what came from them stays", 1,
 		func(cmd *cobra.Command, c *client.Client, snapshots []string) error {
 			return forEach(snapshots, func(snapshot string) error {
 				_, err := c.Snapshots.DeleteSnapshot(cmd.Context(), &v1.DeleteSnapshotRequest{Snapshot: snapshot})
 				return err
 			})
 		})
+	remove.Args = app.Args(1, app.AnyNumber)
 	remove.ValidArgsFunction = func(cmd *cobra.Command, _ []string, _ string) ([]string, cobra.ShellCompDirective) {
 		return completeSnapshots(a, cmd, "")
 	}
