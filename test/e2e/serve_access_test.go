@@ -26,10 +26,11 @@ import (
 // rpcsByScope is written apart from the server's table, which it checks.
 var rpcsByScope = []struct{ scope, methods string }{
 	{"read", `GetSession ListSessions DiffSession WatchSessions AttachProcess ListProcesses ReadFile StatFile ListFiles WatchFiles
-		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage`},
+		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage
+		GetSnapshot ListSnapshots`},
 	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
 		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
-		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets`},
+		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession`},
 	{"approve", `AnswerApproval`},
 	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage DeleteImage`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
@@ -80,7 +81,7 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 	s.h.MustRun("key", "revoke", revoked)
 	keys := []string{s.key("--scope", "read"), s.key(), s.key("--scope", "approve"), s.key("--scope", "administer")}
 
-	// The default tenant's session, waiting approval, secret, image and key.
+	// The default tenant's session, waiting approval, snapshot, secret, image and key.
 	session := s.create(&v1.SessionSpec{Policy: "version: 1\ntools:\n  ask: [{tool: bash, match: '*'}]\n", ApprovalTimeout: durationpb.New(time.Hour)})
 	go s.api.Agent.CallTool(ctx, &v1.CallToolRequest{SessionId: session.ID, Call: &v1.ToolCall{Tool: "bash", Input: `{"command":"true"}`}}) //nolint:errcheck // it is denied below
 	var approval string
@@ -97,7 +98,8 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 	s.must(err)
 	spare, err := v1.NewKeyServiceClient(conn).CreateKey(s.as(keys[3]), &v1.CreateKeyRequest{})
 	s.must(err)
-	owned := map[string]string{"session_id": session.ID, "approval_id": approval, "id": spare.Key.Id, "name": name}
+	snapshot := s.id("session", "snapshot", session.ID)
+	owned := map[string]string{"session_id": session.ID, "snapshot": snapshot, "approval_id": approval, "id": spare.Key.Id, "name": name}
 
 	// One key is bound to another session of the same tenant, and one to this.
 	other := s.create(nil)
@@ -133,7 +135,7 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		try("a key that claims another tenant", metadata.AppendToOutgoingContext(s.as(stranger), "glovebox-tenant", "default"), codes.PermissionDenied)
 
 		has := func(field protoreflect.Name) bool { return m.Input().Fields().ByName(field) != nil }
-		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && (has("session_id") || has("approval_id")) {
+		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && (has("session_id") || has("approval_id") || has("snapshot")) {
 			try("another session's key", s.as(elsewhere), codes.NotFound)
 		} else if method != "GetServer" {
 			try("a session's key", s.as(bound), codes.PermissionDenied)
@@ -145,7 +147,7 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		case level == len(keys):
 			try("another tenant's key", s.as(stranger), codes.PermissionDenied)
 			continue
-		case has("session_id"), has("approval_id"), has("id"), has("name") && strings.HasPrefix(method, "Delete"):
+		case has("session_id"), has("snapshot"), has("approval_id"), has("id"), has("name") && strings.HasPrefix(method, "Delete"):
 			try("another tenant's key", s.as(stranger), codes.NotFound)
 		}
 		// With no object named, it sees nothing of the default tenant's.
@@ -182,6 +184,8 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 	_, err = v1.NewSecretServiceClient(conn).DeleteSecret(owner, &v1.DeleteSecretRequest{Name: name})
 	s.must(err)
 	_, err = v1.NewKeyServiceClient(conn).RevokeKey(owner, &v1.RevokeKeyRequest{Id: spare.Key.Id})
+	s.must(err)
+	_, err = v1.NewSnapshotServiceClient(conn).DeleteSnapshot(s.as(bound), &v1.DeleteSnapshotRequest{Snapshot: snapshot})
 	s.must(err)
 	_, err = v1.NewFileServiceClient(conn).StatFile(s.as(keys[0]), &v1.StatFileRequest{SessionId: session.ID, Path: "/"})
 	s.must(err)

@@ -182,7 +182,20 @@ func (l *leftByRelease) checkRunning() {
 
 func (l *leftByRelease) checkPaused() {
 	l.wantState(l.paused, v1.SessionState_SESSION_STATE_PAUSED, "")
+	asLeft := l.id("session", "snapshot", l.paused.ID)
+	l.wantState(l.paused, v1.SessionState_SESSION_STATE_PAUSED, "")
 	l.checkMemory(l.paused)
+
+	// Today's snapshot of the release's guest, and the release's own memory, are both rewound to.
+	l.sh(l.paused, "echo changed | tee /dev/shm/note /workspace/file")
+	changed := l.id("session", "snapshot", l.paused.ID)
+	for _, to := range [][2]string{{changed, "changed\nchanged"}, {asLeft, l.memories[l.paused.ID] + "\non the disk"}} {
+		l.sh(l.paused, "rm /dev/shm/note /workspace/file")
+		l.h.MustRun("session", "rewind", l.paused.ID, to[0])
+		if got := l.sh(l.paused, readMemory+" /workspace/file"); !strings.HasSuffix(strings.TrimSpace(got), to[1]) {
+			l.t.Errorf("after a rewind the session holds %q, want %q", got, to[1])
+		}
+	}
 	e2b := e2bClient{l.t, l.h}
 	wantText(l.t, e2b.want(200, "GET /files?path=/workspace/file", "", l.sandbox.headers()...), "on the disk")
 	wantText(l.t, e2b.want(200, l.sandbox.signed("/workspace/file"), ""), "on the disk")

@@ -26,13 +26,13 @@ func (s *server) awaitStalled(session client.Session, want bool) {
 
 func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 	t.Parallel()
-	disk := newSmallDisk(t, "2G")
-	s := serve(t, harness.NewIn(t, disk.dir), "pool_size: 0\n")
+	disk := harness.NewExt4(t, 2<<30)
+	s := serve(t, harness.NewIn(t, disk.Dir), "pool_size: 0\n")
 	hog, quiet := s.create(&v1.SessionSpec{DiskBytes: 1024 * mib}), s.create(nil)
 	s.plant(quiet)
 	s.detach(quiet, trickle)
 
-	disk.fill(100 * mib)
+	disk.Fill(100 * mib)
 	s.detach(hog, "dd if=/dev/zero of=big bs=1M count=800 oflag=direct")
 	s.awaitStalled(hog, true)
 	if reason := s.info(hog).Reason; !strings.Contains(reason, "host's disk") {
@@ -48,9 +48,9 @@ func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 	// Something else takes the rest. An attached command waits, through a restart too.
 	attached := s.h.Start("session", "exec", quiet.ID, "--", "sh", "-c", "echo began; until [ -e go ]; do sleep 0.1; done; echo ended")
 	attached.WaitFor("began")
-	disk.fill(16 * mib)
+	disk.Fill(16 * mib)
 	s.awaitStalled(quiet, true)
-	disk.empty()
+	disk.Empty()
 	s.awaitStalled(quiet, false)
 	s.sh(quiet, "touch go")
 	if r := attached.Wait(); r.Code != 0 || r.Stdout != "began\nended\n" {
@@ -58,10 +58,10 @@ func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 	}
 
 	// With no byte left the store still writes, and the daemon still starts.
-	disk.fill(16 * mib)
+	disk.Fill(16 * mib)
 	s.awaitStalled(quiet, true)
 	s.Stop()
-	disk.fill(0)
+	disk.Fill(0)
 	s.Restart()
 	for range 20 {
 		s.h.MustRun("session", "extend", quiet.ID, "10h")
@@ -69,7 +69,7 @@ func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 	if !s.info(quiet).Stalled {
 		t.Error("the restart let the VM run on a full disk")
 	}
-	disk.empty()
+	disk.Empty()
 	s.awaitStalled(quiet, false)
 	s.wantMarks(quiet, "memory disk")
 	s.finish()
@@ -77,15 +77,15 @@ func TestAFillingDiskSpoilsNoGuest(t *testing.T) {
 
 func TestRunWaitsForRoomToSaveItsWork(t *testing.T) {
 	t.Parallel()
-	disk := newSmallDisk(t, "2G")
-	h := harness.NewIn(t, disk.dir)
+	disk := harness.NewExt4(t, 2<<30)
+	h := harness.NewIn(t, disk.Dir)
 	command := h.Start("run", "--config", h.WriteFile("config.yaml", baseConfig), "--out", "out", "--", "sh", "-c", "echo work > notes; echo began; sleep 1000")
 	command.WaitFor("began")
-	disk.fill(16 * mib)
+	disk.Fill(16 * mib)
 	command.WaitFor("session stalled")
 	command.Signal(syscall.SIGTERM)
 	command.WaitFor("free some space, and it is saved")
-	disk.empty()
+	disk.Empty()
 	result := command.Wait()
 	if notes, err := os.ReadFile(filepath.Join(h.Dir, "out", "notes")); string(notes) != "work\n" {
 		t.Errorf("the notes are %q: %v: %s", notes, err, result)
@@ -95,8 +95,8 @@ func TestRunWaitsForRoomToSaveItsWork(t *testing.T) {
 
 func TestAFailedWriteIsMendedByABoot(t *testing.T) {
 	t.Parallel()
-	disk := newSmallDisk(t, "2G")
-	s := serve(t, harness.NewIn(t, disk.dir), "pool_size: 0\n")
+	disk := harness.NewExt4(t, 2<<30)
+	s := serve(t, harness.NewIn(t, disk.Dir), "pool_size: 0\n")
 	session := s.create(nil)
 	lastWrite := func() time.Time {
 		info, err := os.Stat(filepath.Join(s.h.StateDir, "sessions", session.ID, "disk"))
@@ -111,7 +111,7 @@ func TestAFailedWriteIsMendedByABoot(t *testing.T) {
 		before := s.info(session).Generation
 		s.detach(session, "while :; do dd if=/dev/zero of=more bs=64k count=1 oflag=append,sync conv=notrunc; sleep 0.2; done")
 		absence.begin()
-		disk.fill(0)
+		disk.Fill(0)
 		// The guest gives no sign here but the times of its tries, which may end with the first failure.
 		seen, since := lastWrite(), time.Now()
 		tries := 0
@@ -119,11 +119,11 @@ func TestAFailedWriteIsMendedByABoot(t *testing.T) {
 			if now := lastWrite(); now != seen {
 				seen, since = now, time.Now()
 				tries++
-				disk.fill(0)
+				disk.Fill(0)
 			}
 			return tries > 8 || tries > 0 && time.Since(since) > 3*time.Second
 		})
-		disk.empty()
+		disk.Empty()
 		absence.end()
 		s.h.Eventually("the failure to be noticed", func() bool { return s.info(session).State == stopped })
 		if info := s.info(session); !strings.Contains(info.Reason, "a write to its disk failed") || info.Generation != before+1 {
@@ -136,8 +136,8 @@ func TestAFailedWriteIsMendedByABoot(t *testing.T) {
 
 func TestSpaceIsReservedAndTenantsSeeNoHostText(t *testing.T) {
 	t.Parallel()
-	disk := newSmallDisk(t, "3G")
-	s := serve(t, harness.NewIn(t, disk.dir), "pool_size: 0\n")
+	disk := harness.NewExt4(t, 3<<30)
+	s := serve(t, harness.NewIn(t, disk.Dir), "pool_size: 0\n")
 	session := s.create(nil)
 	s.plant(session)
 	s.sh(session, "head -c 40M /dev/zero > big; sync -f big")
@@ -146,25 +146,28 @@ func TestSpaceIsReservedAndTenantsSeeNoHostText(t *testing.T) {
 	fork := func(count uint32) error {
 		ctx := metadata.AppendToOutgoingContext(s.h.Context(), "authorization", "Bearer "+key)
 		_, err := tenant.ForkSession(ctx, &v1.ForkSessionRequest{SessionId: session.ID, Count: count})
-		if err != nil && strings.Contains(err.Error(), disk.dir) {
+		if err != nil && strings.Contains(err.Error(), disk.Dir) {
 			t.Errorf("a tenant was shown a path of the host: %v", err)
 		}
 		return err
 	}
 
 	// Room for one snapshot at a time: twice the memory, and the minimum.
-	disk.fill(500 * mib)
+	disk.Fill(500 * mib)
 	s.wantError(fork(16), codes.ResourceExhausted, "this needs")
 	if all := strings.Fields(s.h.MustRun("session", "list", "--all", "--quiet")); len(all) != 1 {
 		t.Errorf("the fork was not refused at once: the sessions are %q", all)
 	}
-	disk.empty()
+	disk.Empty()
+	if r := s.h.Run("session", "task", session.ID, "--snapshot-steps", "--model", "replay:"+s.h.WriteFile("replay.yaml", "{version: 1, turns: [say: done]}"), "go"); !strings.Contains(r.Stderr, "setup --storage") {
+		t.Errorf("steps without reflinks: %s", r)
+	}
 	s.must(fork(1))
-	disk.fill(680 * mib)
+	disk.Fill(680 * mib)
 	if out := s.h.MustRun("drain"); !strings.Contains(out, "paused: 2") {
 		t.Errorf("the drain said %q", out)
 	}
-	disk.empty()
+	disk.Empty()
 
 	// A fault of another kind, which the operator gets in full.
 	path := filepath.Join(s.h.StateDir, "sessions", session.ID, "disk")
@@ -173,7 +176,7 @@ func TestSpaceIsReservedAndTenantsSeeNoHostText(t *testing.T) {
 	if r := s.h.Run("session", "fork", session.ID); !strings.Contains(r.Stderr, path) {
 		t.Errorf("the operator's error lacks the path: %s", r)
 	}
-	if all := s.h.MustRun("session", "list", "--all", "--json"); strings.Contains(all, disk.dir) {
+	if all := s.h.MustRun("session", "list", "--all", "--json"); strings.Contains(all, disk.Dir) {
 		t.Errorf("a session's reason has a path of the host:\n%s", all)
 	}
 	s.must(os.Rename(path+".away", path))

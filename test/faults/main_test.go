@@ -4,13 +4,9 @@ package faults_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"google.golang.org/grpc/codes"
@@ -33,6 +29,8 @@ const (
 	baseConfig = "version: 1\napi: {listen: " + apiAddress + "}\nmcp: {listen: " + mcpAddress + "}\n" +
 		"defaults: {memory: 160MiB, disk: 64MiB, lifetime: 24h}\nboot_timeout: 5m\nlimits: {min_free_disk: 64MiB}\n"
 )
+
+var long = os.Getenv("GLOVEBOX_TEST_LONG") == "1"
 
 func TestMain(m *testing.M) {
 	harness.InPrivateMounts()
@@ -136,56 +134,4 @@ func (s *server) finish() {
 	}
 	s.Stop()
 	s.h.AssertClean()
-}
-
-// smallDisk is a file system of the test's own.
-type smallDisk struct {
-	t   *testing.T
-	dir string
-}
-
-func newSmallDisk(t *testing.T, size string) smallDisk {
-	root, err := os.MkdirTemp("", "gd")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { os.RemoveAll(root) })
-	image, dir := filepath.Join(root, "image"), filepath.Join(root, "m")
-	for _, argv := range [][]string{
-		{"chmod", "755", root}, {"mkdir", dir},
-		{"mkfs.ext4", "-q", "-m", "0", "-b", "4096", "-N", "16384", "-E", "lazy_journal_init=1,nodiscard", image, size},
-		{"mount", "-o", "loop", image, dir},
-	} {
-		if out, err := exec.Command(argv[0], argv[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("%s: %v: %s", argv, err, out)
-		}
-	}
-	t.Cleanup(func() { _ = syscall.Unmount(dir, syscall.MNT_DETACH) })
-	return smallDisk{t, dir}
-}
-
-// fill takes all of the free space but left, at once.
-func (d smallDisk) fill(left int64) {
-	d.t.Helper()
-	file, err := os.OpenFile(filepath.Join(d.dir, "filler"), os.O_CREATE|os.O_WRONLY, 0o600)
-	if err != nil {
-		d.t.Fatal(err)
-	}
-	defer file.Close()
-	var fs syscall.Statfs_t
-	var st syscall.Stat_t
-	err = errors.Join(syscall.Statfs(d.dir, &fs), syscall.Fstat(int(file.Fd()), &st))
-	if size := int64(fs.Bavail)*fs.Bsize - left; err == nil && size > 0 {
-		err = syscall.Fallocate(int(file.Fd()), 0, st.Size, size)
-	}
-	if err != nil && !errors.Is(err, syscall.ENOSPC) {
-		d.t.Fatal(err)
-	}
-}
-
-func (d smallDisk) empty() {
-	d.t.Helper()
-	if err := os.RemoveAll(filepath.Join(d.dir, "filler")); err != nil {
-		d.t.Fatal(err)
-	}
 }

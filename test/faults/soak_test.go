@@ -31,7 +31,7 @@ import (
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	kills, pace, clients := 12, 1500*time.Millisecond, 2
-	if os.Getenv("GLOVEBOX_TEST_LONG") == "1" {
+	if long {
 		kills = map[string]int{"qemu": 500, "firecracker": 30}[harness.VMM()]
 	}
 	if harness.Lab() {
@@ -39,8 +39,8 @@ func TestSoak(t *testing.T) {
 	}
 	kills, seed := setting(t, "GLOVEBOX_SOAK_KILLS", kills), uint64(setting(t, "GLOVEBOX_SOAK_SEED", 1))
 
-	disk := newSmallDisk(t, "4G")
-	s := &soak{server: serve(t, harness.NewIn(t, disk.dir), "pool_size: 1\n"), outcomes: map[string]int{}}
+	disk := harness.NewExt4(t, 4<<30)
+	s := &soak{server: serve(t, harness.NewIn(t, disk.Dir), "pool_size: 1\n"), outcomes: map[string]int{}}
 	s.key = strings.TrimSpace(s.h.MustRun("key", "create"))
 	s.h.MustRun("session", "kill", s.create(nil).ID) // builds the template
 
@@ -64,20 +64,20 @@ func TestSoak(t *testing.T) {
 	for kill := 1; kill <= kills && !t.Failed(); kill++ {
 		wait()
 		if random.IntN(5) == 0 {
-			disk.fill([]int64{0, 16, 48, 200}[random.IntN(4)] * mib)
+			disk.Fill([]int64{0, 16, 48, 200}[random.IntN(4)] * mib)
 			wait()
 		}
 		s.Restart()
 		if random.IntN(2) == 0 {
-			disk.empty()
+			disk.Empty()
 		}
 		// A kill would also end a call that hangs, so some calls meet none.
 		if kill%4 == 0 {
-			disk.empty()
+			disk.Empty()
 			s.awaitSteps(workers, 2)
 		}
 	}
-	disk.empty()
+	disk.Empty()
 	over.Store(true)
 	working.Wait()
 	for _, w := range workers {
@@ -129,7 +129,7 @@ var (
 	// What a guest reports between a failed write and the end of its VM.
 	failedWrite = regexp.MustCompile(`(?i)input/output error|read-only file system|no space left`)
 	// The refusals that the soak's own faults explain.
-	expectedRefusal = regexp.MustCompile(`drained and held|middle of a run|is running a task|stopped while it was starting|disk is full`)
+	expectedRefusal = regexp.MustCompile(`drained and held|is running a task|stopped while it was starting|disk is full`)
 )
 
 // judge counts an outcome, fails the test on one that no fault explains, and
@@ -187,6 +187,9 @@ type worker struct {
 	written []string
 	// marked is the generation whose memory holds a mark, or zero.
 	marked uint32
+	// saved is the session's latest snapshot, if it has one, and holds the first savedFiles of written.
+	saved      string
+	savedFiles int
 }
 
 var operations = []struct {
@@ -196,6 +199,7 @@ var operations = []struct {
 }{
 	{"exec", 4, (*worker).exec}, {"cp", 3, (*worker).cp}, {"task", 2, (*worker).task}, {"mcp", 2, (*worker).mcp},
 	{"check", 3, (*worker).check}, {"pause", 3, (*worker).pause}, {"resume", 1, (*worker).resume},
+	{"snapshot", 2, (*worker).snapshot}, {"rewind", 3, (*worker).rewind},
 	{"fork", 2, (*worker).fork}, {"drain", 1, (*worker).drain}, {"kill", 1, (*worker).kill},
 }
 
@@ -331,11 +335,37 @@ func (w *worker) resume(ctx context.Context) error {
 	return err
 }
 
+func (w *worker) snapshot(ctx context.Context) error {
+	reply, err := w.api.Snapshots.CreateSnapshot(ctx, &v1.CreateSnapshotRequest{SessionId: w.session.ID})
+	if err != nil {
+		return err
+	}
+	old := w.saved
+	if w.saved, w.savedFiles = reply.Snapshot.Id, len(w.written); old != "" {
+		_, err = w.api.Snapshots.DeleteSnapshot(ctx, &v1.DeleteSnapshotRequest{Snapshot: old})
+	}
+	return err
+}
+
+// rewind gives up the later files first, since a call that fails may have acted.
+func (w *worker) rewind(ctx context.Context) error {
+	if w.saved == "" {
+		return w.snapshot(ctx)
+	}
+	later := strings.Join(w.written[w.savedFiles:], " ")
+	w.written = w.written[:w.savedFiles]
+	_, err := w.api.Snapshots.RewindSession(ctx, &v1.RewindSessionRequest{SessionId: w.session.ID, To: &v1.RewindSessionRequest_Snapshot{Snapshot: w.saved}, Hold: true})
+	if err == nil {
+		_, err = run(ctx, w.session, "for file in "+later+"; do test ! -e $file || exit; done")
+	}
+	return err
+}
+
 // fork goes on with the parent or with the child, which must hold the same.
 func (w *worker) fork(ctx context.Context) error {
 	reply, err := w.api.Sessions.ForkSession(ctx, &v1.ForkSessionRequest{SessionId: w.session.ID})
 	if err == nil && w.random.IntN(2) == 0 {
-		w.session = w.api.Session(reply.Sessions[0].Id)
+		w.session, w.saved = w.api.Session(reply.Sessions[0].Id), ""
 	}
 	return cmp.Or(err, w.killOthers(ctx))
 }
@@ -350,6 +380,6 @@ func (w *worker) kill(ctx context.Context) error {
 	if err := w.check(ctx); err != nil {
 		return err
 	}
-	w.session, w.written, w.marked = client.Session{}, nil, 0
+	w.session, w.written, w.marked, w.saved = client.Session{}, nil, 0, ""
 	return w.killOthers(ctx)
 }
