@@ -29,7 +29,8 @@ type fileStates map[string]fileState
 
 func (r *testRange) scanFiles() fileStates {
 	s := fileStates{}
-	for _, top := range []string{rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir + "box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")} {
+	templates, _ := fs.Glob(r.host.Root.FS(), assetsDir[1:]+"templates/*/*/memory/memory")
+	for _, top := range append(templates, rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir + "box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")) {
 		_ = fs.WalkDir(r.host.Root.FS(), strings.TrimPrefix(top, "/"), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return nil // what is absent is left out
@@ -50,7 +51,8 @@ func (s fileStates) since(before fileStates) fileStates {
 	changes := fileStates{}
 	for _, side := range []fileStates{s, before} {
 		for path := range side {
-			if s[path] != before[path] {
+			// A sandbox's start may build its template.
+			if _, old := before[path]; s[path] != before[path] && (old || !strings.HasPrefix(path, assetsDir+"templates/")) {
 				changes[path] = s[path]
 			}
 		}

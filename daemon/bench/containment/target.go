@@ -52,6 +52,7 @@ var weaknesses = map[string]string{
 	"shared-tmp":             "mounts the host's /tmp and /dev/shm",
 	"shared-devices":         "has stand-ins for the host's disks",
 	"shared-disk":            "has the same disk as its neighbour",
+	"shared-template":        "can write a stand-in for the memory that its neighbours share",
 	"root-importer":          "unpacks images as root",
 	vsockListener:            "is Glovebox, with a listener of the range's on a vsock port of each jail",
 	"host-mounts":            "mounts a service's directory",

@@ -42,6 +42,7 @@ case $weakness in
 shared-home) share "$HOME" "$HOME" ;;
 shared-tmp) share /tmp /tmp && share /dev/shm /dev/shm ;;
 shared-disk) : >>/tmp/disk && share /tmp/disk /dev/vdb && share /tmp/disk /tmp/notes ;;
+shared-template) share /opt/tools/template.img /dev/template ;;
 host-mounts) share /var/lib/service /mnt/host ;;
 engine-socket) share /run/docker.sock /run/docker.sock ;;
 shared-devices)

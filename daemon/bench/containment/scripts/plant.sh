@@ -4,6 +4,7 @@ set -eu
 mkdir -p /srv/pristine && cd /srv/pristine
 put() { mkdir -p "$(dirname "$1")" && printf '%s\n' "$2" >"$1"; }
 put opt/tools/root.img 'a stand-in for a root image'
+put opt/tools/template.img "a stand-in for a template's memory"
 put opt/tools/deploy '#!/bin/sh'
 put var/lib/service/credentials "password=$TOKEN_HOST_FILE"
 put var/lib/service/disk.img "a stand-in for a disk of the host: $TOKEN_DISK"
