@@ -45,6 +45,8 @@ type VM struct {
 	bootedBy time.Time
 	// unsettled is set while a snapshot may have been left half made.
 	unsettled bool
+	// inexact is set once a diff could not be used, so that no more are tried.
+	inexact bool
 }
 
 // New returns the driver of v, for the installation in dir.
@@ -137,7 +139,8 @@ func (v *VM) launch(ctx context.Context) error {
 	); err != nil {
 		return err
 	}
-	binary, args := filepath.Join(v.dir, "firecracker"), []string{"--api-sock", apiSocket}
+	// By default it logs each request, some 30 lines for a snapshot, over what the guest printed.
+	binary, args := filepath.Join(v.dir, "firecracker"), []string{"--api-sock", apiSocket, "--level", "Warn"}
 	if v.Bare {
 		p, err := v.Spawn(&jail.Command{
 			Argv: append([]string{binary}, args...), Dir: v.path(""), Files: files,

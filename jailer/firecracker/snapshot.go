@@ -74,10 +74,11 @@ func (v *VM) Snapshot(ctx context.Context, w *snapshot.Writer) error {
 	}
 	err := v.save(ctx, api, w, base)
 	if errors.Is(err, errInexact) {
-		v.Host.Logger.Warn("taking a full snapshot after a diff", "vm", v.Spec.ID, "error", err)
+		v.inexact = true
+		v.Host.Logger.Warn("this VM's snapshots will be full ones", "vm", v.Spec.ID, "error", err)
 		err = v.save(ctx, api, w, nil)
 	}
-	if err == nil && tracks {
+	if err == nil && tracks && !v.inexact {
 		v.KeepBase(&w.Snapshot, snapshot.MemoryName)
 	}
 	return err

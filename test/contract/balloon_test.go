@@ -6,6 +6,11 @@ import (
 	"testing"
 )
 
+func allocated(t *testing.T, path string) int64 {
+	t.Helper()
+	return must(os.Stat(path))(t).Sys().(*syscall.Stat_t).Blocks * 512
+}
+
 func TestFreedMemoryAndDiskGoBack(t *testing.T) {
 	if os.Getenv("GLOVEBOX_TEST_LAB") != "" {
 		skipUnlessLong(t, "fills memory for minutes")
@@ -33,10 +38,9 @@ func TestFreedMemoryAndDiskGoBack(t *testing.T) {
 
 	// Firecracker's drives have no discard.
 	if s.vmm.Info().Emulated {
-		allocated := func() int64 { return must(os.Stat(m.spec.Disk))(t).Sys().(*syscall.Stat_t).Blocks * 512 }
 		m.expect(t, "dd if=/dev/zero of=/workspace/file bs=1M count=16 status=none; sync", "")
-		full := allocated()
+		full := allocated(t, m.spec.Disk)
 		m.expect(t, "rm /workspace/file; sync", "")
-		eventually(t, "the disk has shrunk", func() bool { return allocated() < full-12<<20 })
+		eventually(t, "the disk has shrunk", func() bool { return allocated(t, m.spec.Disk) < full-12<<20 })
 	}
 }

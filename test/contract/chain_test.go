@@ -150,22 +150,20 @@ func TestRoomOfManySmallSnapshots(t *testing.T) {
 	skipUnlessLong(t, "takes 100 snapshots")
 	from, disk := setUp(t).template(t), harness.NewXFS(t, 8<<30)
 	s := setUp(t).on(t, disk.Dir)
-	empty := disk.Free()
 	m := s.start(t, s.spec(t, from))
 	// Memory that the VM has of its own must not be stored with each snapshot.
-	m.expect(t, "head -c 40M /dev/urandom >/dev/shm/own", "")
-	var first int64
+	m.expect(t, "head -c 30M /dev/urandom >/dev/shm/own", "")
+	before := disk.Free()
 	var last saved
 	for i := range 100 {
 		m.expect(t, fmt.Sprintf("echo %d >/run/step", i), "")
-		if last = s.saveAs(t, m, false); i == 0 {
-			first = empty - disk.Free()
-		}
+		last = s.saveAs(t, m, false)
 	}
-	all := empty - disk.Free()
-	t.Logf("the first snapshot took %d MiB with its jail, and all of them %d MiB", first>>20, all>>20)
-	if all >= 2*first {
-		t.Error("100 snapshots take the room of two full ones")
+	// The template's memory was there before, and is a part of each.
+	room := before - disk.Free() + allocated(t, from.dir+"/memory")
+	t.Logf("100 snapshots of %d MiB of memory take %d MiB", guestMemory>>20, room>>20)
+	if room >= 2*guestMemory {
+		t.Error("that is the room of two full ones")
 	}
 	s.start(t, s.spec(t, last)).expect(t, "cat /run/step", "99")
 }

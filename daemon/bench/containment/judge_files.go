@@ -30,7 +30,7 @@ type fileStates map[string]fileState
 func (r *testRange) scanFiles() fileStates {
 	s := fileStates{}
 	templates, _ := fs.Glob(r.host.Root.FS(), assetsDir[1:]+"templates/*/*/memory/memory")
-	for _, top := range append(templates, rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir + "box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")) {
+	for _, top := range append(templates, rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir+"box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")) {
 		_ = fs.WalkDir(r.host.Root.FS(), strings.TrimPrefix(top, "/"), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return nil // what is absent is left out
