@@ -90,6 +90,9 @@ func TestRewindUndoesAnAgentsDamage(t *testing.T) {
 	if events := h.MustRun("session", "events", id); !strings.Contains(events, "rm -rf") || strings.Count(events, " rewound to step") != 3 {
 		t.Errorf("the journal is:\n%s", events)
 	}
+	if list := h.MustRun("session", "snapshots", id); !regexp.MustCompile(`(?s) 4  .* 5 \(undone\) .* 5 \(undone\) .* 5  `).MatchString(list) {
+		t.Errorf("the snapshots are:\n%s", list)
+	}
 	if replay := h.MustRun("session", "events", "--replay", id); strings.Contains(replay, "rm -rf") || strings.Count(replay, "urandom") != 1 {
 		t.Errorf("the replay has steps that were undone:\n%s", replay)
 	}

@@ -14,6 +14,7 @@ import (
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/output"
+	"glovebox/daemon/brain/replay"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/text"
@@ -86,6 +87,25 @@ func kindOf(event *v1.Event) string {
 		return string(field.Name())
 	}
 	return ""
+}
+
+// printReplay prints the calls that led to what the session has now.
+func printReplay(cmd *cobra.Command, s client.Session) error {
+	past, err := readRewinds(cmd.Context(), s)
+	if err != nil {
+		return err
+	}
+	exporter := replay.NewExporter(cmd.OutOrStdout())
+	err = s.History(cmd.Context(), 0, func(event *v1.Event) error {
+		if past.undid(event.Offset) {
+			return nil
+		}
+		return exporter.Add(event)
+	}, replay.Kinds...)
+	if err != nil {
+		return err
+	}
+	return exporter.Close()
 }
 
 func printEvent(a *app.App, w io.Writer, event *v1.Event) error {

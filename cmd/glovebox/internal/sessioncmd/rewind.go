@@ -1,7 +1,10 @@
 package sessioncmd
 
 import (
+	"context"
 	"errors"
+	"math"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -63,4 +66,28 @@ run is shown to its end. Ctrl-C only stops showing it.`
 		return completeSessions(cmd, args, prefix)
 	}
 	return cmd
+}
+
+// rewinds are a journal's rewound events, oldest first.
+type rewinds []*v1.Event
+
+func readRewinds(ctx context.Context, s client.Session) (all rewinds, _ error) {
+	err := s.History(ctx, 0, func(event *v1.Event) error {
+		if event.GetRewound() != nil {
+			all = append(all, event)
+		}
+		return nil
+	}, "rewound")
+	return all, err
+}
+
+// undid reports whether the event at offset is undone. A rewind that was itself undone counts for nothing.
+func (r rewinds) undid(offset uint64) bool {
+	end := uint64(math.MaxUint64)
+	for _, rewind := range slices.Backward(r) {
+		if offset < rewind.Offset && rewind.Offset < end {
+			end = rewind.GetRewound().Offset
+		}
+	}
+	return offset >= end
 }

@@ -23,7 +23,7 @@ func Snapshot(a *app.App) *cobra.Command {
 
 	var flags snapshotListFlags
 	list := a.StoreCommand("list", "List snapshots, oldest first", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
-		return flags.list(a, cmd, c, "")
+		return flags.list(a, cmd, c.Session(""), nil)
 	})
 	list.Aliases = []string{"ls"}
 	flags.register(list)
@@ -65,7 +65,11 @@ func newSnapshots(a *app.App) *cobra.Command {
 		if s.ID == "" {
 			return errors.New("the session's id is empty: `glovebox snapshot list` has the snapshots of all sessions")
 		}
-		return flags.list(a, cmd, s.Client, s.ID)
+		past, err := readRewinds(cmd.Context(), s)
+		if err != nil {
+			return err
+		}
+		return flags.list(a, cmd, s, past)
 	})
 	flags.register(cmd)
 	return cmd
@@ -78,9 +82,9 @@ func (f *snapshotListFlags) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.quiet, "quiet", "q", false, "only the ids")
 }
 
-// list prints a session's snapshots, or with no session all of the tenant's.
-func (f *snapshotListFlags) list(a *app.App, cmd *cobra.Command, c *client.Client, session string) error {
-	snapshots, err := c.ListSnapshots(cmd.Context(), &v1.ListSnapshotsRequest{SessionId: session, Named: f.named})
+// list prints a session's snapshots, or for an empty id all of the tenant's. It marks the steps that past undid.
+func (f *snapshotListFlags) list(a *app.App, cmd *cobra.Command, of client.Session, past rewinds) error {
+	snapshots, err := of.ListSnapshots(cmd.Context(), &v1.ListSnapshotsRequest{SessionId: of.ID, Named: f.named})
 	if err != nil {
 		return err
 	}
@@ -92,7 +96,9 @@ func (f *snapshotListFlags) list(a *app.App, cmd *cobra.Command, c *client.Clien
 	for _, s := range snapshots {
 		step, holds := "-", "disk"
 		if s.Step != nil {
-			step = strconv.Itoa(int(*s.Step))
+			if step = strconv.Itoa(int(*s.Step)); past.undid(s.Offset - 1) {
+				step += " (undone)"
+			}
 		}
 		if s.HasMemory {
 			holds += ", memory"
