@@ -40,6 +40,7 @@ func Run() error {
 	// Go would exit on these. Ignoring them instead would pass to every child.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT, syscall.SIGPIPE)
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), 2))
+	process.RelaxTimers()
 
 	err := serve()
 	log.Printf("fatal: %v", err)

@@ -44,6 +44,8 @@ func TestBoot(t *testing.T) {
 	s.checkConfinement(t, m)
 	m.expect(t, "cd /sys; cat /proc/sys/kernel/osrelease block/vda/ro block/vdb/ro class/net/eth0/address",
 		s.boot.KernelRelease+"\n1\n0\n06:00:c6:13:ff:02")
+	// A command has Linux's usual timer slack, and the agent its own.
+	m.expect(t, "cat /proc/self/timerslack_ns /proc/1/timerslack_ns", "50000\n4000000")
 
 	// The source of a template goes its own way.
 	m.expect(t, "echo source >/run/origin", "")
