@@ -109,6 +109,7 @@ func (s locked) syncGuest() {
 	if v == nil || st.isStalled() {
 		return
 	}
+	defer s.engine.steps.Time("sync the guest")()
 	ctx, cancel := context.WithTimeout(s.ctx, syncTimeout)
 	defer cancel()
 	if _, err := v.Client().Control.Sync(ctx, &guestv1.SyncRequest{}); err != nil {

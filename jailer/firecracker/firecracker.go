@@ -100,6 +100,7 @@ func (v *VM) Start(ctx context.Context) error {
 		return err
 	}
 	if v.Source != nil {
+		v.Source.Prefetch()
 		for _, name := range []string{snapshot.StateName, snapshot.MemoryName} {
 			if err := v.Link(v.Source.Path(name), v.path(name)); err != nil {
 				return err

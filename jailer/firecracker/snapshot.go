@@ -117,6 +117,7 @@ func (v *VM) save(ctx context.Context, api *api, w *snapshot.Writer, base *snaps
 	if base == nil {
 		*w.Memory, err = w.CopyFile(snapshot.MemoryName, memory, size)
 	} else if err = checkDiff(memory, size, after-before-stateSize); err == nil {
+		w.InUse = v.BlocksInUse()
 		*w.Memory, err = w.ApplyDiff(snapshot.MemoryName, base, memory)
 	}
 	if err == nil {

@@ -6,20 +6,26 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"iter"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
 const (
 	// PageSize is the guest's.
-	PageSize  = 4096
-	chunkSize = 64 * PageSize
+	PageSize = 4096
+	// BlockSize is the least of a memory file that is written, shared or left a hole.
+	// A reflink takes time for each extent, and single pages would leave a hundred
+	// thousand in 512 MiB.
+	BlockSize = 16 * PageSize
+	chunkSize = 16 * BlockSize
 )
 
-var zeroPage [PageSize]byte
+var zeros [BlockSize]byte
 
-func isZero(page []byte) bool { return bytes.Equal(page, zeroPage[:len(page)]) }
+func isZero(data []byte) bool { return bytes.Equal(data, zeros[:len(data)]) }
 
 // eachExtent calls f for each page-aligned range between from and to that is not a hole.
 func eachExtent(file *os.File, from, to int64, f func(start, end int64) error) error {
@@ -115,29 +121,39 @@ func pageCRC(crc uint32, offset int64, page []byte) uint32 {
 	return crc32.Update(crc32.Update(crc, table, binary.LittleEndian.AppendUint64(nil, uint64(offset))), table, page)
 }
 
-// sumPages returns a file's sum in a manifest of this version. It writes the pages
+// sumPages returns a file's sum in a manifest of this version. It writes the blocks
 // that are not all zeros to dst, if there is one.
 func sumPages(version int, src *os.File, size int64, dst *os.File) (sum uint32, err error) {
+	p := &patch{dst: dst}
 	err = eachChunk(src, size, func(start int64, chunk []byte) error {
-		for at := 0; at < len(chunk); at += PageSize {
-			run := at
-			for ; at < len(chunk); at += PageSize {
-				offset, page := start+int64(at), chunk[at:min(at+PageSize, len(chunk))]
-				if isZero(page) {
-					break
-				} else if version == 1 {
-					sum = pageCRC(sum, offset, page)
-				} else {
-					sum += pageSum(offset, page)
-				}
+		for offset, page := range pieces(start, chunk, PageSize) {
+			if version > 1 {
+				sum += pageSum(offset, page)
+			} else if !isZero(page) {
+				sum = pageCRC(sum, offset, page)
 			}
-			if dst != nil && at > run {
-				if _, err := dst.WriteAt(chunk[run:min(at, len(chunk))], start+int64(run)); err != nil {
-					return err
-				}
+		}
+		if dst == nil {
+			return nil
+		}
+		for offset, block := range pieces(start, chunk, BlockSize) {
+			if err := p.write(offset, block); err != nil {
+				return err
 			}
 		}
 		return nil
 	})
-	return sum, err
+	return sum, errors.Join(err, p.flush())
+}
+
+// pieces cuts the data that lies at start, and yields each piece with its offset.
+func pieces(start int64, data []byte, size int) iter.Seq2[int64, []byte] {
+	return func(yield func(int64, []byte) bool) {
+		for piece := range slices.Chunk(data, size) {
+			if !yield(start, piece) {
+				return
+			}
+			start += int64(size)
+		}
+	}
 }

@@ -20,8 +20,8 @@ func (w *Writer) LinkBase(name string, base *BaseFile) (File, error) {
 }
 
 // ApplyDiff saves base with the pages of diff written over it. Those are all
-// that is not a hole, pages of zeros too. Nothing else of either file is read,
-// unless base has to be copied.
+// that is not a hole, pages of zeros too. Of base, only the blocks that have such
+// a page are read, unless it has to be copied.
 func (w *Writer) ApplyDiff(name string, base *BaseFile, diff *os.File) (File, error) {
 	size := base.known.Size
 	return w.write(name, func(f *os.File) (uint32, error) {
@@ -29,28 +29,36 @@ func (w *Writer) ApplyDiff(name string, base *BaseFile, diff *os.File) (File, er
 			return 0, err
 		}
 		p, sum, done := &patch{dst: f, base: base}, base.known.Sum, int64(0)
-		olds := make([]byte, chunkSize)
-		err := eachChunk(diff, size, func(start int64, chunk []byte) error {
-			if _, err := base.file.ReadAt(olds[:len(chunk)], start); err != nil {
-				return err
+		block, blockAt, changed := make([]byte, BlockSize), int64(-1), false
+		putBlock := func() error {
+			if !changed {
+				return nil
 			}
-			for at := 0; at < len(chunk); at += PageSize {
-				offset, page, old := start+int64(at), chunk[at:at+PageSize], olds[at:at+PageSize]
-				if bytes.Equal(page, old) {
-					continue
+			from := done
+			done, changed = blockAt+BlockSize, false
+			return errors.Join(p.share(from, blockAt), p.write(blockAt, block))
+		}
+		err := eachChunk(diff, size, func(start int64, chunk []byte) error {
+			for offset, page := range pieces(start, chunk, PageSize) {
+				if at := offset &^ (BlockSize - 1); at != blockAt {
+					if err := putBlock(); err != nil {
+						return err
+					} else if _, err := base.file.ReadAt(block, at); err != nil {
+						return err
+					}
+					blockAt = at
 				}
-				sum += pageSum(offset, page) - pageSum(offset, old)
-				if err := errors.Join(p.share(done, offset), p.write(offset, page)); err != nil {
-					return err
+				if old := block[offset-blockAt:][:PageSize]; !bytes.Equal(page, old) {
+					sum, changed = sum+pageSum(offset, page)-pageSum(offset, old), true
+					copy(old, page)
 				}
-				done = offset + PageSize
 			}
 			return nil
 		})
 		if err != nil {
 			return 0, err
 		}
-		return sum, errors.Join(p.share(done, size), p.flush())
+		return sum, errors.Join(putBlock(), p.share(done, size), p.flush())
 	})
 }
 
@@ -104,14 +112,15 @@ func (p *patch) share(start, end int64) (err error) {
 	return err
 }
 
-func (p *patch) write(offset int64, page []byte) (err error) {
-	if isZero(page) {
+// write takes up to a block.
+func (p *patch) write(offset int64, data []byte) (err error) {
+	if isZero(data) {
 		return nil
 	}
-	if offset != p.end || len(p.pages) == 0 || len(p.pages) == chunkSize {
+	if offset != p.end || len(p.pages) == 0 || len(p.pages) >= chunkSize {
 		err, p.start = p.flush(), offset
 	}
-	p.pages, p.end = append(p.pages, page...), offset+PageSize
+	p.pages, p.end = append(p.pages, data...), offset+int64(len(data))
 	return err
 }
 

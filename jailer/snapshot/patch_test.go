@@ -13,7 +13,7 @@ import (
 
 // Each snapshot is made from the one before, which is gone by then.
 func TestChainKeepsContentAndSum(t *testing.T) {
-	const pages = 300
+	const pages = 640
 	machine := Machine{Key: "key", VCPUs: 1, MemoryBytes: pages * PageSize}
 	random, root := rand.New(rand.NewPCG(3, 4)), t.TempDir()
 	memory, base := make([]byte, machine.MemoryBytes), Base(filepath.Join(root, "base"))

@@ -26,7 +26,7 @@ const (
 )
 
 const (
-	// manifestVersion 2 has another sum of a file, Pages and Balloon.
+	// manifestVersion 2 has another sum of a file, Pages, Balloon and InUse.
 	manifestVersion = 2
 	// MaxDeviceState bounds what a VMM may save beside the guest's memory.
 	MaxDeviceState = 64 << 20
@@ -65,6 +65,8 @@ type manifest struct {
 	Base string `json:"base,omitempty"`
 	// Balloon says that a QEMU had that device, which the one that restores it needs too.
 	Balloon bool `json:"balloon,omitempty"`
+	// InUse numbers the blocks of Memory that the guest had read, and so is likely to read again.
+	InUse []uint32 `json:"in_use,omitempty"`
 	// Sum covers the fields above.
 	Sum string `json:"sum"`
 }

@@ -65,7 +65,7 @@ func (w *Writer) write(name string, fill func(*os.File) (sum uint32, err error))
 	return File{hostfile.IdentityOf(info), sum}, nil
 }
 
-// CopyFile saves the first size bytes of src, without its zero pages.
+// CopyFile saves the first size bytes of src, without its blocks of zeros.
 func (w *Writer) CopyFile(name string, src *os.File, size int64) (File, error) {
 	if w.Bare {
 		w.made = append(w.made, w.Path(name))

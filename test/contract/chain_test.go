@@ -89,6 +89,9 @@ func TestEachSnapshotHasItsOwnMemory(t *testing.T) {
 	conn := must(listeners.TCP.Accept())(t)
 	defer conn.Close()
 	step("the first", overwrite+"if=/dev/urandom count=256", false)
+	if manifest := readText(t, moments[0].dir+"/manifest.json"); !s.vmm.Info().Emulated && strings.Count(manifest, ",") < 100 {
+		t.Errorf("a restore would not know what to read ahead: %s", manifest)
+	}
 	sent := strings.Repeat(rand.Text(), 400)
 	must(fmt.Fprintln(conn, sent))(t)
 	m.expect(t, fmt.Sprintf("until grep -q ':%08X ' /proc/net/tcp; do sleep 0.1; done", len(sent)+1), "")
@@ -159,11 +162,9 @@ func TestRoomOfManySmallSnapshots(t *testing.T) {
 		m.expect(t, fmt.Sprintf("echo %d >/run/step", i), "")
 		last = s.saveAs(t, m, false)
 	}
-	// The template's memory was there before, and is a part of each.
-	room := before - disk.Free() + allocated(t, from.dir+"/memory")
-	t.Logf("100 snapshots of %d MiB of memory take %d MiB", guestMemory>>20, room>>20)
-	if room >= 2*guestMemory {
-		t.Error("that is the room of two full ones")
+	each := (before - disk.Free()) / 100
+	if t.Logf("each snapshot takes %d KiB", each>>10); each >= 15<<20 {
+		t.Error("that is half of what the VM has of its own, or more")
 	}
 	s.start(t, s.spec(t, last)).expect(t, "cat /run/step", "99")
 }

@@ -32,3 +32,16 @@ func (v *VM) BytesWritten() (int64, error) {
 	counters, err := v.process.Counters("io")
 	return counters["wchar"], err
 }
+
+// BlocksInUse is for the manifest of a VM that has its memory file mapped. Its own
+// pages are left out: they may be many, and a snapshot has just written them.
+func (v *VM) BlocksInUse() (blocks []uint32) {
+	for offset := range v.process.PagesRead(snapshot.MemoryName, v.Spec.MemoryBytes) {
+		if len(blocks) == snapshot.MaxInUse {
+			break
+		} else if block := uint32(offset / snapshot.BlockSize); len(blocks) == 0 || blocks[len(blocks)-1] != block {
+			blocks = append(blocks, block)
+		}
+	}
+	return blocks
+}
