@@ -78,21 +78,21 @@ func reportSetup(a *app.App, c *cobra.Command, store *images.Store, withStorage 
 			fmt.Fprintln(c.ErrOrStderr(), "QEMU is not installed: run `sudo apt-get install -y qemu-system-x86`")
 		}
 	}
-	fields := map[string]any{
-		"assetsDir": a.AssetsDir, "kernel": kernel.Path, "kernelRelease": kernel.Release,
-		"baseImage": base.Digest, "firecracker": firecracker, "firecrackerVerified": verified,
-	}
 	text := fmt.Sprintf("assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
 		a.AssetsDir, kernel.Release, base.Digest, units.Bytes(base.Size), note)
+	var made *storage.Status
 	if withStorage {
 		status, err := storage.Describe(a.StateDir)
 		if err != nil {
 			return err
 		}
-		fields["storage"], text = status, text+"storage      "+describeStorage(a.StateDir, status)+"\n"
+		made, text = &status, text+"storage      "+describeStorage(a.StateDir, status)+"\n"
 	}
 	if a.JSON {
-		return output.JSON(c.OutOrStdout(), fields)
+		return output.JSON(c.OutOrStdout(), map[string]any{
+			"assetsDir": a.AssetsDir, "kernel": kernel.Path, "kernelRelease": kernel.Release,
+			"baseImage": base.Digest, "firecracker": firecracker, "firecrackerVerified": verified, "storage": made,
+		})
 	}
 	_, err = fmt.Fprint(c.OutOrStdout(), text)
 	return err
