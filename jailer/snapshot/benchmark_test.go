@@ -16,11 +16,11 @@ import (
 // BenchmarkDiff times the file system's share of a snapshot, with no VM and so no
 // emulation. The sizes are those of a default guest after one small command.
 func BenchmarkDiff(b *testing.B) {
-	const memoryBytes, usedBytes, hotBlocks, runs = 512 << 20, 80 << 20, 90, 270
+	const memoryBytes, usedBytes, hotBlocks, hotBytes, runs = 512 << 20, 80 << 20, 90, 64 << 10, 270
 	dir, source := b.TempDir(), rand.NewChaCha8([32]byte{})
 	random, memory := rand.New(source), make([]byte, memoryBytes)
 	must.Get(source.Read(memory[:usedBytes]))(b)
-	hot, base := random.Perm(usedBytes / BlockSize)[:hotBlocks], Base(filepath.Join(dir, "base"))
+	hot, base := random.Perm(usedBytes / hotBytes)[:hotBlocks], Base(filepath.Join(dir, "base"))
 
 	// dump writes and syncs a memory file as Firecracker does.
 	dump := func(fill func(*os.File)) *os.File {
@@ -33,7 +33,7 @@ func BenchmarkDiff(b *testing.B) {
 	all := func(f *os.File) { must.Get(f.Write(memory))(b) }
 	changes := func(f *os.File) {
 		for range runs {
-			at := hot[random.IntN(hotBlocks)]*BlockSize + random.IntN(14)*PageSize
+			at := hot[random.IntN(hotBlocks)]*hotBytes + random.IntN(14)*PageSize
 			memory[at]++
 			must.Get(f.WriteAt(memory[at:][:2*PageSize], int64(at)))(b)
 		}
