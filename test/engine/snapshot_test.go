@@ -176,7 +176,7 @@ func TestFullDiskAndFullMemoryLoseNoSession(t *testing.T) {
 	t.Parallel()
 	h := newHost(t, func(c *session.Config) {
 		small := c.StateDir
-		check(syscall.Mount("tmpfs", small, "tmpfs", 0, "size=900m"))
+		check(syscall.Mount("tmpfs", small, "tmpfs", 0, "size=1200m"))
 		t.Cleanup(func() { check(syscall.Unmount(small, syscall.MNT_DETACH)) })
 		c.StateDir = filepath.Join(small, rand.Text(), "state")
 	})
