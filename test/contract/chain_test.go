@@ -162,9 +162,14 @@ func TestRoomOfManySmallSnapshots(t *testing.T) {
 		m.expect(t, fmt.Sprintf("echo %d >/run/step", i), "")
 		last = s.saveAs(t, m, false)
 	}
-	each := (before - disk.Free()) / 100
-	if t.Logf("each snapshot takes %d KiB", each>>10); each >= 15<<20 {
-		t.Error("that is half of what the VM has of its own, or more")
+	// With the template's memory, they fit in two full ones. Firecracker's are made
+	// of whole blocks, and each must be well under what the VM has of its own.
+	each, limit := (before-disk.Free())/100, (2*guestMemory-allocated(t, from.dir+"/memory"))/100
+	if !s.vmm.Info().Emulated {
+		limit = 15 << 20
+	}
+	if t.Logf("each snapshot takes %d KiB", each>>10); each >= limit {
+		t.Errorf("the limit is %d KiB", limit>>10)
 	}
 	s.start(t, s.spec(t, last)).expect(t, "cat /run/step", "99")
 }
