@@ -25,7 +25,7 @@ import (
 )
 
 // protocolVersion rises with each addition to the guest protocol.
-const protocolVersion = 2
+const protocolVersion = 3
 
 const (
 	minEntropy  = 16

@@ -168,9 +168,12 @@ type PrepareRequest struct {
 	CaPem    []byte                 `protobuf:"bytes,4,opt,name=ca_pem,json=caPem,proto3" json:"ca_pem,omitempty"`
 	// Defaults of processes and file calls. An empty user is "user" where the
 	// image has one, and otherwise root. An empty cwd is /workspace.
-	User          string            `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
-	Env           map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Cwd           string            `protobuf:"bytes,7,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	User string            `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	Env  map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Cwd  string            `protobuf:"bytes,7,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// Variables for the containers that the guest starts, where they set none of
+	// their own. Since version 3.
+	ContainerEnv  map[string]string `protobuf:"bytes,8,rep,name=container_env,json=containerEnv,proto3" json:"container_env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -252,6 +255,13 @@ func (x *PrepareRequest) GetCwd() string {
 		return x.Cwd
 	}
 	return ""
+}
+
+func (x *PrepareRequest) GetContainerEnv() map[string]string {
+	if x != nil {
+		return x.ContainerEnv
+	}
+	return nil
 }
 
 type PrepareResponse struct {
@@ -677,7 +687,7 @@ const file_glovebox_guest_v1_guest_proto_rawDesc = "" +
 	"\x1dglovebox/guest/v1/guest.proto\x12\x11glovebox.guest.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\r\n" +
 	"\vPingRequest\"9\n" +
 	"\fPingResponse\x12)\n" +
-	"\x10protocol_version\x18\x01 \x01(\rR\x0fprotocolVersion\"\xa9\x02\n" +
+	"\x10protocol_version\x18\x01 \x01(\rR\x0fprotocolVersion\"\xc4\x03\n" +
 	"\x0ePrepareRequest\x12\x18\n" +
 	"\aentropy\x18\x01 \x01(\fR\aentropy\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x1a\n" +
@@ -685,8 +695,12 @@ const file_glovebox_guest_v1_guest_proto_rawDesc = "" +
 	"\x06ca_pem\x18\x04 \x01(\fR\x05caPem\x12\x12\n" +
 	"\x04user\x18\x05 \x01(\tR\x04user\x12<\n" +
 	"\x03env\x18\x06 \x03(\v2*.glovebox.guest.v1.PrepareRequest.EnvEntryR\x03env\x12\x10\n" +
-	"\x03cwd\x18\a \x01(\tR\x03cwd\x1a6\n" +
+	"\x03cwd\x18\a \x01(\tR\x03cwd\x12X\n" +
+	"\rcontainer_env\x18\b \x03(\v23.glovebox.guest.v1.PrepareRequest.ContainerEnvEntryR\fcontainerEnv\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11ContainerEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"<\n" +
 	"\x0fPrepareResponse\x12)\n" +
@@ -736,7 +750,7 @@ func file_glovebox_guest_v1_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_guest_v1_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_guest_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_glovebox_guest_v1_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_glovebox_guest_v1_guest_proto_goTypes = []any{
 	(ScanDetail)(0),               // 0: glovebox.guest.v1.ScanDetail
 	(*PingRequest)(nil),           // 1: glovebox.guest.v1.PingRequest
@@ -752,29 +766,31 @@ var file_glovebox_guest_v1_guest_proto_goTypes = []any{
 	(*ScanDirectoryRequest)(nil),  // 11: glovebox.guest.v1.ScanDirectoryRequest
 	(*ScanDirectoryResponse)(nil), // 12: glovebox.guest.v1.ScanDirectoryResponse
 	nil,                           // 13: glovebox.guest.v1.PrepareRequest.EnvEntry
-	(*timestamppb.Timestamp)(nil), // 14: google.protobuf.Timestamp
+	nil,                           // 14: glovebox.guest.v1.PrepareRequest.ContainerEnvEntry
+	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
 }
 var file_glovebox_guest_v1_guest_proto_depIdxs = []int32{
-	14, // 0: glovebox.guest.v1.PrepareRequest.time:type_name -> google.protobuf.Timestamp
+	15, // 0: glovebox.guest.v1.PrepareRequest.time:type_name -> google.protobuf.Timestamp
 	13, // 1: glovebox.guest.v1.PrepareRequest.env:type_name -> glovebox.guest.v1.PrepareRequest.EnvEntry
-	0,  // 2: glovebox.guest.v1.ScanDirectoryRequest.detail:type_name -> glovebox.guest.v1.ScanDetail
-	1,  // 3: glovebox.guest.v1.GuestService.Ping:input_type -> glovebox.guest.v1.PingRequest
-	3,  // 4: glovebox.guest.v1.GuestService.Prepare:input_type -> glovebox.guest.v1.PrepareRequest
-	5,  // 5: glovebox.guest.v1.GuestService.Sync:input_type -> glovebox.guest.v1.SyncRequest
-	7,  // 6: glovebox.guest.v1.GuestService.Dial:input_type -> glovebox.guest.v1.DialRequest
-	9,  // 7: glovebox.guest.v1.GuestService.ExportRoot:input_type -> glovebox.guest.v1.ExportRootRequest
-	11, // 8: glovebox.guest.v1.GuestService.ScanDirectory:input_type -> glovebox.guest.v1.ScanDirectoryRequest
-	2,  // 9: glovebox.guest.v1.GuestService.Ping:output_type -> glovebox.guest.v1.PingResponse
-	4,  // 10: glovebox.guest.v1.GuestService.Prepare:output_type -> glovebox.guest.v1.PrepareResponse
-	6,  // 11: glovebox.guest.v1.GuestService.Sync:output_type -> glovebox.guest.v1.SyncResponse
-	8,  // 12: glovebox.guest.v1.GuestService.Dial:output_type -> glovebox.guest.v1.DialResponse
-	10, // 13: glovebox.guest.v1.GuestService.ExportRoot:output_type -> glovebox.guest.v1.ExportRootResponse
-	12, // 14: glovebox.guest.v1.GuestService.ScanDirectory:output_type -> glovebox.guest.v1.ScanDirectoryResponse
-	9,  // [9:15] is the sub-list for method output_type
-	3,  // [3:9] is the sub-list for method input_type
-	3,  // [3:3] is the sub-list for extension type_name
-	3,  // [3:3] is the sub-list for extension extendee
-	0,  // [0:3] is the sub-list for field type_name
+	14, // 2: glovebox.guest.v1.PrepareRequest.container_env:type_name -> glovebox.guest.v1.PrepareRequest.ContainerEnvEntry
+	0,  // 3: glovebox.guest.v1.ScanDirectoryRequest.detail:type_name -> glovebox.guest.v1.ScanDetail
+	1,  // 4: glovebox.guest.v1.GuestService.Ping:input_type -> glovebox.guest.v1.PingRequest
+	3,  // 5: glovebox.guest.v1.GuestService.Prepare:input_type -> glovebox.guest.v1.PrepareRequest
+	5,  // 6: glovebox.guest.v1.GuestService.Sync:input_type -> glovebox.guest.v1.SyncRequest
+	7,  // 7: glovebox.guest.v1.GuestService.Dial:input_type -> glovebox.guest.v1.DialRequest
+	9,  // 8: glovebox.guest.v1.GuestService.ExportRoot:input_type -> glovebox.guest.v1.ExportRootRequest
+	11, // 9: glovebox.guest.v1.GuestService.ScanDirectory:input_type -> glovebox.guest.v1.ScanDirectoryRequest
+	2,  // 10: glovebox.guest.v1.GuestService.Ping:output_type -> glovebox.guest.v1.PingResponse
+	4,  // 11: glovebox.guest.v1.GuestService.Prepare:output_type -> glovebox.guest.v1.PrepareResponse
+	6,  // 12: glovebox.guest.v1.GuestService.Sync:output_type -> glovebox.guest.v1.SyncResponse
+	8,  // 13: glovebox.guest.v1.GuestService.Dial:output_type -> glovebox.guest.v1.DialResponse
+	10, // 14: glovebox.guest.v1.GuestService.ExportRoot:output_type -> glovebox.guest.v1.ExportRootResponse
+	12, // 15: glovebox.guest.v1.GuestService.ScanDirectory:output_type -> glovebox.guest.v1.ScanDirectoryResponse
+	10, // [10:16] is the sub-list for method output_type
+	4,  // [4:10] is the sub-list for method input_type
+	4,  // [4:4] is the sub-list for extension type_name
+	4,  // [4:4] is the sub-list for extension extendee
+	0,  // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_guest_v1_guest_proto_init() }
@@ -788,7 +804,7 @@ func file_glovebox_guest_v1_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_guest_v1_guest_proto_rawDesc), len(file_glovebox_guest_v1_guest_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
