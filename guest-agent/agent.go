@@ -19,6 +19,7 @@ import (
 	"glovebox/guest-agent/control"
 	"glovebox/guest-agent/files"
 	"glovebox/guest-agent/machine"
+	"glovebox/guest-agent/modprobe"
 	"glovebox/guest-agent/process"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -28,6 +29,10 @@ const (
 	window     = 1 << 20
 	maxRequest = 16 << 20
 )
+
+// Programs are what the agent is when it is run under another name. Each takes its
+// arguments, and returns its exit status.
+var Programs = map[string]func(args []string) int{"modprobe": modprobe.Main}
 
 // Run returns only an error, and only outside a guest. In a guest a failure goes to
 // the console and ends the VM. So does a panic: the kernel panics when PID 1 exits.

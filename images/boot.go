@@ -16,7 +16,7 @@ import (
 	"glovebox/internal/filelock"
 )
 
-// guestModules is what the agent loads, on either VMM.
+// guestModules is what the agent loads at boot, on either VMM. The rest wait on a drive.
 var guestModules = []string{
 	"virtio_mmio", "virtio_blk", "virtio_net", "virtio_console", "vmw_vsock_virtio_transport", "overlay", "squashfs",
 	"ptp_kvm", "virtio_balloon",
@@ -33,6 +33,8 @@ const (
 type Boot struct {
 	Kernel    string
 	Initramfs string
+	// Modules is for ModulesPath, and is empty for a kernel that cannot use Debian's.
+	Modules string
 	// Key hashes both files.
 	Key           string
 	KernelRelease string
@@ -45,6 +47,7 @@ type bootRecord struct {
 	Custom    bool   `json:"custom,omitempty"`
 	Initramfs string `json:"initramfs"`
 	Release   string `json:"release"`
+	Modules   string `json:"modules,omitempty"`
 }
 
 func (s *Store) bootFiles(r bootRecord) Boot {
@@ -52,7 +55,7 @@ func (s *Store) bootFiles(r bootRecord) Boot {
 	if r.Custom {
 		kernel = s.path("boot", r.Kernel+".vmlinux")
 	}
-	return Boot{kernel, s.path("boot", r.Initramfs+".cpio"), hashBytes([]byte(r.Kernel + r.Initramfs)), r.Release}
+	return Boot{kernel, s.path("boot", r.Initramfs+".cpio"), r.Modules, hashBytes([]byte(r.Kernel + r.Initramfs)), r.Release}
 }
 
 // Boot returns the files that boot this agent, and builds them on first use.
@@ -87,7 +90,7 @@ func (s *Store) cachedBoot(index string) (Boot, bool) {
 		return Boot{}, false
 	}
 	b := s.bootFiles(r)
-	return b, exists(b.Kernel) && exists(b.Initramfs)
+	return b, exists(b.Kernel) && exists(b.Initramfs) && (b.Modules == "" || exists(s.ModulesPath(b.Modules)))
 }
 
 func usedWithin(index string, period time.Duration) bool {
@@ -168,6 +171,10 @@ func (s *Store) buildBoot(index string, kernel Kernel, agentPath, override strin
 		if modules, err = boot.LoadModules(kernel.ModulesDir, guestModules...); err != nil {
 			return Boot{}, err
 		}
+		if err := s.ensureModules(ctx, work, kernel.digest); err != nil {
+			return Boot{}, err
+		}
+		r.Modules = kernel.digest
 	}
 	var archive boot.Initramfs
 	archive.Console()

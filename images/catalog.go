@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,23 +20,17 @@ import (
 	"glovebox/internal/filelock"
 )
 
-const (
-	// Base names the image that Setup builds.
-	Base = "base"
-	// Shared stands in a tenant's place for the images that every tenant sees.
-	Shared = ""
-)
+// Shared stands in a tenant's place for the images that every tenant sees.
+const Shared = ""
 
 // Image is a read-only root with the defaults of the processes that run on it.
 type Image struct {
 	Name string
-	// Digest covers the root's bytes, User, WorkDir and Env.
-	Digest  string
-	Path    string
-	User    string
-	WorkDir string
-	Env     []string
-	Size    int64
+	// Digest covers the root's bytes and the Config.
+	Digest string
+	Path   string
+	oci.Config
+	Size int64
 	// Tenant owns the name.
 	Tenant string
 	// Source says where the image came from, for people.
@@ -102,9 +97,21 @@ func (s *Store) readName(path string) (Image, error) {
 		return Image{}, err
 	}
 	return Image{
-		Name: r.Name, Digest: r.Digest, Path: s.RootPath(r.Digest), User: r.User, WorkDir: r.WorkDir, Env: r.Env,
+		Name: r.Name, Digest: r.Digest, Path: s.RootPath(r.Digest), Config: r.Config,
 		Size: r.Size, Tenant: r.Tenant, Source: r.Source, Created: r.Created,
 	}, nil
+}
+
+// Config returns the settings of an image that has a name or is held.
+func (s *Store) Config(digest string) (oci.Config, error) {
+	if !oci.IsDigest(digest) {
+		return oci.Config{}, failure.New(ErrInvalid, "%.80q is not an image's digest", digest)
+	}
+	var r configRecord
+	if err := readRecord(s.configPath(digest), &r); err != nil {
+		return oci.Config{}, fmt.Errorf("read the image's settings: %w", err)
+	}
+	return r.Config, nil
 }
 
 func (s *Store) readScope(dir string) ([]Image, error) {
@@ -155,8 +162,10 @@ func (s *Store) Resolve(tenant, name string) (Image, error) {
 		return image, err
 	case oci.ShortName(name) == Base:
 		return Image{}, failure.New(ErrNotFound, "the base image is not installed: run `glovebox setup`")
+	case slices.Contains(StockNames(), oci.ShortName(name)):
+		return Image{}, notInstalled(oci.ShortName(name))
 	}
-	return Image{}, failure.New(ErrNotFound, "there is no image %.300q: see `glovebox image list`, or add it with `glovebox image import`", name)
+	return Image{}, failure.New(ErrNotFound, "there is no image %.300q: see `glovebox image list`, or add it with `glovebox image import` or `image build`", name)
 }
 
 func (s *Store) find(tenant, name string) (Image, error) {

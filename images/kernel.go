@@ -16,6 +16,7 @@ import (
 	"glovebox/images/boot"
 	"glovebox/images/debian"
 	"glovebox/images/internal/failure"
+	"glovebox/images/internal/squashfs"
 )
 
 // Kernel is the installed guest kernel.
@@ -94,7 +95,28 @@ func (s *Store) installKernel(ctx context.Context, work, deb string) error {
 			return err
 		}
 	}
+	if err := s.ensureModules(ctx, work, r.Digest); err != nil {
+		return err
+	}
 	return writeRecord(work, s.path("kernel.json"), r)
+}
+
+// ModulesPath is the read-only drive with the modules of the kernel that has this digest.
+func (s *Store) ModulesPath(kernelDigest string) string {
+	return s.path("kernels", kernelDigest, "modules.squashfs")
+}
+
+// ensureModules makes a kernel's drive of modules, which the first release's set-up did not.
+func (s *Store) ensureModules(ctx context.Context, work, kernelDigest string) error {
+	if exists(s.ModulesPath(kernelDigest)) {
+		return nil
+	}
+	drive := filepath.Join(work, "modules.squashfs")
+	err := squashfs.Make(ctx, drive, func(w io.Writer) error { return boot.WriteModuleTree(w, s.path("kernels", kernelDigest, "modules")) })
+	if err != nil {
+		return fmt.Errorf("pack the kernel's modules: %w", err)
+	}
+	return publish(drive, s.ModulesPath(kernelDigest), 0o444)
 }
 
 func saveFile(path string, content io.Reader, mode fs.FileMode) error {

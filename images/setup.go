@@ -11,7 +11,6 @@ import (
 
 	"glovebox/images/debian"
 	"glovebox/images/internal/failure"
-	"glovebox/images/oci"
 	"glovebox/internal/filelock"
 	"glovebox/internal/tool"
 )
@@ -20,7 +19,9 @@ import (
 type SetupOptions struct {
 	// Mirrors replace mmdebstrap's default: each a URL or a sources.list line.
 	Mirrors []string
-	// Refresh rebuilds the kernel and the base image from today's packages.
+	// Images names the stock images to make beside Base.
+	Images []string
+	// Refresh rebuilds the kernel and the stock images from today's packages.
 	Refresh bool
 	// SkipFirecracker downloads no Firecracker.
 	SkipFirecracker bool
@@ -30,15 +31,13 @@ type SetupOptions struct {
 	Progress io.Writer
 }
 
-var baseConfig = oci.Config{User: "user", Env: []string{"PATH=" + tool.SystemPath, "LANG=C.UTF-8"}}
-
 func (o SetupOptions) say(format string, args ...any) {
 	if o.Progress != nil {
 		fmt.Fprintf(o.Progress, format+"\n", args...)
 	}
 }
 
-// Setup gets the kernel with its modules, the base image and Firecracker, and
+// Setup gets the kernel with its modules, the stock images and Firecracker, and
 // skips what is there. A second copy waits for the first. Having no route to
 // Firecracker's download is not an error.
 func (s *Store) Setup(ctx context.Context, o SetupOptions) error {
@@ -57,7 +56,9 @@ func (s *Store) setup(ctx context.Context, o SetupOptions) error {
 		return errors.New("set-up builds a Debian system and needs root: run `sudo glovebox setup`")
 	}
 	tools := []string{"mkfs.ext4"}
-	if o.Refresh || !s.hasDebian() {
+	if missing, err := s.stockToMake(o); err != nil {
+		return err
+	} else if len(missing) > 0 {
 		tools = append(tools, "mmdebstrap", "mksquashfs", "dpkg-deb")
 	}
 	if err := tool.Need(tools...); err != nil {
@@ -75,35 +76,43 @@ func (s *Store) setup(ctx context.Context, o SetupOptions) error {
 		return err
 	}
 	defer lock.Release()
+	// Another copy may have made some meanwhile.
+	missing, err := s.stockToMake(o)
+	if err != nil {
+		return err
+	}
+	for _, name := range missing {
+		if err := s.makeStock(ctx, name, o); err != nil {
+			return err
+		}
+	}
 	work, done, err := s.work(ctx)
 	if err != nil {
 		return err
 	}
 	defer done()
-	if o.Refresh || !s.hasDebian() {
-		if err := s.setupDebian(ctx, work, o); err != nil {
-			return err
-		}
-	}
 	return s.setupFirecracker(ctx, work, o)
 }
 
-func (s *Store) hasDebian() bool {
-	_, noKernel := s.Kernel()
-	_, noBase := s.Resolve(Shared, Base)
-	return noKernel == nil && noBase == nil
-}
-
-func (s *Store) setupDebian(ctx context.Context, work string, o SetupOptions) error {
-	root, kernelDeb, err := debian.Build(ctx, work, o.Mirrors, o.say)
+// makeStock gets the kernel with the base image.
+func (s *Store) makeStock(ctx context.Context, name string, o SetupOptions) error {
+	work, done, err := s.work(ctx)
 	if err != nil {
 		return err
 	}
-	o.say("Unpacking the kernel")
-	if err := s.installKernel(ctx, work, kernelDeb); err != nil {
+	defer done()
+	system := debian.System{Name: name, Packages: recipes[name].packages, WithKernel: name == Base}
+	root, kernelDeb, err := debian.Build(ctx, work, system, o.Mirrors, o.say)
+	if err != nil {
 		return err
 	}
-	_, err = s.add(ctx, work, root, nameRecord{Name: Base, Source: "Debian 13", Config: baseConfig}, nil)
+	if system.WithKernel {
+		o.say("Unpacking the kernel")
+		if err := s.installKernel(ctx, work, kernelDeb); err != nil {
+			return err
+		}
+	}
+	_, err = s.add(ctx, work, root, nameRecord{Name: name, Source: stockSource, Config: recipes[name].config}, nil)
 	return err
 }
 

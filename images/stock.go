@@ -1,30 +1,94 @@
 package images
 
 import (
-	"os"
-	"path/filepath"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+
+	"glovebox/images/internal/failure"
+	"glovebox/images/oci"
+	"glovebox/internal/tool"
 )
 
-// Stock lists, relative to the directory, the files and directories that make another
-// store able to boot the base image. They hold nothing of
-// any user or session.
-func (s *Store) Stock() ([]string, error) {
-	kernel, err := s.Kernel()
-	if err != nil {
-		return nil, err
+// The names of two stock images, which Setup makes from Debian's packages.
+const (
+	// Base is always made, and is the default of sessions.
+	Base = "base"
+	// Docker also runs builds.
+	Docker = "docker"
+)
+
+// stockSource is the Source of every stock image, and of no other.
+const stockSource = "Debian 13"
+
+// recipe describes a stock image.
+type recipe struct {
+	// packages are those beyond the base image's.
+	packages []string
+	config   oci.Config
+}
+
+const stockLanguage = "LANG=C.UTF-8"
+
+var stockEnv = []string{"PATH=" + tool.SystemPath, stockLanguage}
+
+// Each has the account `user`, which sessions take where an image names none. Their services then run as root.
+var recipes = map[string]recipe{
+	Base: {config: oci.Config{User: "user", Env: stockEnv}},
+	"dev": {
+		packages: []string{
+			"build-essential", "cmake", "file", "git-lfs", "jq", "less", "nano", "nodejs", "npm", "pkgconf", "python3-dev",
+			"ripgrep", "rsync", "sqlite3", "unzip", "vim-tiny", "wget", "zip", "zstd",
+		},
+		// That is where pip and npm put the programs that `user` installs.
+		config: oci.Config{Env: []string{"PATH=" + tool.SystemPath + ":/home/user/.local/bin", stockLanguage}},
+	},
+	Docker: {
+		packages: []string{"docker-buildx", "docker-cli", "docker-compose", "docker.io"},
+		config: oci.Config{
+			Env: stockEnv, Cmd: []string{"dockerd"},
+			Health: []string{"curl", "--fail", "--silent", "--show-error", "--unix-socket", "/run/docker.sock", "http://localhost/_ping"},
+		},
+	},
+}
+
+// StockNames lists the images that Setup can make.
+func StockNames() []string { return slices.Sorted(maps.Keys(recipes)) }
+
+// IsStock reports whether Setup made the image.
+func (m Image) IsStock() bool { return m.Tenant == Shared && m.Source == stockSource }
+
+// Stock finds the image that Setup made, and never another that has its name.
+func (s *Store) Stock(name string) (Image, error) {
+	image, err := s.Resolve(Shared, name)
+	if err == nil && !image.IsStock() {
+		return Image{}, failure.New(fs.ErrExist, "the shared image %q is not the stock one: remove it with `glovebox image rm %[1]s`, "+
+			"after importing it under another name, and run `glovebox setup --image %[1]s`", name)
 	}
-	base, err := s.Resolve(Shared, Base)
-	if err != nil {
-		return nil, err
-	}
-	paths := []string{s.path("kernel.json"), kernel.Path, kernel.ModulesDir, s.namePath(Shared, Base), base.Path, s.configPath(base.Digest)}
-	if _, err := os.Stat(s.path("firecracker", firecrackerTag)); err == nil {
-		paths = append(paths, s.path("firecracker", firecrackerTag))
-	}
-	for i, path := range paths {
-		if paths[i], err = filepath.Rel(s.dir, path); err != nil {
-			return nil, err
+	return image, err
+}
+
+func notInstalled(name string) error {
+	return failure.New(ErrNotFound, "the stock image %q is not installed: run `sudo glovebox setup --image %[1]s` on the host", name)
+}
+
+// stockToMake returns the stock images that a set-up must build.
+func (s *Store) stockToMake(o SetupOptions) (names []string, _ error) {
+	for _, name := range o.Images {
+		if _, known := recipes[name]; !known {
+			return nil, failure.New(ErrInvalid, "there is no stock image %.80q: choose from %q", name, StockNames())
 		}
 	}
-	return paths, nil
+	_, noKernel := s.Kernel()
+	for _, name := range StockNames() {
+		wanted := name == Base || slices.Contains(o.Images, name)
+		switch _, err := s.Stock(name); {
+		case wanted && errors.Is(err, fs.ErrExist):
+			return nil, err
+		case err == nil && o.Refresh, err != nil && wanted, name == Base && noKernel != nil:
+			names = append(names, name)
+		}
+	}
+	return names, nil
 }

@@ -19,6 +19,7 @@ type record struct {
 	Dir         string `json:"folder"`
 	VMM         string `json:"vmm"`
 	ImageDigest string `json:"image_digest"`
+	Modules     string `json:"modules,omitempty"`
 	// Template or Snapshot is what the VM was restored from. With neither, it booted.
 	Template templateID `json:"template,omitzero"`
 	Snapshot SnapshotID `json:"snapshot,omitzero"`
@@ -35,6 +36,9 @@ type SnapshotID struct {
 func (h *Host) spec(r record) jailer.Spec {
 	spec := r.Spec
 	spec.Root, spec.Disk = h.cfg.Images.RootPath(r.ImageDigest), h.dir(r.Dir).Disk()
+	if r.Modules != "" {
+		spec.Modules = h.cfg.Images.ModulesPath(r.Modules)
+	}
 	if r.Template != (templateID{}) {
 		spec.Snapshot = r.Template.in(h.cfg.Images).memory()
 	} else if r.Snapshot != (SnapshotID{}) {

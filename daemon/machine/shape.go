@@ -3,6 +3,7 @@ package machine
 import (
 	"encoding/json"
 	"errors"
+	"net/url"
 	"path/filepath"
 
 	"glovebox/daemon/fault"
@@ -11,6 +12,9 @@ import (
 	"glovebox/jailer"
 	v1 "glovebox/proto/glovebox/v1"
 )
+
+// maxVolumeArgs is the part of the kernel's 2 KiB command line that an image's volumes may take.
+const maxVolumeArgs = 1024
 
 // Shape is everything that a VM boots with. VMs of one shape share a template.
 // Its JSON belongs to the store's format.
@@ -23,6 +27,8 @@ type Shape struct {
 	MemoryBytes  uint64 `json:"memory_bytes"`
 	DiskBytes    uint64 `json:"disk_bytes"`
 	WritableRoot bool   `json:"writable_root"`
+	// Modules names the kernel whose modules the guest has on a drive. The first release's have none.
+	Modules string `json:"modules,omitempty"`
 
 	// boot is not stored: a restore needs none, and a boot takes today's from Renew.
 	boot images.Boot
@@ -61,8 +67,28 @@ func (h *Host) Renew(shape Shape) (_ Shape, err error) {
 		return Shape{}, fault.HostNotSetUp.Wrap(err, "the host has nothing to boot")
 	}
 	vmm, _, err := h.VMM()
-	shape.VMM = filepath.Base(vmm.Dir)
+	shape.VMM, shape.Modules = filepath.Base(vmm.Dir), shape.boot.Modules
 	return shape, err
+}
+
+// kernelArgs tell the guest agent what it must know before it mounts the root.
+func (h *Host) kernelArgs(shape Shape) ([]string, error) {
+	args := []string{"glovebox.root=ro"}
+	if shape.WritableRoot {
+		args[0] = "glovebox.root=rw"
+	}
+	if shape.Modules != "" {
+		args = append(args, "glovebox.modules")
+	}
+	image, err := h.cfg.Images.Config(shape.ImageDigest)
+	room := maxVolumeArgs
+	for _, dir := range image.Volumes {
+		arg := "glovebox.volume=" + (&url.URL{Path: dir}).EscapedPath()
+		if room -= len(arg) + 1; room >= 0 {
+			args = append(args, arg)
+		}
+	}
+	return args, err
 }
 
 // VMM describes the VMM of new sessions. When "auto" fell back to QEMU, fallback says why.

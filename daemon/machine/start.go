@@ -65,6 +65,11 @@ func (h *Host) Start(ctx context.Context, l Launch) (_ *VM, err error) {
 	}
 	spec := h.spec(v.record)
 	spec.Kernel, spec.Initramfs, spec.NetNS, spec.Paused = l.Shape.boot.Kernel, l.Shape.boot.Initramfs, v.namespace.Path(), l.Stopped
+	if spec.Snapshot == "" {
+		if spec.KernelArgs, err = h.kernelArgs(l.Shape); err != nil {
+			return nil, err
+		}
+	}
 	err = h.cfg.Steps.Do("start the VMM", func() (err error) {
 		v.vmm, err = vmm.Start(ctx, spec)
 		return err
@@ -102,14 +107,11 @@ func (h *Host) vmmFor(shape Shape, restored SnapshotID) (jailer.VMM, error) {
 }
 
 func (h *Host) newRecord(l Launch, uid int) record {
-	root := "glovebox.root=ro"
-	if l.Shape.WritableRoot {
-		root = "glovebox.root=rw"
-	}
 	return record{
-		Version: recordVersion, Dir: l.Dir, VMM: l.Shape.VMM, ImageDigest: l.Shape.ImageDigest, Template: l.template, Snapshot: l.Snapshot,
+		Version: recordVersion, Dir: l.Dir, VMM: l.Shape.VMM, ImageDigest: l.Shape.ImageDigest, Modules: l.Shape.Modules,
+		Template: l.template, Snapshot: l.Snapshot,
 		Spec: jailer.Spec{
-			ID: NewID(), UID: uid, VCPUs: int(l.Shape.VCPUs), MemoryBytes: int64(l.Shape.MemoryBytes), KernelArgs: []string{root},
+			ID: NewID(), UID: uid, VCPUs: int(l.Shape.VCPUs), MemoryBytes: int64(l.Shape.MemoryBytes),
 			DiskBytesPerSecond: h.cfg.DiskBytesPerSecond, DiskOpsPerSecond: h.cfg.DiskOpsPerSecond,
 			Template: l.forTemplate, Throwaway: h.cfg.Throwaway,
 		},

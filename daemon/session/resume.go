@@ -143,7 +143,7 @@ func (s locked) boot(ev event, reason string, lifetime time.Duration) error {
 	if old.info.Vmm == jailer.Firecracker && vmm.Name != jailer.Firecracker {
 		return fault.HostNotSetUp.New("the session ran on Firecracker and this daemon uses QEMU, which isolates less: start the daemon with --vmm firecracker")
 	}
-	if shape.VMM != old.Shape.VMM {
+	if shape.VMM != old.Shape.VMM || shape.Modules != old.Shape.Modules {
 		err := s.update(func(r *record) error {
 			r.Shape, r.info.Vmm = shape, vmm.Name
 			return nil

@@ -5,11 +5,9 @@
 package machine
 
 import (
-	"errors"
 	"fmt"
-	"log"
+	"net/url"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -33,7 +31,9 @@ type Machine struct {
 	Workload string
 	MaxPids  int
 
-	writable bool
+	writable, hasModules bool
+	// volumes are the image's directories that take writes on any root.
+	volumes []string
 	// stage holds the mounts that the root is made of. Once the root is entered it
 	// has no path but that of a descriptor.
 	stage    string
@@ -53,11 +53,15 @@ func Boot() (*Machine, error) {
 	}{
 		{"mount the kernel's file systems", mountKernel},
 		{"read the kernel's arguments", m.readArguments},
-		{"load modules", loadModules},
+		{"load modules", loadBootModules},
 		{"mount the drives", m.mountDrives},
 		{"generate the root's top layer", m.generateLayer},
+		{"make a place for the modules", m.placeModules},
+		{"make places for the volumes", m.placeVolumes},
 		{"mount the root", m.mountRoot},
 		{"enter the root", m.enterRoot},
+		{"mount the volumes", m.mountVolumes},
+		{"offer the modules", m.offerModules},
 		{"tune the kernel", tuneKernel},
 		{"limit the workload", m.limitWorkload},
 		{"configure the network", configureNetwork},
@@ -80,27 +84,17 @@ func (m *Machine) readArguments() error {
 			m.Serial = value == "serial"
 		case "glovebox.root":
 			m.writable = value == "rw"
+		case "glovebox.modules":
+			m.hasModules = true
+		case "glovebox.volume":
+			dir, err := url.PathUnescape(value)
+			if err != nil {
+				return err
+			}
+			m.volumes = append(m.volumes, dir)
 		}
 	}
 	return nil
-}
-
-// loadModules frees each file once it is loaded, since the initramfs is memory. A
-// module that is needed and fails shows as a missing device or file system.
-func loadModules() error {
-	paths, err := filepath.Glob("/modules/*.ko")
-	for _, path := range paths {
-		f, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := unix.FinitModule(int(f.Fd()), "", 0); err != nil && !errors.Is(err, unix.EEXIST) && !errors.Is(err, unix.ENODEV) {
-			log.Printf("load %s: %v", path, err)
-		}
-		_ = f.Close()
-		_ = os.Remove(path)
-	}
-	return err
 }
 
 // await polls for a device, which the kernel may still be probing.

@@ -17,18 +17,14 @@ import (
 type Module struct {
 	Name string
 	Data []byte
+
+	depends, aliases []string
 }
 
 // LoadModules returns the named modules under dir and all that they depend on, each after
 // its dependencies. A module that is built into the kernel is left out.
 func LoadModules(dir string, names ...string) ([]Module, error) {
-	files := map[string]string{}
-	err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-		if name, ok := moduleName(path); ok {
-			files[name] = path
-		}
-		return err
-	})
+	files, err := moduleFiles(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -52,14 +48,14 @@ func LoadModules(dir string, names ...string) ([]Module, error) {
 			if files[name] == "" {
 				return failure.New(failure.ErrNotFound, "the kernel has no module %s", name)
 			}
-			data, depends, err := readModule(files[name])
+			m, err := readModule(name, files[name])
 			if err != nil {
-				return fmt.Errorf("read %s: %w", files[name], err)
-			}
-			if err := visit(depends); err != nil {
 				return err
 			}
-			ordered = append(ordered, Module{name, data})
+			if err := visit(m.depends); err != nil {
+				return err
+			}
+			ordered = append(ordered, m)
 		}
 		return nil
 	}
@@ -74,28 +70,49 @@ func moduleName(path string) (string, bool) {
 	return strings.ReplaceAll(name, "-", "_"), ok
 }
 
-// readModule takes the dependencies from the module itself: the package has no
-// modules.dep, which depmod makes at installation.
-func readModule(path string) (data []byte, depends []string, err error) {
-	if data, err = os.ReadFile(path); err != nil {
-		return nil, nil, err
-	}
-	if data, err = inflate(data, MaxKernelBytes); err != nil {
-		return nil, nil, err
-	}
-	f, err := elf.NewFile(bytes.NewReader(data))
+// moduleFiles returns the path of each module under dir, by name.
+func moduleFiles(dir string) (map[string]string, error) {
+	files := map[string]string{}
+	return files, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+		if name, ok := moduleName(path); ok {
+			files[name] = path
+		}
+		return err
+	})
+}
+
+// readModule takes the dependencies and aliases from the module itself: the package
+// has no modules.dep, which depmod makes at installation.
+func readModule(name, path string) (m Module, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("read %s: %w", path, err)
+		}
+	}()
+	packed, err := os.ReadFile(path)
 	if err != nil {
-		return nil, nil, err
+		return m, err
+	}
+	m.Name = name
+	if m.Data, err = inflate(packed, MaxKernelBytes); err != nil {
+		return m, err
+	}
+	f, err := elf.NewFile(bytes.NewReader(m.Data))
+	if err != nil {
+		return m, err
 	}
 	section := f.Section(".modinfo")
 	if section == nil {
-		return nil, nil, errors.New("it has no .modinfo section")
+		return m, errors.New("it has no .modinfo section")
 	}
 	info, err := section.Data()
 	for field := range strings.SplitSeq(string(info), "\x00") {
-		if list, ok := strings.CutPrefix(field, "depends="); ok && list != "" {
-			depends = strings.Split(list, ",")
+		switch key, value, _ := strings.Cut(field, "="); {
+		case key == "depends" && value != "":
+			m.depends = strings.Split(strings.ReplaceAll(value, "-", "_"), ",")
+		case key == "alias":
+			m.aliases = append(m.aliases, value)
 		}
 	}
-	return data, depends, err
+	return m, err
 }

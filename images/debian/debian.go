@@ -1,4 +1,4 @@
-// Package debian builds the base image, and gets the guest kernel, from Debian's
+// Package debian builds the stock images, and gets the guest kernel, from Debian's
 // signed packages.
 package debian
 
@@ -27,15 +27,24 @@ import (
 
 const (
 	suite        = "trixie"
-	basePackages = "ca-certificates,curl,git,iproute2,mount,netbase,passwd,patch,procps,python-is-python3,python3,python3-pip,python3-venv,sudo,xz-utils"
+	basePackages = "ca-certificates,curl,git,iproute2,mount,netbase,openssh-client,passwd,patch,procps,python-is-python3,python3,python3-pip,python3-venv,sudo,xz-utils"
 )
 
 //go:embed hooks.sh
 var hooks []byte
 
-// Build returns the base image's root and the kernel's package, as files in work.
+// System describes one root.
+type System struct {
+	Name string
+	// Packages are installed beside those that every root has.
+	Packages []string
+	// WithKernel downloads the kernel's package too.
+	WithKernel bool
+}
+
+// Build returns the system's root and the kernel's package, as files in work.
 // mirrors replace mmdebstrap's default, and say gets a line for each step.
-func Build(ctx context.Context, work string, mirrors []string, say func(format string, args ...any)) (root, kernelDeb string, err error) {
+func Build(ctx context.Context, work string, system System, mirrors []string, say func(format string, args ...any)) (root, kernelDeb string, err error) {
 	b := bootstrap{work, mirrors, say}
 	if err := b.prepare(ctx); err != nil {
 		return "", "", err
@@ -43,9 +52,9 @@ func Build(ctx context.Context, work string, mirrors []string, say func(format s
 	if err := b.keyring(ctx, hostKeyring); err != nil {
 		return "", "", err
 	}
-	say("Building the base image from Debian 13; this takes a few minutes")
+	say("Building the %s image from Debian 13; this takes a few minutes", system.Name)
 	root = filepath.Join(work, "root.squashfs")
-	return root, filepath.Join(work, "kernel.deb"), b.build(ctx, root)
+	return root, filepath.Join(work, "kernel.deb"), b.build(ctx, system, root)
 }
 
 // bootstrap runs mmdebstrap in a work directory.
@@ -126,9 +135,21 @@ func (s *stageLines) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// build makes the base image's root, and leaves kernel.deb in the work directory.
-// apt has checked every package, that one too, against the signed index.
-func (b bootstrap) build(ctx context.Context, root string) error {
+// build makes the root, and may leave kernel.deb in the work directory. apt has
+// checked every package, that one too, against the signed index.
+func (b bootstrap) build(ctx context.Context, system System, root string) error {
+	args := []string{
+		"--variant=apt", "--include=" + strings.Join(append([]string{basePackages}, system.Packages...), ","),
+		"--dpkgopt=force-unsafe-io",
+		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+		"--dpkgopt=path-exclude=/usr/share/locale/*",
+		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+		hook("setup", "sources"),
+	}
+	if system.WithKernel {
+		args = append(args, hook("customize", "kernel"))
+	}
+	args = append(args, hook("customize", "finish"), hook("customize", "image-"+system.Name))
 	return squashfs.Make(ctx, root, func(out io.Writer) error {
 		r, w := io.Pipe()
 		recoded := make(chan error, 1)
@@ -137,12 +158,7 @@ func (b bootstrap) build(ctx context.Context, root string) error {
 			r.CloseWithError(err)
 			recoded <- err
 		}()
-		err := b.run(ctx, w, "--variant=apt", "--include="+basePackages,
-			"--dpkgopt=force-unsafe-io",
-			"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-			"--dpkgopt=path-exclude=/usr/share/locale/*",
-			"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-			hook("setup", "sources"), hook("customize", "kernel"), hook("customize", "finish"))
+		err := b.run(ctx, w, args...)
 		w.CloseWithError(err)
 		return cmp.Or(<-recoded, err)
 	})

@@ -20,7 +20,7 @@ func TestSetupWithoutTheKeyring(t *testing.T) {
 	b := bootstrap{work: t.TempDir(), say: t.Logf}
 	must.Do(t, b.prepare(t.Context()))
 	must.Do(t, b.keyring(t.Context(), os.DevNull))
-	must.Do(t, b.build(t.Context(), filepath.Join(b.work, "root")))
+	must.Do(t, b.build(t.Context(), System{Name: "base", WithKernel: true}, filepath.Join(b.work, "root")))
 	for _, name := range []string{"keyring.deb", "kernel.deb"} {
 		must.Get(os.Stat(filepath.Join(b.work, name)))(t)
 	}

@@ -54,4 +54,18 @@ finish)
 	printf '127.0.0.1 localhost glovebox\n::1 localhost\n' >"$root/etc/hosts"
 	chmod 644 "$root/etc/pip.conf" "$root/etc/hostname" "$root/etc/resolv.conf" "$root/etc/hosts"
 	;;
+image-dev)
+	# /usr/local cannot be written on a read-only root, nor by `user` on any.
+	mkdir -p "$root/home/user/.local/bin"
+	echo 'prefix=${HOME}/.local' >"$root/home/user/.npmrc"
+	chroot "$root" chown -R user:user /home/user
+	;;
+image-docker)
+	chroot "$root" usermod --append --groups docker user
+	# Under the workload's cgroup, containers cannot starve the guest agent.
+	mkdir -p "$root/etc/docker"
+	echo '{"cgroup-parent": "/workload/docker", "log-driver": "local"}' >"$root/etc/docker/daemon.json"
+	chmod 755 "$root/etc/docker"
+	chmod 644 "$root/etc/docker/daemon.json"
+	;;
 esac

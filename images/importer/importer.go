@@ -27,7 +27,7 @@ import (
 const (
 	processName = "glovebox-importer"
 	// maxMessageBytes leaves room for an image's settings, however JSON escapes them.
-	maxMessageBytes = 512 << 10
+	maxMessageBytes = 1 << 20
 	maxTextBytes    = 4 << 10
 )
 

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"path"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -175,47 +174,4 @@ var errWrongPlatform = failure.New(failure.ErrInvalid, "wrong architecture")
 
 func wrongPlatform(have string) error {
 	return fmt.Errorf("%w: the image is for %.200q, and guests are linux/amd64; build or pull it with --platform linux/amd64", errWrongPlatform, have)
-}
-
-// readConfig returns a source whose layers still lack their data.
-func readConfig(r *io.SectionReader, digest string, layers int) (source, error) {
-	var c struct {
-		OS, Architecture string
-		Config           struct {
-			User, WorkingDir string
-			Env              []string
-		}
-		RootFS struct {
-			DiffIDs []v1.Hash `json:"diff_ids"`
-		}
-	}
-	if err := readDocument("configuration", r, digest, &c); err != nil {
-		return source{}, err
-	}
-	if c.OS != "linux" || c.Architecture != "amd64" {
-		return source{}, wrongPlatform(c.OS + "/" + c.Architecture)
-	}
-	if layers > maxLayers {
-		return source{}, failure.New(failure.ErrTooLarge, "the image has %d layers, and the limit is %d", layers, maxLayers)
-	}
-	if len(c.RootFS.DiffIDs) != layers {
-		return source{}, failure.New(failure.ErrInvalid, "the image has %d layers, and its configuration lists %d", layers, len(c.RootFS.DiffIDs))
-	}
-	src := source{Image: Image{Config: Config{User: c.Config.User}}}
-	if c.Config.WorkingDir != "" {
-		src.Config.WorkDir = path.Clean("/" + c.Config.WorkingDir)
-	}
-	for _, variable := range c.Config.Env {
-		if strings.Index(variable, "=") > 0 {
-			src.Config.Env = append(src.Config.Env, variable)
-		}
-	}
-	settings := src.Config.User + src.Config.WorkDir + strings.Join(src.Config.Env, " ")
-	if len(settings) > maxSettingsBytes || strings.Contains(settings, "\x00") {
-		return source{}, failure.New(failure.ErrInvalid, "the image's ENV, USER and WORKDIR pass %d KiB, or hold a NUL", maxSettingsBytes>>10)
-	}
-	for _, id := range c.RootFS.DiffIDs {
-		src.layers = append(src.layers, layer{diffID: id.String()})
-	}
-	return src, nil
 }

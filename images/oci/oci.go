@@ -20,7 +20,6 @@ const (
 	maxLayers = 256
 	// maxDocumentBytes bounds a manifest, an index or a configuration.
 	maxDocumentBytes = 8 << 20
-	maxSettingsBytes = 64 << 10
 )
 
 // Limits bounds what converting an image may cost.
@@ -70,13 +69,6 @@ type Options struct {
 
 // RootName is the squashfs that Convert makes.
 const RootName = "root.squashfs"
-
-// Config is what an image says about its processes.
-type Config struct {
-	User    string   `json:"user,omitempty"`
-	WorkDir string   `json:"workdir,omitempty"`
-	Env     []string `json:"env,omitempty"`
-}
 
 // Image describes a converted root.
 type Image struct {

@@ -123,6 +123,12 @@ func (a *api) boot(ctx context.Context, spec jail.Spec, trackWrites bool) error 
 		func() error { return drive("root", jail.RootName, true, models.DriveCacheTypeUnsafe) },
 		func() error { return drive("disk", jail.DiskName, false, models.DriveCacheTypeWriteback) },
 		func() error {
+			if spec.Modules == "" {
+				return nil
+			}
+			return drive("modules", jail.ModulesName, true, models.DriveCacheTypeUnsafe)
+		},
+		func() error {
 			return outcome(a.ops.PutGuestNetworkInterfaceByID(ops.NewPutGuestNetworkInterfaceByIDParamsWithContext(ctx).WithIfaceID("eth0").WithBody(&models.NetworkInterface{
 				IfaceID: new("eth0"), HostDevName: new(jail.TapName), GuestMac: jail.GuestMAC,
 			})))
@@ -165,7 +171,11 @@ func (a *api) load(ctx context.Context, spec jail.Spec, from *snapshot.Snapshot,
 	if spec.DiskBytesPerSecond == from.DiskBytesPerSecond && spec.DiskOpsPerSecond == from.DiskOpsPerSecond {
 		return nil
 	}
-	for _, id := range []string{"root", "disk"} {
+	drives := []string{"root", "disk"}
+	if spec.Modules != "" {
+		drives = append(drives, "modules")
+	}
+	for _, id := range drives {
 		if err := outcome(a.ops.PatchGuestDriveByID(ops.NewPatchGuestDriveByIDParamsWithContext(ctx).WithDriveID(id).WithBody(&models.PartialDrive{
 			DriveID: &id, RateLimiter: rateLimiter(spec),
 		}))); err != nil {

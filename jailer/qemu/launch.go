@@ -163,10 +163,13 @@ func (v *VM) arguments(root string) []string {
 		"-device", "virtio-serial-device,max_ports=2",
 		"-device", "virtserialport,chardev=agent,name=" + jail.SerialPortName,
 	}
+	// What an older snapshot may lack comes last, which leaves the other devices their addresses.
 	if v.hasBalloon() {
-		// It comes last, which leaves the others their addresses. A clone's freed pages
-		// read as its template's, so a guest must not be promised zeros.
+		// A clone's freed pages read as its template's, so a guest must not be promised zeros.
 		args = append(args, "-device", "virtio-balloon-device,free-page-reporting=on,page-poison=off,id="+balloonID)
+	}
+	if spec.Modules != "" {
+		args = append(args, "-drive", "id=modules,file="+jail.ModulesName+",readonly=on,"+drive, "-device", "virtio-blk-device,drive=modules")
 	}
 	if v.Source != nil {
 		// A snapshot holds the ROM that loaded its kernel, and needs a place for it.

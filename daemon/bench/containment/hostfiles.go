@@ -105,7 +105,7 @@ func (h *hostFiles) addLibraries(program string) {
 }
 
 func (h *hostFiles) addGlovebox(o Options, store *images.Store) error {
-	stock, err := store.Stock()
+	stock, err := store.Portable(images.Base)
 	if err != nil {
 		return err
 	}

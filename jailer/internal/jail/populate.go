@@ -17,11 +17,15 @@ const (
 	InitramfsName = "initramfs"
 	RootName      = "root.img"
 	DiskName      = "disk.img"
+	ModulesName   = "modules.img"
 )
 
 // Populate links the VM's files into dir, before any VMM can reach it.
 func (v *VM) Populate(dir string) error {
 	shared := map[string]string{RootName: v.Spec.Root}
+	if v.Spec.Modules != "" {
+		shared[ModulesName] = v.Spec.Modules
+	}
 	if v.Source == nil {
 		shared[KernelName], shared[InitramfsName] = v.Spec.Kernel, v.Spec.Initramfs
 	}

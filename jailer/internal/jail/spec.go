@@ -53,6 +53,8 @@ type Spec struct {
 	// Disk is the second drive: a file on JailDir's file system, outside the
 	// jail. It belongs to UID until Destroy, which it survives.
 	Disk string `json:"disk"`
+	// Modules, if set, is a read-only third drive. A restore needs it if the boot had it.
+	Modules string `json:"modules,omitempty"`
 	// NetNS is a network namespace that has tap0. It is used during Start only.
 	NetNS string `json:"netns,omitempty"`
 	// The rates apply to each drive. Zero is no limit.

@@ -25,6 +25,8 @@ func Setup(a *app.App) *cobra.Command {
 		Short: "Get the guest kernel, the base image and Firecracker",
 		Long: "Get Debian 13's cloud kernel, build the base image, and download Firecracker unless a usable one is\n" +
 			"on PATH or --vmm is qemu. It needs root, skips what is already there, and is safe to interrupt.\n\n" +
+			"--image dev adds compilers, Node and the usual tools. --image docker adds Docker with Compose, which\n" +
+			"`glovebox image build` needs too.\n\n" +
 			"--storage gives a state directory without reflinks, as on ext4, an XFS file for disks and snapshots, so\n" +
 			"that a fork or a snapshot shares blocks and copies none. Paused and stopped sessions move into it, for which\n" +
 			"the daemon must be stopped. A larger size later grows it, at any time.",
@@ -45,18 +47,19 @@ func Setup(a *app.App) *cobra.Command {
 			if err := store.Setup(ctx, o); err != nil {
 				return err
 			}
-			return reportSetup(a, c, store, storageSize != 0)
+			return reportSetup(a, c, store, o.Images, storageSize != 0)
 		},
 	}
 	f := c.Flags()
 	f.StringArrayVar(&o.Mirrors, "mirror", nil, "a Debian mirror's URL or a sources.list line, in place of mmdebstrap's default (repeatable)")
-	f.BoolVar(&o.Refresh, "refresh", false, "rebuild the kernel and the base image from today's packages")
+	f.StringSliceVar(&o.Images, "image", nil, "make the stock image of this `NAME` too: dev or docker (repeatable)")
+	f.BoolVar(&o.Refresh, "refresh", false, "rebuild the kernel and the stock images from today's packages")
 	f.StringVar(&o.FirecrackerURL, "firecracker-url", "", "another URL for the pinned Firecracker release; the checksum still applies")
 	f.Var(&storageSize, "storage", "keep disks and snapshots in a preallocated XFS file of this size, such as 100G, where the state directory has no reflinks")
 	return c
 }
 
-func reportSetup(a *app.App, c *cobra.Command, store *images.Store, withStorage bool) error {
+func reportSetup(a *app.App, c *cobra.Command, store *images.Store, stock []string, withStorage bool) error {
 	kernel, err := store.Kernel()
 	if err != nil {
 		return err
@@ -80,6 +83,13 @@ func reportSetup(a *app.App, c *cobra.Command, store *images.Store, withStorage 
 	}
 	text := fmt.Sprintf("assets       %s\nkernel       %s\nbase image   %.19s, %s\nfirecracker  %s\n",
 		a.AssetsDir, kernel.Release, base.Digest, units.Bytes(base.Size), note)
+	for _, name := range stock {
+		image, err := store.Stock(name)
+		if err != nil {
+			return err
+		}
+		text += fmt.Sprintf("%-12s %.19s, %s\n", name+" image", image.Digest, units.Bytes(image.Size))
+	}
 	var made *storage.Status
 	if withStorage {
 		status, err := storage.Describe(a.StateDir)
