@@ -10,7 +10,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 
 	"glovebox/images/importer"
-	"glovebox/images/internal/failure"
 	"glovebox/images/oci"
 )
 
@@ -59,6 +58,10 @@ type Options struct {
 	Limits Limits
 	// InUse has the digests that the tenant's sessions run on, which count against Limits.
 	InUse []string
+	// Source replaces what the image says of where it came from.
+	Source string
+	// Changes replace the image's settings.
+	Changes oci.Changes
 	// Progress, if not nil, is called a few times a second, one call at a time.
 	Progress func(Progress)
 }
@@ -75,40 +78,45 @@ func (s *Store) Pull(ctx context.Context, r Remote, o Options) (Image, error) {
 	return s.ingest(ctx, o, importer.Request{Job: oci.Job{Remote: remote}, CheckAddress: r.CheckAddress}, nil)
 }
 
-// Commit stores a guest's root, which arrives as tar, with the user, directory and
-// environment of the image that the guest ran on. The stream is as hostile as a
-// layer, and takes the same way. It must end in an error if it is cut short.
+// Commit stores a guest's root, which arrives as tar, with the settings of the image
+// that the guest ran on. The stream is as hostile as a layer, and takes the same
+// way. It must end in an error if it is cut short.
 func (s *Store) Commit(ctx context.Context, root io.Reader, parentDigest string, o Options) (Image, error) {
-	var parent configRecord
-	if !oci.IsDigest(parentDigest) {
-		return Image{}, failure.New(ErrInvalid, "%.80q is not an image's digest", parentDigest)
+	parent, err := s.Config(parentDigest)
+	if err != nil {
+		return Image{}, err
 	}
-	if err := readRecord(s.configPath(parentDigest), &parent); err != nil {
-		return Image{}, fmt.Errorf("read the session's image: %w", err)
-	}
-	return s.ingest(ctx, o, importer.Request{Job: oci.Job{WholeRoot: true}, Input: root}, func(made *oci.Image) {
-		made.Config, made.Origin = parent.Config, "commit on "+parentDigest
-	})
+	o.Source = "commit on " + parentDigest
+	return s.ingest(ctx, o, importer.Request{Job: oci.Job{WholeRoot: true}, Input: root}, &parent)
 }
 
-// ingest is the one way in for an image that is not ours. amend may be nil.
-func (s *Store) ingest(ctx context.Context, o Options, r importer.Request, amend func(*oci.Image)) (_ Image, err error) {
+// Check refuses what would keep any image from being added with these options.
+func (s *Store) Check(o Options) error {
+	if o.Name != "" {
+		if err := checkName(o.Tenant, o.Name); err != nil {
+			return err
+		}
+	}
+	o.Limits = o.Limits.withDefaults()
+	return cmp.Or(o.Changes.Check(), s.admit(o, 0))
+}
+
+// ingest is the one way in for an image that is not ours. settings, if not nil, replace its own.
+func (s *Store) ingest(ctx context.Context, o Options, r importer.Request, settings *oci.Config) (_ Image, err error) {
 	defer func() {
 		if err = s.withDiskFix(err); err != nil && ctx.Err() != nil {
 			err = fmt.Errorf("stopped with nothing stored: %w", ctx.Err())
 		}
 	}()
 	o.Limits = o.Limits.withDefaults()
-	if o.Name != "" {
-		if err := checkName(o.Tenant, o.Name); err != nil {
-			return Image{}, err
-		}
-	}
 	// A pull that replaces its own name is within the quota.
-	if r.Remote != nil {
-		o.Name = cmp.Or(o.Name, r.Remote.Reference)
+	if r.Remote != nil && o.Name == "" {
+		o.Name = r.Remote.Reference
+		err = s.admit(o, 0)
+	} else {
+		err = s.Check(o)
 	}
-	if err := s.admit(o, 0); err != nil {
+	if err != nil {
 		return Image{}, err
 	}
 	work, done, err := s.work(ctx)
@@ -122,13 +130,14 @@ func (s *Store) ingest(ctx context.Context, o Options, r importer.Request, amend
 	if err != nil {
 		return Image{}, err
 	}
-	if amend != nil {
-		amend(&made)
+	config := cmp.Or(settings, &made.Config).With(o.Changes)
+	if err := config.Check(); err != nil {
+		return Image{}, err
 	}
 	o.Name = cmp.Or(o.Name, made.Name)
 	if err := checkName(o.Tenant, o.Name); err != nil {
 		return Image{}, err
 	}
-	record := nameRecord{Name: o.Name, Tenant: o.Tenant, Source: made.Origin, Config: made.Config}
+	record := nameRecord{Name: o.Name, Tenant: o.Tenant, Source: cmp.Or(o.Source, made.Origin), Config: config}
 	return s.add(ctx, work, root, record, func(size int64) error { return s.admit(o, size) })
 }

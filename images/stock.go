@@ -2,7 +2,6 @@ package images
 
 import (
 	"errors"
-	"io/fs"
 	"maps"
 	"slices"
 
@@ -21,6 +20,9 @@ const (
 
 // stockSource is the Source of every stock image, and of no other.
 const stockSource = "Debian 13"
+
+// ErrNotStock means that another image has a stock image's name.
+var ErrNotStock = errors.New("not the stock image")
 
 // recipe describes a stock image.
 type recipe struct {
@@ -63,7 +65,7 @@ func (m Image) IsStock() bool { return m.Tenant == Shared && m.Source == stockSo
 func (s *Store) Stock(name string) (Image, error) {
 	image, err := s.Resolve(Shared, name)
 	if err == nil && !image.IsStock() {
-		return Image{}, failure.New(fs.ErrExist, "the shared image %q is not the stock one: remove it with `glovebox image rm %[1]s`, "+
+		return Image{}, failure.New(ErrNotStock, "the shared image %q is not the stock one: remove it with `glovebox image rm %[1]s`, "+
 			"after importing it under another name, and run `glovebox setup --image %[1]s`", name)
 	}
 	return image, err
@@ -84,7 +86,7 @@ func (s *Store) stockToMake(o SetupOptions) (names []string, _ error) {
 	for _, name := range StockNames() {
 		wanted := name == Base || slices.Contains(o.Images, name)
 		switch _, err := s.Stock(name); {
-		case wanted && errors.Is(err, fs.ErrExist):
+		case wanted && errors.Is(err, ErrNotStock):
 			return nil, err
 		case err == nil && o.Refresh, err != nil && wanted, name == Base && noKernel != nil:
 			names = append(names, name)

@@ -18,6 +18,7 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/quota"
 	"glovebox/images"
+	"glovebox/images/oci"
 	"glovebox/internal/transport"
 	"glovebox/network/policy"
 	"glovebox/proto/filetar"
@@ -68,21 +69,37 @@ func (s *imageService) ListImages(ctx context.Context, _ *v1.ListImagesRequest) 
 }
 
 func (s *imageService) PullImage(req *v1.PullImageRequest, stream v1.ImageService_PullImageServer) error {
-	ctx, c := stream.Context(), req.GetCredentials()
-	remote := images.Remote{Reference: req.Reference, PlainHTTP: req.PlainHttp, Credentials: authn.AuthConfig{
-		Username: c.GetUsername(), Password: c.GetPassword(), IdentityToken: c.GetIdentityToken(), RegistryToken: c.GetRegistryToken(),
-	}}
-	if who := caller(ctx); !who.Operator {
-		if req.PlainHttp {
-			return fault.NotAllowed.New("only the operator can pull without TLS: import an archive instead")
-		}
-		remote.CheckAddress = func(addr netip.Addr) error { return s.checkAddress(ctx, who.Tenant, addr) }
+	ctx := stream.Context()
+	remote, err := s.remote(ctx, req.PlainHttp)
+	if err != nil {
+		return err
 	}
-	return s.add(ctx, req.Name, func(p *v1.ImageProgress, image *v1.Image) error {
+	remote.Reference, remote.Credentials = req.Reference, login(req.Credentials)
+	return s.add(ctx, req.Name, imageDeadline, func(p *v1.ImageProgress, image *v1.Image) error {
 		return stream.Send(&v1.PullImageResponse{Progress: p, Image: image})
 	}, func(ctx context.Context, o images.Options) (images.Image, error) {
 		return s.Images.Pull(ctx, remote, o)
 	})
+}
+
+// remote returns what the caller's pulls may reach.
+func (s *imageService) remote(ctx context.Context, plainHTTP bool) (images.Remote, error) {
+	who := caller(ctx)
+	switch {
+	case who.Operator:
+		return images.Remote{PlainHTTP: plainHTTP}, nil
+	case plainHTTP:
+		return images.Remote{}, fault.NotAllowed.New("only the operator can pull without TLS: import an archive instead")
+	}
+	return images.Remote{CheckAddress: func(addr netip.Addr) error { return s.checkAddress(ctx, who.Tenant, addr) }}, nil
+}
+
+func login(c *v1.RegistryCredentials) authn.AuthConfig {
+	return authn.AuthConfig{Username: c.GetUsername(), Password: c.GetPassword(), IdentityToken: c.GetIdentityToken(), RegistryToken: c.GetRegistryToken()}
+}
+
+func changes(c *v1.ImageChanges) oci.Changes {
+	return oci.Changes{Env: c.GetEnv(), User: c.GetUser(), WorkDir: c.GetWorkDir(), Cmd: c.GetCmd()}
 }
 
 // checkAddress is the gateway's judgement of an address: a public one, or one
@@ -121,7 +138,7 @@ func (s *imageService) ImportImage(stream v1.ImageService_ImportImageServer) err
 		m, err := stream.Recv()
 		return m.GetData(), err
 	}}
-	return s.add(stream.Context(), first.Name, func(p *v1.ImageProgress, image *v1.Image) error {
+	return s.add(stream.Context(), first.Name, imageDeadline, func(p *v1.ImageProgress, image *v1.Image) error {
 		return stream.Send(&v1.ImportImageResponse{Progress: p, Image: image})
 	}, func(ctx context.Context, o images.Options) (images.Image, error) {
 		return s.Images.Import(ctx, archive, first.Tag, o)
@@ -140,9 +157,10 @@ func (s *imageService) CommitImage(req *v1.CommitImageRequest, stream v1.ImageSe
 	if req.Name == "" {
 		return fault.Invalid.New("a commit needs a name for the image")
 	}
-	return s.add(stream.Context(), req.Name, func(p *v1.ImageProgress, image *v1.Image) error {
+	return s.add(stream.Context(), req.Name, imageDeadline, func(p *v1.ImageProgress, image *v1.Image) error {
 		return stream.Send(&v1.CommitImageResponse{Progress: p, Image: image})
 	}, func(ctx context.Context, o images.Options) (images.Image, error) {
+		o.Changes = changes(req.Changes)
 		lease, err := target.Guest(ctx)
 		if err != nil {
 			return images.Image{}, err
@@ -160,7 +178,7 @@ func (s *imageService) CommitImage(req *v1.CommitImageRequest, stream v1.ImageSe
 }
 
 // add runs one job that makes an image, and sends its progress and its result.
-func (s *imageService) add(ctx context.Context, name string, send func(*v1.ImageProgress, *v1.Image) error,
+func (s *imageService) add(ctx context.Context, name string, timeout time.Duration, send func(*v1.ImageProgress, *v1.Image) error,
 	job func(context.Context, images.Options) (images.Image, error),
 ) error {
 	owner := imageOwner(ctx)
@@ -169,7 +187,7 @@ func (s *imageService) add(ctx context.Context, name string, send func(*v1.Image
 	if running > imageJobs && owner != images.Shared {
 		return fault.OverLimit.New("a tenant may add %d images at once: try again when one is done", imageJobs)
 	}
-	ctx, cancel := context.WithTimeout(ctx, imageDeadline)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	o, err := s.limited(ctx, owner)
 	if err != nil {
@@ -180,7 +198,9 @@ func (s *imageService) add(ctx context.Context, name string, send func(*v1.Image
 		_ = send(&v1.ImageProgress{Step: p.Step, DoneBytes: uint64(p.Done), TotalBytes: uint64(p.Total)}, nil)
 	}
 	image, err := job(ctx, o)
-	if err != nil {
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fault.Timeout.New("the image was not made within %s, and nothing was stored", timeout)
+	} else if err != nil {
 		return imageError(err)
 	}
 	s.audit(ctx, "image added", "image", image.Name, "digest", image.Digest, "tenant", owner)
@@ -232,6 +252,7 @@ func imageMessage(m images.Image) *v1.Image {
 	return &v1.Image{
 		Name: m.Name, Digest: m.Digest, SizeBytes: uint64(m.Size), Shared: m.Tenant == images.Shared, Source: m.Source,
 		CreateTime: timestamppb.New(m.Created), User: m.User, WorkDir: m.WorkDir, Env: m.Env,
+		Entrypoint: m.Entrypoint, Cmd: m.Cmd, HealthCommand: m.Health, Volumes: m.Volumes,
 	}
 }
 
@@ -248,6 +269,7 @@ func imageError(err error) error {
 		{images.ErrInvalid, fault.Invalid},
 		{images.ErrNotFound, fault.ImageNotFound},
 		{images.ErrInUse, fault.InUse},
+		{images.ErrNotStock, fault.HostNotSetUp},
 		{images.ErrRegistry, fault.RegistryFailed},
 		{fs.ErrPermission, fault.NotAllowed},
 	} {

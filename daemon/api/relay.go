@@ -19,7 +19,18 @@ func (s *Server) session(ctx context.Context, id string) (*session.Session, erro
 	if err := checkBinding(ctx, id); err != nil {
 		return nil, err
 	}
-	return s.Engine.Get(ctx, caller(ctx).Tenant, id)
+	target, err := s.Engine.Get(ctx, caller(ctx).Tenant, id)
+	if err != nil {
+		return nil, err
+	}
+	// A builder holds its build's secrets, and what it makes is run by others.
+	switch who, builder := caller(ctx), target.Builder(); {
+	case builder == session.SharedBuilder && !who.Operator:
+		return nil, fault.NotAllowed.New("session %s builds a shared image, so only the operator can use it", id)
+	case builder == session.TenantBuilder && !who.Has(v1.Scope_SCOPE_ADMINISTER):
+		return nil, fault.NotAllowed.New("session %s builds an image, so using it takes the administer scope", id)
+	}
+	return target, nil
 }
 
 // checkBinding says the same of every other session, whether or not it exists.

@@ -58,6 +58,7 @@ var rights = map[string]right{
 	v1.SessionService_ForkSession_FullMethodName:   use,
 	v1.SessionService_DiffSession_FullMethodName:   bound(read),
 	v1.SessionService_WatchSessions_FullMethodName: endless(read),
+	v1.SessionService_StartService_FullMethodName:  bound(endless(use)),
 	v1.SessionService_ForwardPort_FullMethodName:   bound(endless(use)),
 
 	v1.SnapshotService_CreateSnapshot_FullMethodName: bound(use),
@@ -100,6 +101,8 @@ var rights = map[string]right{
 	v1.ImageService_PullImage_FullMethodName:   storeOnly(administer),
 	v1.ImageService_ImportImage_FullMethodName: storeOnly(administer),
 	v1.ImageService_CommitImage_FullMethodName: administer,
+	v1.ImageService_BuildImage_FullMethodName:  endless(administer),
+	v1.ImageService_LoadImage_FullMethodName:   endless(use),
 	v1.ImageService_DeleteImage_FullMethodName: storeOnly(administer),
 
 	v1.SecretService_ListSecrets_FullMethodName:  storeOnly(use),

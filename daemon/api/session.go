@@ -114,6 +114,11 @@ func (s sessionService) ResumeSession(ctx context.Context, req *v1.ResumeSession
 	return &v1.ResumeSessionResponse{Session: info}, err
 }
 
+func (s sessionService) StartService(ctx context.Context, req *v1.StartServiceRequest) (*v1.StartServiceResponse, error) {
+	info, err := s.change(ctx, req.SessionId, func(t *session.Session) error { return t.StartService(ctx, req.Service, req.ReadyTimeout.AsDuration()) })
+	return &v1.StartServiceResponse{Session: info}, err
+}
+
 func (s sessionService) ForkSession(ctx context.Context, req *v1.ForkSessionRequest) (*v1.ForkSessionResponse, error) {
 	parent, err := s.session(ctx, req.SessionId)
 	if err != nil {

@@ -27,6 +27,8 @@ var (
 	HostNotSetUp  = define("HOST_NOT_SET_UP", codes.FailedPrecondition)
 	InUse         = define("IN_USE", codes.FailedPrecondition)
 	BadCredential = define("BAD_CREDENTIAL", codes.FailedPrecondition)
+	ServiceFailed = define("SERVICE_FAILED", codes.FailedPrecondition)
+	BuildFailed   = define("BUILD_FAILED", codes.FailedPrecondition)
 
 	OverQuota         = define("OVER_QUOTA", codes.ResourceExhausted)
 	LifetimeOverQuota = define("LIFETIME_OVER_QUOTA", codes.ResourceExhausted)

@@ -25,12 +25,18 @@ func (e *Engine) Create(ctx context.Context, caller Caller, req *v1.CreateSessio
 	if err != nil || req.NoWait {
 		return s, step.Explain(err)
 	}
-	err = s.await(ctx, func() bool { return s.rec.State != starting })
+	// With a key, the caller can still learn the session's id, from this engine or the next.
+	return s.awaitStart(ctx, req.IdempotencyKey != "")
+}
+
+// awaitStart ends a new session that is not waited for to the end, unless it is to be kept.
+func (s *Session) awaitStart(ctx context.Context, keep bool) (*Session, error) {
+	e := s.engine
+	err := s.await(ctx, func() bool { return s.rec.State != starting })
 	if err == nil {
 		return s, nil
 	}
-	// With a key, the caller can still learn the session's id, from this engine or the next.
-	if cmp.Or(ctx.Err(), e.ctx.Err()) != nil && req.IdempotencyKey != "" {
+	if cmp.Or(ctx.Err(), e.ctx.Err()) != nil && keep {
 		return nil, err
 	}
 	// This also waits until a failed start has been undone.
@@ -86,6 +92,9 @@ func (e *Engine) begin(ctx context.Context, caller Caller, req *v1.CreateSession
 		from, err := e.snapshots.Get(ctx, caller.Tenant, req.FromSnapshot)
 		if err != nil {
 			return nil, err
+		}
+		if isBuildCache(from) {
+			return nil, fault.NotAllowed.New("snapshot %s is the cache of builds, and only a build starts from it", from.Info.Id)
 		}
 		r, err := e.planFromSnapshot(ctx, caller, req.Spec, from)
 		if err != nil {

@@ -41,6 +41,8 @@ type detail struct {
 	ProjectIsWorkDir bool `json:"project_is_workdir,omitempty"`
 	// Throwaway says that no daemon made the session.
 	Throwaway bool `json:"throwaway,omitempty"`
+	// Builder is set if the session builds an image.
+	Builder Builder `json:"builder,omitempty"`
 	// Trusted says that the operator wrote the policy.
 	Trusted bool `json:"trusted,omitempty"`
 	// Request is the hash of the spec that came with the idempotency key.

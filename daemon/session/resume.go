@@ -156,5 +156,9 @@ func (s locked) boot(ev event, reason string, lifetime time.Duration) error {
 	if err != nil {
 		return err
 	}
-	return s.activate(v, ev, reason, lifetime)
+	if err := s.activate(v, ev, reason, lifetime); err != nil {
+		return err
+	}
+	s.restartService()
+	return nil
 }

@@ -18,6 +18,9 @@ func (e *Engine) Snapshots() *snapshot.Catalog { return e.snapshots }
 
 // Snapshot saves the memory, the disk and the conversation, and leaves the session as it is.
 func (s *Session) Snapshot(ctx context.Context, name string) (*v1.Snapshot, error) {
+	if err := snapshot.CheckName(name); err != nil {
+		return nil, err
+	}
 	info := &v1.Snapshot{Name: name}
 	return info, s.exclusively(ctx, func(s locked) error { return s.saveSnapshot(info, 0) })
 }
@@ -199,7 +202,7 @@ func (r record) guest(running []string) snapshot.Guest {
 	return snapshot.Guest{
 		Shape: r.Shape, Image: r.info.Spec.Image, User: r.User, Env: r.Env, Cwd: r.Cwd, WorkDir: r.info.WorkDir,
 		ProjectDir: r.info.Spec.ProjectDir, ProjectIsWorkDir: r.ProjectIsWorkDir, BaselineBytes: r.baselineBytes,
-		Generation: r.info.Generation, Running: running,
+		Service: r.info.Service, Generation: r.info.Generation, Running: running,
 	}
 }
 
@@ -207,5 +210,5 @@ func (r record) guest(running []string) snapshot.Guest {
 func (r *record) takeGuest(from snapshot.Snapshot) {
 	g := from.Guest
 	r.Shape, r.info.Vmm, r.baselineBytes = g.Shape, from.Info.Vmm, g.BaselineBytes
-	r.info.Spec.ProjectDir, r.ProjectIsWorkDir = g.ProjectDir, g.ProjectIsWorkDir
+	r.info.Spec.ProjectDir, r.ProjectIsWorkDir, r.info.Service = g.ProjectDir, g.ProjectIsWorkDir, g.Service
 }

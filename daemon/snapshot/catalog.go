@@ -29,6 +29,14 @@ const (
 
 var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
+// CheckName refuses a name that a caller may not give. The empty one is none.
+func CheckName(name string) error {
+	if name != "" && (!validName.MatchString(name) || strings.HasPrefix(name, idPrefix)) {
+		return fault.Invalid.New("snapshot name %.80q: use up to 63 letters, digits and \"_.-\", starting with a letter or a digit, and not with %q", name, idPrefix)
+	}
+	return nil
+}
+
 // Config is what a Catalog needs.
 type Config struct {
 	Store    *store.Store
@@ -118,9 +126,6 @@ func (c *Catalog) added(id string, before []store.Snapshot) uint64 {
 // session's transition lock until Finish, or RemoveUnfinished, has followed.
 func (c *Catalog) Begin(ctx context.Context, s *Snapshot) error {
 	info := s.Info
-	if info.Name != "" && (!validName.MatchString(info.Name) || strings.HasPrefix(info.Name, idPrefix)) {
-		return fault.Invalid.New("snapshot name %.80q: use up to 63 letters, digits and \"_.-\", starting with a letter or a digit, and not with %q", info.Name, idPrefix)
-	}
 	if info.Step == nil {
 		others, err := c.ready(ctx, info.SessionId)
 		if err != nil {

@@ -46,6 +46,7 @@ type Guest struct {
 	ProjectDir       string            `json:"project_dir,omitempty"`
 	ProjectIsWorkDir bool              `json:"project_is_workdir,omitempty"`
 	BaselineBytes    uint64            `json:"baseline_bytes,omitempty"`
+	Service          *v1.Service       `json:"service,omitempty"`
 	// Generation is the session's, and Running names its processes that had not exited.
 	Generation uint32   `json:"generation"`
 	Running    []string `json:"running,omitempty"`

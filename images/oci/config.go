@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"cmp"
 	"encoding/json"
 	"io"
 	"maps"
@@ -45,6 +46,46 @@ func (c Config) Check() error {
 	return nil
 }
 
+// Changes replace an image's settings. What is empty stays.
+type Changes struct {
+	Env           map[string]string
+	User, WorkDir string
+	Cmd           []string
+}
+
+// Check refuses changes that no image could have.
+func (c Changes) Check() error {
+	for name := range c.Env {
+		if name == "" || strings.Contains(name, "=") {
+			return failure.New(failure.ErrInvalid, "%.80q cannot name a variable", name)
+		}
+	}
+	if c.WorkDir != "" && !path.IsAbs(c.WorkDir) {
+		return failure.New(failure.ErrInvalid, "the working directory %.200q is not an absolute path", c.WorkDir)
+	}
+	return Config{}.With(c).Check()
+}
+
+// With returns c after the changes.
+func (c Config) With(changes Changes) Config {
+	c.Env = slices.DeleteFunc(slices.Clone(c.Env), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		_, replaced := changes.Env[name]
+		return replaced
+	})
+	for _, name := range slices.Sorted(maps.Keys(changes.Env)) {
+		c.Env = append(c.Env, name+"="+changes.Env[name])
+	}
+	c.User = cmp.Or(changes.User, c.User)
+	if changes.WorkDir != "" {
+		c.WorkDir = path.Clean(changes.WorkDir)
+	}
+	if len(changes.Cmd) > 0 {
+		c.Cmd = changes.Cmd
+	}
+	return c
+}
+
 // dockerConfig is the part of an OCI or Docker image's configuration that a Config keeps.
 type dockerConfig struct {
 	OS           string `json:"os"`
@@ -80,14 +121,14 @@ func (d dockerConfig) config() Config {
 		case "CMD":
 			c.Health = check.Test[1:]
 		case "CMD-SHELL":
-			c.Health = c.InShell(check.Test[1])
+			c.Health = c.inShell(check.Test[1])
 		}
 	}
 	return c
 }
 
-// InShell returns the command line that runs script in the image's shell.
-func (c Config) InShell(script string) []string {
+// inShell returns the command line that runs script in the image's shell.
+func (c Config) inShell(script string) []string {
 	if len(c.Shell) == 0 {
 		return []string{"/bin/sh", "-c", script}
 	}

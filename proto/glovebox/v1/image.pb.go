@@ -9,6 +9,7 @@ package gloveboxv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -25,7 +26,7 @@ const (
 type Image struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// Covers the flattened root, user, work_dir and env. It is not a registry's digest.
+	// Covers the flattened root and the settings. It is not a registry's digest.
 	Digest    string `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	SizeBytes uint64 `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	Shared    bool   `protobuf:"varint,4,opt,name=shared,proto3" json:"shared,omitempty"`
@@ -35,7 +36,13 @@ type Image struct {
 	User       string                 `protobuf:"bytes,7,opt,name=user,proto3" json:"user,omitempty"`
 	WorkDir    string                 `protobuf:"bytes,8,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
 	// Each is NAME=VALUE.
-	Env           []string `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty"`
+	Env        []string `protobuf:"bytes,9,rep,name=env,proto3" json:"env,omitempty"`
+	Entrypoint []string `protobuf:"bytes,10,rep,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Cmd        []string `protobuf:"bytes,11,rep,name=cmd,proto3" json:"cmd,omitempty"`
+	// The command line of the HEALTHCHECK.
+	HealthCommand []string `protobuf:"bytes,12,rep,name=health_command,json=healthCommand,proto3" json:"health_command,omitempty"`
+	// Directories that take writes on a read-only root too.
+	Volumes       []string `protobuf:"bytes,13,rep,name=volumes,proto3" json:"volumes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +140,104 @@ func (x *Image) GetEnv() []string {
 	return nil
 }
 
+func (x *Image) GetEntrypoint() []string {
+	if x != nil {
+		return x.Entrypoint
+	}
+	return nil
+}
+
+func (x *Image) GetCmd() []string {
+	if x != nil {
+		return x.Cmd
+	}
+	return nil
+}
+
+func (x *Image) GetHealthCommand() []string {
+	if x != nil {
+		return x.HealthCommand
+	}
+	return nil
+}
+
+func (x *Image) GetVolumes() []string {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+// ImageChanges replace the settings that a new image would have. What is empty stays.
+type ImageChanges struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Added to its variables.
+	Env           map[string]string `protobuf:"bytes,1,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	User          string            `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	WorkDir       string            `protobuf:"bytes,3,opt,name=work_dir,json=workDir,proto3" json:"work_dir,omitempty"`
+	Cmd           []string          `protobuf:"bytes,4,rep,name=cmd,proto3" json:"cmd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImageChanges) Reset() {
+	*x = ImageChanges{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImageChanges) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImageChanges) ProtoMessage() {}
+
+func (x *ImageChanges) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImageChanges.ProtoReflect.Descriptor instead.
+func (*ImageChanges) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ImageChanges) GetEnv() map[string]string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ImageChanges) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ImageChanges) GetWorkDir() string {
+	if x != nil {
+		return x.WorkDir
+	}
+	return ""
+}
+
+func (x *ImageChanges) GetCmd() []string {
+	if x != nil {
+		return x.Cmd
+	}
+	return nil
+}
+
 type ImageProgress struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// What is being done, for people.
@@ -146,7 +251,7 @@ type ImageProgress struct {
 
 func (x *ImageProgress) Reset() {
 	*x = ImageProgress{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[1]
+	mi := &file_glovebox_v1_image_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -158,7 +263,7 @@ func (x *ImageProgress) String() string {
 func (*ImageProgress) ProtoMessage() {}
 
 func (x *ImageProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[1]
+	mi := &file_glovebox_v1_image_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -171,7 +276,7 @@ func (x *ImageProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageProgress.ProtoReflect.Descriptor instead.
 func (*ImageProgress) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{1}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ImageProgress) GetStep() string {
@@ -210,7 +315,7 @@ type RegistryCredentials struct {
 
 func (x *RegistryCredentials) Reset() {
 	*x = RegistryCredentials{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[2]
+	mi := &file_glovebox_v1_image_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -222,7 +327,7 @@ func (x *RegistryCredentials) String() string {
 func (*RegistryCredentials) ProtoMessage() {}
 
 func (x *RegistryCredentials) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[2]
+	mi := &file_glovebox_v1_image_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -235,7 +340,7 @@ func (x *RegistryCredentials) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RegistryCredentials.ProtoReflect.Descriptor instead.
 func (*RegistryCredentials) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *RegistryCredentials) GetUsername() string {
@@ -274,7 +379,7 @@ type ListImagesRequest struct {
 
 func (x *ListImagesRequest) Reset() {
 	*x = ListImagesRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[3]
+	mi := &file_glovebox_v1_image_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -286,7 +391,7 @@ func (x *ListImagesRequest) String() string {
 func (*ListImagesRequest) ProtoMessage() {}
 
 func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[3]
+	mi := &file_glovebox_v1_image_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -299,7 +404,7 @@ func (x *ListImagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesRequest.ProtoReflect.Descriptor instead.
 func (*ListImagesRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{3}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{4}
 }
 
 type ListImagesResponse struct {
@@ -312,7 +417,7 @@ type ListImagesResponse struct {
 
 func (x *ListImagesResponse) Reset() {
 	*x = ListImagesResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[4]
+	mi := &file_glovebox_v1_image_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -324,7 +429,7 @@ func (x *ListImagesResponse) String() string {
 func (*ListImagesResponse) ProtoMessage() {}
 
 func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[4]
+	mi := &file_glovebox_v1_image_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -337,7 +442,7 @@ func (x *ListImagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListImagesResponse.ProtoReflect.Descriptor instead.
 func (*ListImagesResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ListImagesResponse) GetImages() []*Image {
@@ -361,7 +466,7 @@ type PullImageRequest struct {
 
 func (x *PullImageRequest) Reset() {
 	*x = PullImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[5]
+	mi := &file_glovebox_v1_image_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -373,7 +478,7 @@ func (x *PullImageRequest) String() string {
 func (*PullImageRequest) ProtoMessage() {}
 
 func (x *PullImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[5]
+	mi := &file_glovebox_v1_image_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -386,7 +491,7 @@ func (x *PullImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullImageRequest.ProtoReflect.Descriptor instead.
 func (*PullImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *PullImageRequest) GetReference() string {
@@ -427,7 +532,7 @@ type PullImageResponse struct {
 
 func (x *PullImageResponse) Reset() {
 	*x = PullImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[6]
+	mi := &file_glovebox_v1_image_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +544,7 @@ func (x *PullImageResponse) String() string {
 func (*PullImageResponse) ProtoMessage() {}
 
 func (x *PullImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[6]
+	mi := &file_glovebox_v1_image_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +557,7 @@ func (x *PullImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PullImageResponse.ProtoReflect.Descriptor instead.
 func (*PullImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PullImageResponse) GetProgress() *ImageProgress {
@@ -483,7 +588,7 @@ type ImportImageRequest struct {
 
 func (x *ImportImageRequest) Reset() {
 	*x = ImportImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[7]
+	mi := &file_glovebox_v1_image_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -495,7 +600,7 @@ func (x *ImportImageRequest) String() string {
 func (*ImportImageRequest) ProtoMessage() {}
 
 func (x *ImportImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[7]
+	mi := &file_glovebox_v1_image_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -508,7 +613,7 @@ func (x *ImportImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImageRequest.ProtoReflect.Descriptor instead.
 func (*ImportImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ImportImageRequest) GetName() string {
@@ -542,7 +647,7 @@ type ImportImageResponse struct {
 
 func (x *ImportImageResponse) Reset() {
 	*x = ImportImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[8]
+	mi := &file_glovebox_v1_image_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +659,7 @@ func (x *ImportImageResponse) String() string {
 func (*ImportImageResponse) ProtoMessage() {}
 
 func (x *ImportImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[8]
+	mi := &file_glovebox_v1_image_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +672,7 @@ func (x *ImportImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportImageResponse.ProtoReflect.Descriptor instead.
 func (*ImportImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ImportImageResponse) GetProgress() *ImageProgress {
@@ -588,13 +693,14 @@ type CommitImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Changes       *ImageChanges          `protobuf:"bytes,3,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CommitImageRequest) Reset() {
 	*x = CommitImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[9]
+	mi := &file_glovebox_v1_image_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +712,7 @@ func (x *CommitImageRequest) String() string {
 func (*CommitImageRequest) ProtoMessage() {}
 
 func (x *CommitImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[9]
+	mi := &file_glovebox_v1_image_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +725,7 @@ func (x *CommitImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitImageRequest.ProtoReflect.Descriptor instead.
 func (*CommitImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CommitImageRequest) GetSessionId() string {
@@ -636,6 +742,13 @@ func (x *CommitImageRequest) GetName() string {
 	return ""
 }
 
+func (x *CommitImageRequest) GetChanges() *ImageChanges {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 type CommitImageResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Progress      *ImageProgress         `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
@@ -646,7 +759,7 @@ type CommitImageResponse struct {
 
 func (x *CommitImageResponse) Reset() {
 	*x = CommitImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[10]
+	mi := &file_glovebox_v1_image_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -658,7 +771,7 @@ func (x *CommitImageResponse) String() string {
 func (*CommitImageResponse) ProtoMessage() {}
 
 func (x *CommitImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[10]
+	mi := &file_glovebox_v1_image_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -671,7 +784,7 @@ func (x *CommitImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CommitImageResponse.ProtoReflect.Descriptor instead.
 func (*CommitImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CommitImageResponse) GetProgress() *ImageProgress {
@@ -688,6 +801,458 @@ func (x *CommitImageResponse) GetImage() *Image {
 	return nil
 }
 
+// The first message has the build. The context follows as a tar stream, which ends
+// with end_of_context or with the sending side.
+type BuildImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Part:
+	//
+	//	*BuildImageRequest_Build
+	//	*BuildImageRequest_Context
+	//	*BuildImageRequest_EndOfContext
+	//	*BuildImageRequest_Login
+	Part          isBuildImageRequest_Part `protobuf_oneof:"part"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildImageRequest) Reset() {
+	*x = BuildImageRequest{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildImageRequest) ProtoMessage() {}
+
+func (x *BuildImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildImageRequest.ProtoReflect.Descriptor instead.
+func (*BuildImageRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *BuildImageRequest) GetPart() isBuildImageRequest_Part {
+	if x != nil {
+		return x.Part
+	}
+	return nil
+}
+
+func (x *BuildImageRequest) GetBuild() *Build {
+	if x != nil {
+		if x, ok := x.Part.(*BuildImageRequest_Build); ok {
+			return x.Build
+		}
+	}
+	return nil
+}
+
+func (x *BuildImageRequest) GetContext() []byte {
+	if x != nil {
+		if x, ok := x.Part.(*BuildImageRequest_Context); ok {
+			return x.Context
+		}
+	}
+	return nil
+}
+
+func (x *BuildImageRequest) GetEndOfContext() bool {
+	if x != nil {
+		if x, ok := x.Part.(*BuildImageRequest_EndOfContext); ok {
+			return x.EndOfContext
+		}
+	}
+	return false
+}
+
+func (x *BuildImageRequest) GetLogin() *RegistryCredentials {
+	if x != nil {
+		if x, ok := x.Part.(*BuildImageRequest_Login); ok {
+			return x.Login
+		}
+	}
+	return nil
+}
+
+type isBuildImageRequest_Part interface {
+	isBuildImageRequest_Part()
+}
+
+type BuildImageRequest_Build struct {
+	Build *Build `protobuf:"bytes,1,opt,name=build,proto3,oneof"`
+}
+
+type BuildImageRequest_Context struct {
+	Context []byte `protobuf:"bytes,2,opt,name=context,proto3,oneof"`
+}
+
+type BuildImageRequest_EndOfContext struct {
+	// The caller stays to answer each login_for, in turn. Otherwise pulls have no login.
+	EndOfContext bool `protobuf:"varint,3,opt,name=end_of_context,json=endOfContext,proto3,oneof"`
+}
+
+type BuildImageRequest_Login struct {
+	Login *RegistryCredentials `protobuf:"bytes,4,opt,name=login,proto3,oneof"`
+}
+
+func (*BuildImageRequest_Build) isBuildImageRequest_Part() {}
+
+func (*BuildImageRequest_Context) isBuildImageRequest_Part() {}
+
+func (*BuildImageRequest_EndOfContext) isBuildImageRequest_Part() {}
+
+func (*BuildImageRequest_Login) isBuildImageRequest_Part() {}
+
+type Build struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The Dockerfile's text. FROM takes one of the caller's images by name. Any other is
+	// pulled as by PullImage, and kept.
+	Dockerfile string            `protobuf:"bytes,2,opt,name=dockerfile,proto3" json:"dockerfile,omitempty"`
+	Args       map[string]string `protobuf:"bytes,3,rep,name=args,proto3" json:"args,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The stage to build. Empty is the last.
+	Target string `protobuf:"bytes,4,opt,name=target,proto3" json:"target,omitempty"`
+	// By id, for `RUN --mount=type=secret`. They are kept only in the builder's memory.
+	Secrets map[string][]byte `protobuf:"bytes,5,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Run every step again.
+	NoCache bool          `protobuf:"varint,6,opt,name=no_cache,json=noCache,proto3" json:"no_cache,omitempty"`
+	Changes *ImageChanges `protobuf:"bytes,7,opt,name=changes,proto3" json:"changes,omitempty"`
+	// As in PullImageRequest.
+	PlainHttp bool `protobuf:"varint,8,opt,name=plain_http,json=plainHttp,proto3" json:"plain_http,omitempty"`
+	// These are the builder's, as in SessionSpec. It has by default 2 vCPUs, 2 GiB of
+	// memory and a disk of 16 GiB. A cache serves only a disk of its own size.
+	Policy          string               `protobuf:"bytes,9,opt,name=policy,proto3" json:"policy,omitempty"`
+	ApprovalTimeout *durationpb.Duration `protobuf:"bytes,10,opt,name=approval_timeout,json=approvalTimeout,proto3" json:"approval_timeout,omitempty"`
+	Vcpus           uint32               `protobuf:"varint,11,opt,name=vcpus,proto3" json:"vcpus,omitempty"`
+	MemoryBytes     uint64               `protobuf:"varint,12,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	DiskBytes       uint64               `protobuf:"varint,13,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	// Zero is an hour, and the most is 12.
+	Timeout       *durationpb.Duration `protobuf:"bytes,14,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Build) Reset() {
+	*x = Build{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Build) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Build) ProtoMessage() {}
+
+func (x *Build) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Build.ProtoReflect.Descriptor instead.
+func (*Build) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Build) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Build) GetDockerfile() string {
+	if x != nil {
+		return x.Dockerfile
+	}
+	return ""
+}
+
+func (x *Build) GetArgs() map[string]string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *Build) GetTarget() string {
+	if x != nil {
+		return x.Target
+	}
+	return ""
+}
+
+func (x *Build) GetSecrets() map[string][]byte {
+	if x != nil {
+		return x.Secrets
+	}
+	return nil
+}
+
+func (x *Build) GetNoCache() bool {
+	if x != nil {
+		return x.NoCache
+	}
+	return false
+}
+
+func (x *Build) GetChanges() *ImageChanges {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *Build) GetPlainHttp() bool {
+	if x != nil {
+		return x.PlainHttp
+	}
+	return false
+}
+
+func (x *Build) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Build) GetApprovalTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ApprovalTimeout
+	}
+	return nil
+}
+
+func (x *Build) GetVcpus() uint32 {
+	if x != nil {
+		return x.Vcpus
+	}
+	return 0
+}
+
+func (x *Build) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *Build) GetDiskBytes() uint64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+func (x *Build) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// Each message has one of these.
+type BuildImageResponse struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Progress *ImageProgress         `protobuf:"bytes,1,opt,name=progress,proto3" json:"progress,omitempty"`
+	Image    *Image                 `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
+	// The builder, whose journal has the build's network events and approvals.
+	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The next part of the build's output. It is the guest's text.
+	Log []byte `protobuf:"bytes,4,opt,name=log,proto3" json:"log,omitempty"`
+	// A reference that is about to be pulled. Send a login, which may be empty.
+	LoginFor      string `protobuf:"bytes,5,opt,name=login_for,json=loginFor,proto3" json:"login_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildImageResponse) Reset() {
+	*x = BuildImageResponse{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildImageResponse) ProtoMessage() {}
+
+func (x *BuildImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildImageResponse.ProtoReflect.Descriptor instead.
+func (*BuildImageResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *BuildImageResponse) GetProgress() *ImageProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *BuildImageResponse) GetImage() *Image {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
+func (x *BuildImageResponse) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *BuildImageResponse) GetLog() []byte {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
+func (x *BuildImageResponse) GetLoginFor() string {
+	if x != nil {
+		return x.LoginFor
+	}
+	return ""
+}
+
+type LoadImageRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// A name or a digest.
+	Image string `protobuf:"bytes,2,opt,name=image,proto3" json:"image,omitempty"`
+	// What Docker calls it. Empty is the image's name.
+	Tag           string `protobuf:"bytes,3,opt,name=tag,proto3" json:"tag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadImageRequest) Reset() {
+	*x = LoadImageRequest{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadImageRequest) ProtoMessage() {}
+
+func (x *LoadImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadImageRequest.ProtoReflect.Descriptor instead.
+func (*LoadImageRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *LoadImageRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *LoadImageRequest) GetImage() string {
+	if x != nil {
+		return x.Image
+	}
+	return ""
+}
+
+func (x *LoadImageRequest) GetTag() string {
+	if x != nil {
+		return x.Tag
+	}
+	return ""
+}
+
+type LoadImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoadImageResponse) Reset() {
+	*x = LoadImageResponse{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoadImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoadImageResponse) ProtoMessage() {}
+
+func (x *LoadImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoadImageResponse.ProtoReflect.Descriptor instead.
+func (*LoadImageResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{16}
+}
+
 type DeleteImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -697,7 +1262,7 @@ type DeleteImageRequest struct {
 
 func (x *DeleteImageRequest) Reset() {
 	*x = DeleteImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[11]
+	mi := &file_glovebox_v1_image_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +1274,7 @@ func (x *DeleteImageRequest) String() string {
 func (*DeleteImageRequest) ProtoMessage() {}
 
 func (x *DeleteImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[11]
+	mi := &file_glovebox_v1_image_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +1287,7 @@ func (x *DeleteImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteImageRequest.ProtoReflect.Descriptor instead.
 func (*DeleteImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteImageRequest) GetName() string {
@@ -740,7 +1305,7 @@ type DeleteImageResponse struct {
 
 func (x *DeleteImageResponse) Reset() {
 	*x = DeleteImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[12]
+	mi := &file_glovebox_v1_image_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +1317,7 @@ func (x *DeleteImageResponse) String() string {
 func (*DeleteImageResponse) ProtoMessage() {}
 
 func (x *DeleteImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[12]
+	mi := &file_glovebox_v1_image_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,14 +1330,14 @@ func (x *DeleteImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteImageResponse.ProtoReflect.Descriptor instead.
 func (*DeleteImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{18}
 }
 
 var File_glovebox_v1_image_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_image_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/image.proto\x12\vglovebox.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x80\x02\n" +
+	"\x17glovebox/v1/image.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf3\x02\n" +
 	"\x05Image\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1d\n" +
@@ -784,7 +1349,22 @@ const file_glovebox_v1_image_proto_rawDesc = "" +
 	"createTime\x12\x12\n" +
 	"\x04user\x18\a \x01(\tR\x04user\x12\x19\n" +
 	"\bwork_dir\x18\b \x01(\tR\aworkDir\x12\x10\n" +
-	"\x03env\x18\t \x03(\tR\x03env\"c\n" +
+	"\x03env\x18\t \x03(\tR\x03env\x12\x1e\n" +
+	"\n" +
+	"entrypoint\x18\n" +
+	" \x03(\tR\n" +
+	"entrypoint\x12\x10\n" +
+	"\x03cmd\x18\v \x03(\tR\x03cmd\x12%\n" +
+	"\x0ehealth_command\x18\f \x03(\tR\rhealthCommand\x12\x18\n" +
+	"\avolumes\x18\r \x03(\tR\avolumes\"\xbd\x01\n" +
+	"\fImageChanges\x124\n" +
+	"\x03env\x18\x01 \x03(\v2\".glovebox.v1.ImageChanges.EnvEntryR\x03env\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x19\n" +
+	"\bwork_dir\x18\x03 \x01(\tR\aworkDir\x12\x10\n" +
+	"\x03cmd\x18\x04 \x03(\tR\x03cmd\x1a6\n" +
+	"\bEnvEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"c\n" +
 	"\rImageProgress\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\tR\x04step\x12\x1d\n" +
 	"\n" +
@@ -814,23 +1394,72 @@ const file_glovebox_v1_image_proto_rawDesc = "" +
 	"\x04data\x18\x03 \x01(\fR\x04data\"w\n" +
 	"\x13ImportImageResponse\x126\n" +
 	"\bprogress\x18\x01 \x01(\v2\x1a.glovebox.v1.ImageProgressR\bprogress\x12(\n" +
-	"\x05image\x18\x02 \x01(\v2\x12.glovebox.v1.ImageR\x05image\"G\n" +
+	"\x05image\x18\x02 \x01(\v2\x12.glovebox.v1.ImageR\x05image\"|\n" +
 	"\x12CommitImageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"w\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x123\n" +
+	"\achanges\x18\x03 \x01(\v2\x19.glovebox.v1.ImageChangesR\achanges\"w\n" +
 	"\x13CommitImageResponse\x126\n" +
 	"\bprogress\x18\x01 \x01(\v2\x1a.glovebox.v1.ImageProgressR\bprogress\x12(\n" +
-	"\x05image\x18\x02 \x01(\v2\x12.glovebox.v1.ImageR\x05image\"(\n" +
+	"\x05image\x18\x02 \x01(\v2\x12.glovebox.v1.ImageR\x05image\"\xc5\x01\n" +
+	"\x11BuildImageRequest\x12*\n" +
+	"\x05build\x18\x01 \x01(\v2\x12.glovebox.v1.BuildH\x00R\x05build\x12\x1a\n" +
+	"\acontext\x18\x02 \x01(\fH\x00R\acontext\x12&\n" +
+	"\x0eend_of_context\x18\x03 \x01(\bH\x00R\fendOfContext\x128\n" +
+	"\x05login\x18\x04 \x01(\v2 .glovebox.v1.RegistryCredentialsH\x00R\x05loginB\x06\n" +
+	"\x04part\"\x94\x05\n" +
+	"\x05Build\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"dockerfile\x18\x02 \x01(\tR\n" +
+	"dockerfile\x120\n" +
+	"\x04args\x18\x03 \x03(\v2\x1c.glovebox.v1.Build.ArgsEntryR\x04args\x12\x16\n" +
+	"\x06target\x18\x04 \x01(\tR\x06target\x12>\n" +
+	"\asecrets\x18\x05 \x03(\v2\x1f.glovebox.v1.Build.SecretsEntryB\x03\x80\x01\x01R\asecrets\x12\x19\n" +
+	"\bno_cache\x18\x06 \x01(\bR\anoCache\x123\n" +
+	"\achanges\x18\a \x01(\v2\x19.glovebox.v1.ImageChangesR\achanges\x12\x1d\n" +
+	"\n" +
+	"plain_http\x18\b \x01(\bR\tplainHttp\x12\x16\n" +
+	"\x06policy\x18\t \x01(\tR\x06policy\x12D\n" +
+	"\x10approval_timeout\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationR\x0fapprovalTimeout\x12\x14\n" +
+	"\x05vcpus\x18\v \x01(\rR\x05vcpus\x12!\n" +
+	"\fmemory_bytes\x18\f \x01(\x04R\vmemoryBytes\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\r \x01(\x04R\tdiskBytes\x123\n" +
+	"\atimeout\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\atimeout\x1a7\n" +
+	"\tArgsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fSecretsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"\xc4\x01\n" +
+	"\x12BuildImageResponse\x126\n" +
+	"\bprogress\x18\x01 \x01(\v2\x1a.glovebox.v1.ImageProgressR\bprogress\x12(\n" +
+	"\x05image\x18\x02 \x01(\v2\x12.glovebox.v1.ImageR\x05image\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x10\n" +
+	"\x03log\x18\x04 \x01(\fR\x03log\x12\x1b\n" +
+	"\tlogin_for\x18\x05 \x01(\tR\bloginFor\"Y\n" +
+	"\x10LoadImageRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
+	"\x05image\x18\x02 \x01(\tR\x05image\x12\x10\n" +
+	"\x03tag\x18\x03 \x01(\tR\x03tag\"\x13\n" +
+	"\x11LoadImageResponse\"(\n" +
 	"\x12DeleteImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteImageResponse2\xa7\x03\n" +
+	"\x13DeleteImageResponse2\xc6\x04\n" +
 	"\fImageService\x12M\n" +
 	"\n" +
 	"ListImages\x12\x1e.glovebox.v1.ListImagesRequest\x1a\x1f.glovebox.v1.ListImagesResponse\x12L\n" +
 	"\tPullImage\x12\x1d.glovebox.v1.PullImageRequest\x1a\x1e.glovebox.v1.PullImageResponse0\x01\x12T\n" +
 	"\vImportImage\x12\x1f.glovebox.v1.ImportImageRequest\x1a .glovebox.v1.ImportImageResponse(\x010\x01\x12R\n" +
-	"\vCommitImage\x12\x1f.glovebox.v1.CommitImageRequest\x1a .glovebox.v1.CommitImageResponse0\x01\x12P\n" +
+	"\vCommitImage\x12\x1f.glovebox.v1.CommitImageRequest\x1a .glovebox.v1.CommitImageResponse0\x01\x12Q\n" +
+	"\n" +
+	"BuildImage\x12\x1e.glovebox.v1.BuildImageRequest\x1a\x1f.glovebox.v1.BuildImageResponse(\x010\x01\x12J\n" +
+	"\tLoadImage\x12\x1d.glovebox.v1.LoadImageRequest\x1a\x1e.glovebox.v1.LoadImageResponse\x12P\n" +
 	"\vDeleteImage\x12\x1f.glovebox.v1.DeleteImageRequest\x1a .glovebox.v1.DeleteImageResponseB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
@@ -845,48 +1474,73 @@ func file_glovebox_v1_image_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_image_proto_rawDescData
 }
 
-var file_glovebox_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_glovebox_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_glovebox_v1_image_proto_goTypes = []any{
 	(*Image)(nil),                 // 0: glovebox.v1.Image
-	(*ImageProgress)(nil),         // 1: glovebox.v1.ImageProgress
-	(*RegistryCredentials)(nil),   // 2: glovebox.v1.RegistryCredentials
-	(*ListImagesRequest)(nil),     // 3: glovebox.v1.ListImagesRequest
-	(*ListImagesResponse)(nil),    // 4: glovebox.v1.ListImagesResponse
-	(*PullImageRequest)(nil),      // 5: glovebox.v1.PullImageRequest
-	(*PullImageResponse)(nil),     // 6: glovebox.v1.PullImageResponse
-	(*ImportImageRequest)(nil),    // 7: glovebox.v1.ImportImageRequest
-	(*ImportImageResponse)(nil),   // 8: glovebox.v1.ImportImageResponse
-	(*CommitImageRequest)(nil),    // 9: glovebox.v1.CommitImageRequest
-	(*CommitImageResponse)(nil),   // 10: glovebox.v1.CommitImageResponse
-	(*DeleteImageRequest)(nil),    // 11: glovebox.v1.DeleteImageRequest
-	(*DeleteImageResponse)(nil),   // 12: glovebox.v1.DeleteImageResponse
-	(*timestamppb.Timestamp)(nil), // 13: google.protobuf.Timestamp
+	(*ImageChanges)(nil),          // 1: glovebox.v1.ImageChanges
+	(*ImageProgress)(nil),         // 2: glovebox.v1.ImageProgress
+	(*RegistryCredentials)(nil),   // 3: glovebox.v1.RegistryCredentials
+	(*ListImagesRequest)(nil),     // 4: glovebox.v1.ListImagesRequest
+	(*ListImagesResponse)(nil),    // 5: glovebox.v1.ListImagesResponse
+	(*PullImageRequest)(nil),      // 6: glovebox.v1.PullImageRequest
+	(*PullImageResponse)(nil),     // 7: glovebox.v1.PullImageResponse
+	(*ImportImageRequest)(nil),    // 8: glovebox.v1.ImportImageRequest
+	(*ImportImageResponse)(nil),   // 9: glovebox.v1.ImportImageResponse
+	(*CommitImageRequest)(nil),    // 10: glovebox.v1.CommitImageRequest
+	(*CommitImageResponse)(nil),   // 11: glovebox.v1.CommitImageResponse
+	(*BuildImageRequest)(nil),     // 12: glovebox.v1.BuildImageRequest
+	(*Build)(nil),                 // 13: glovebox.v1.Build
+	(*BuildImageResponse)(nil),    // 14: glovebox.v1.BuildImageResponse
+	(*LoadImageRequest)(nil),      // 15: glovebox.v1.LoadImageRequest
+	(*LoadImageResponse)(nil),     // 16: glovebox.v1.LoadImageResponse
+	(*DeleteImageRequest)(nil),    // 17: glovebox.v1.DeleteImageRequest
+	(*DeleteImageResponse)(nil),   // 18: glovebox.v1.DeleteImageResponse
+	nil,                           // 19: glovebox.v1.ImageChanges.EnvEntry
+	nil,                           // 20: glovebox.v1.Build.ArgsEntry
+	nil,                           // 21: glovebox.v1.Build.SecretsEntry
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
 }
 var file_glovebox_v1_image_proto_depIdxs = []int32{
-	13, // 0: glovebox.v1.Image.create_time:type_name -> google.protobuf.Timestamp
-	0,  // 1: glovebox.v1.ListImagesResponse.images:type_name -> glovebox.v1.Image
-	2,  // 2: glovebox.v1.PullImageRequest.credentials:type_name -> glovebox.v1.RegistryCredentials
-	1,  // 3: glovebox.v1.PullImageResponse.progress:type_name -> glovebox.v1.ImageProgress
-	0,  // 4: glovebox.v1.PullImageResponse.image:type_name -> glovebox.v1.Image
-	1,  // 5: glovebox.v1.ImportImageResponse.progress:type_name -> glovebox.v1.ImageProgress
-	0,  // 6: glovebox.v1.ImportImageResponse.image:type_name -> glovebox.v1.Image
-	1,  // 7: glovebox.v1.CommitImageResponse.progress:type_name -> glovebox.v1.ImageProgress
-	0,  // 8: glovebox.v1.CommitImageResponse.image:type_name -> glovebox.v1.Image
-	3,  // 9: glovebox.v1.ImageService.ListImages:input_type -> glovebox.v1.ListImagesRequest
-	5,  // 10: glovebox.v1.ImageService.PullImage:input_type -> glovebox.v1.PullImageRequest
-	7,  // 11: glovebox.v1.ImageService.ImportImage:input_type -> glovebox.v1.ImportImageRequest
-	9,  // 12: glovebox.v1.ImageService.CommitImage:input_type -> glovebox.v1.CommitImageRequest
-	11, // 13: glovebox.v1.ImageService.DeleteImage:input_type -> glovebox.v1.DeleteImageRequest
-	4,  // 14: glovebox.v1.ImageService.ListImages:output_type -> glovebox.v1.ListImagesResponse
-	6,  // 15: glovebox.v1.ImageService.PullImage:output_type -> glovebox.v1.PullImageResponse
-	8,  // 16: glovebox.v1.ImageService.ImportImage:output_type -> glovebox.v1.ImportImageResponse
-	10, // 17: glovebox.v1.ImageService.CommitImage:output_type -> glovebox.v1.CommitImageResponse
-	12, // 18: glovebox.v1.ImageService.DeleteImage:output_type -> glovebox.v1.DeleteImageResponse
-	14, // [14:19] is the sub-list for method output_type
-	9,  // [9:14] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	22, // 0: glovebox.v1.Image.create_time:type_name -> google.protobuf.Timestamp
+	19, // 1: glovebox.v1.ImageChanges.env:type_name -> glovebox.v1.ImageChanges.EnvEntry
+	0,  // 2: glovebox.v1.ListImagesResponse.images:type_name -> glovebox.v1.Image
+	3,  // 3: glovebox.v1.PullImageRequest.credentials:type_name -> glovebox.v1.RegistryCredentials
+	2,  // 4: glovebox.v1.PullImageResponse.progress:type_name -> glovebox.v1.ImageProgress
+	0,  // 5: glovebox.v1.PullImageResponse.image:type_name -> glovebox.v1.Image
+	2,  // 6: glovebox.v1.ImportImageResponse.progress:type_name -> glovebox.v1.ImageProgress
+	0,  // 7: glovebox.v1.ImportImageResponse.image:type_name -> glovebox.v1.Image
+	1,  // 8: glovebox.v1.CommitImageRequest.changes:type_name -> glovebox.v1.ImageChanges
+	2,  // 9: glovebox.v1.CommitImageResponse.progress:type_name -> glovebox.v1.ImageProgress
+	0,  // 10: glovebox.v1.CommitImageResponse.image:type_name -> glovebox.v1.Image
+	13, // 11: glovebox.v1.BuildImageRequest.build:type_name -> glovebox.v1.Build
+	3,  // 12: glovebox.v1.BuildImageRequest.login:type_name -> glovebox.v1.RegistryCredentials
+	20, // 13: glovebox.v1.Build.args:type_name -> glovebox.v1.Build.ArgsEntry
+	21, // 14: glovebox.v1.Build.secrets:type_name -> glovebox.v1.Build.SecretsEntry
+	1,  // 15: glovebox.v1.Build.changes:type_name -> glovebox.v1.ImageChanges
+	23, // 16: glovebox.v1.Build.approval_timeout:type_name -> google.protobuf.Duration
+	23, // 17: glovebox.v1.Build.timeout:type_name -> google.protobuf.Duration
+	2,  // 18: glovebox.v1.BuildImageResponse.progress:type_name -> glovebox.v1.ImageProgress
+	0,  // 19: glovebox.v1.BuildImageResponse.image:type_name -> glovebox.v1.Image
+	4,  // 20: glovebox.v1.ImageService.ListImages:input_type -> glovebox.v1.ListImagesRequest
+	6,  // 21: glovebox.v1.ImageService.PullImage:input_type -> glovebox.v1.PullImageRequest
+	8,  // 22: glovebox.v1.ImageService.ImportImage:input_type -> glovebox.v1.ImportImageRequest
+	10, // 23: glovebox.v1.ImageService.CommitImage:input_type -> glovebox.v1.CommitImageRequest
+	12, // 24: glovebox.v1.ImageService.BuildImage:input_type -> glovebox.v1.BuildImageRequest
+	15, // 25: glovebox.v1.ImageService.LoadImage:input_type -> glovebox.v1.LoadImageRequest
+	17, // 26: glovebox.v1.ImageService.DeleteImage:input_type -> glovebox.v1.DeleteImageRequest
+	5,  // 27: glovebox.v1.ImageService.ListImages:output_type -> glovebox.v1.ListImagesResponse
+	7,  // 28: glovebox.v1.ImageService.PullImage:output_type -> glovebox.v1.PullImageResponse
+	9,  // 29: glovebox.v1.ImageService.ImportImage:output_type -> glovebox.v1.ImportImageResponse
+	11, // 30: glovebox.v1.ImageService.CommitImage:output_type -> glovebox.v1.CommitImageResponse
+	14, // 31: glovebox.v1.ImageService.BuildImage:output_type -> glovebox.v1.BuildImageResponse
+	16, // 32: glovebox.v1.ImageService.LoadImage:output_type -> glovebox.v1.LoadImageResponse
+	18, // 33: glovebox.v1.ImageService.DeleteImage:output_type -> glovebox.v1.DeleteImageResponse
+	27, // [27:34] is the sub-list for method output_type
+	20, // [20:27] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_image_proto_init() }
@@ -894,13 +1548,19 @@ func file_glovebox_v1_image_proto_init() {
 	if File_glovebox_v1_image_proto != nil {
 		return
 	}
+	file_glovebox_v1_image_proto_msgTypes[12].OneofWrappers = []any{
+		(*BuildImageRequest_Build)(nil),
+		(*BuildImageRequest_Context)(nil),
+		(*BuildImageRequest_EndOfContext)(nil),
+		(*BuildImageRequest_Login)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_image_proto_rawDesc), len(file_glovebox_v1_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

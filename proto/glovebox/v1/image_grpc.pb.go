@@ -23,6 +23,8 @@ const (
 	ImageService_PullImage_FullMethodName   = "/glovebox.v1.ImageService/PullImage"
 	ImageService_ImportImage_FullMethodName = "/glovebox.v1.ImageService/ImportImage"
 	ImageService_CommitImage_FullMethodName = "/glovebox.v1.ImageService/CommitImage"
+	ImageService_BuildImage_FullMethodName  = "/glovebox.v1.ImageService/BuildImage"
+	ImageService_LoadImage_FullMethodName   = "/glovebox.v1.ImageService/LoadImage"
 	ImageService_DeleteImage_FullMethodName = "/glovebox.v1.ImageService/DeleteImage"
 )
 
@@ -46,6 +48,11 @@ type ImageServiceClient interface {
 	ImportImage(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ImportImageRequest, ImportImageResponse], error)
 	// CommitImage saves a session's root, which must be writable, as an image.
 	CommitImage(ctx context.Context, in *CommitImageRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CommitImageResponse], error)
+	// BuildImage runs a Dockerfile in a session of its own, which only keys that could
+	// have made the call can use. A step that fails has the reason BUILD_FAILED.
+	BuildImage(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BuildImageRequest, BuildImageResponse], error)
+	// LoadImage copies an image into the Docker that runs in a session.
+	LoadImage(ctx context.Context, in *LoadImageRequest, opts ...grpc.CallOption) (*LoadImageResponse, error)
 	// DeleteImage fails with FAILED_PRECONDITION while a session uses the image.
 	DeleteImage(ctx context.Context, in *DeleteImageRequest, opts ...grpc.CallOption) (*DeleteImageResponse, error)
 }
@@ -119,6 +126,29 @@ func (c *imageServiceClient) CommitImage(ctx context.Context, in *CommitImageReq
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_CommitImageClient = grpc.ServerStreamingClient[CommitImageResponse]
 
+func (c *imageServiceClient) BuildImage(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BuildImageRequest, BuildImageResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ImageService_ServiceDesc.Streams[3], ImageService_BuildImage_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BuildImageRequest, BuildImageResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ImageService_BuildImageClient = grpc.BidiStreamingClient[BuildImageRequest, BuildImageResponse]
+
+func (c *imageServiceClient) LoadImage(ctx context.Context, in *LoadImageRequest, opts ...grpc.CallOption) (*LoadImageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LoadImageResponse)
+	err := c.cc.Invoke(ctx, ImageService_LoadImage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *imageServiceClient) DeleteImage(ctx context.Context, in *DeleteImageRequest, opts ...grpc.CallOption) (*DeleteImageResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteImageResponse)
@@ -149,6 +179,11 @@ type ImageServiceServer interface {
 	ImportImage(grpc.BidiStreamingServer[ImportImageRequest, ImportImageResponse]) error
 	// CommitImage saves a session's root, which must be writable, as an image.
 	CommitImage(*CommitImageRequest, grpc.ServerStreamingServer[CommitImageResponse]) error
+	// BuildImage runs a Dockerfile in a session of its own, which only keys that could
+	// have made the call can use. A step that fails has the reason BUILD_FAILED.
+	BuildImage(grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]) error
+	// LoadImage copies an image into the Docker that runs in a session.
+	LoadImage(context.Context, *LoadImageRequest) (*LoadImageResponse, error)
 	// DeleteImage fails with FAILED_PRECONDITION while a session uses the image.
 	DeleteImage(context.Context, *DeleteImageRequest) (*DeleteImageResponse, error)
 	mustEmbedUnimplementedImageServiceServer()
@@ -172,6 +207,12 @@ func (UnimplementedImageServiceServer) ImportImage(grpc.BidiStreamingServer[Impo
 }
 func (UnimplementedImageServiceServer) CommitImage(*CommitImageRequest, grpc.ServerStreamingServer[CommitImageResponse]) error {
 	return status.Error(codes.Unimplemented, "method CommitImage not implemented")
+}
+func (UnimplementedImageServiceServer) BuildImage(grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]) error {
+	return status.Error(codes.Unimplemented, "method BuildImage not implemented")
+}
+func (UnimplementedImageServiceServer) LoadImage(context.Context, *LoadImageRequest) (*LoadImageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LoadImage not implemented")
 }
 func (UnimplementedImageServiceServer) DeleteImage(context.Context, *DeleteImageRequest) (*DeleteImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteImage not implemented")
@@ -244,6 +285,31 @@ func _ImageService_CommitImage_Handler(srv interface{}, stream grpc.ServerStream
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_CommitImageServer = grpc.ServerStreamingServer[CommitImageResponse]
 
+func _ImageService_BuildImage_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ImageServiceServer).BuildImage(&grpc.GenericServerStream[BuildImageRequest, BuildImageResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ImageService_BuildImageServer = grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]
+
+func _ImageService_LoadImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LoadImageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).LoadImage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_LoadImage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).LoadImage(ctx, req.(*LoadImageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ImageService_DeleteImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DeleteImageRequest)
 	if err := dec(in); err != nil {
@@ -274,6 +340,10 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ImageService_ListImages_Handler,
 		},
 		{
+			MethodName: "LoadImage",
+			Handler:    _ImageService_LoadImage_Handler,
+		},
+		{
 			MethodName: "DeleteImage",
 			Handler:    _ImageService_DeleteImage_Handler,
 		},
@@ -294,6 +364,12 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "CommitImage",
 			Handler:       _ImageService_CommitImage_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "BuildImage",
+			Handler:       _ImageService_BuildImage_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "glovebox/v1/image.proto",

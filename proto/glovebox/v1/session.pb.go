@@ -457,7 +457,9 @@ type Session struct {
 	// session's age, and on how long it stays paused. Unset if there are none.
 	Deadline *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The snapshot that the session was created or forked from, which may be gone.
-	SnapshotId    string `protobuf:"bytes,23,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	SnapshotId string `protobuf:"bytes,23,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
+	// What StartService last started, with every default filled in.
+	Service       *Service `protobuf:"bytes,24,opt,name=service,proto3" json:"service,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -611,6 +613,202 @@ func (x *Session) GetSnapshotId() string {
 	return ""
 }
 
+func (x *Session) GetService() *Service {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+// Service is a session's main program. It starts again whenever the session boots
+// its disk, but not when it ends.
+type Service struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// No shell reads it. Empty is the image's ENTRYPOINT and CMD, which run as in a
+	// container: by default as root, and in the image's WORKDIR or else in /.
+	Command []string `protobuf:"bytes,1,rep,name=command,proto3" json:"command,omitempty"`
+	// Repeated until it succeeds. Empty is the image's HEALTHCHECK. With neither, the
+	// service is ready once it has gone a second without failing.
+	ReadyCommand []string `protobuf:"bytes,2,rep,name=ready_command,json=readyCommand,proto3" json:"ready_command,omitempty"`
+	// For both commands, as in ProcessSpec.
+	User string `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Cwd  string `protobuf:"bytes,4,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	// Set by the server. AttachProcess reads the service's output by it.
+	ProcessId     string `protobuf:"bytes,5,opt,name=process_id,json=processId,proto3" json:"process_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Service) Reset() {
+	*x = Service{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Service) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Service) ProtoMessage() {}
+
+func (x *Service) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Service.ProtoReflect.Descriptor instead.
+func (*Service) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Service) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *Service) GetReadyCommand() []string {
+	if x != nil {
+		return x.ReadyCommand
+	}
+	return nil
+}
+
+func (x *Service) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Service) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
+func (x *Service) GetProcessId() string {
+	if x != nil {
+		return x.ProcessId
+	}
+	return ""
+}
+
+type StartServiceRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Service   *Service               `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	// How long it may take to be ready. Zero is five minutes.
+	ReadyTimeout  *durationpb.Duration `protobuf:"bytes,3,opt,name=ready_timeout,json=readyTimeout,proto3" json:"ready_timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartServiceRequest) Reset() {
+	*x = StartServiceRequest{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartServiceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartServiceRequest) ProtoMessage() {}
+
+func (x *StartServiceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartServiceRequest.ProtoReflect.Descriptor instead.
+func (*StartServiceRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StartServiceRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *StartServiceRequest) GetService() *Service {
+	if x != nil {
+		return x.Service
+	}
+	return nil
+}
+
+func (x *StartServiceRequest) GetReadyTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.ReadyTimeout
+	}
+	return nil
+}
+
+type StartServiceResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartServiceResponse) Reset() {
+	*x = StartServiceResponse{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartServiceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartServiceResponse) ProtoMessage() {}
+
+func (x *StartServiceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartServiceResponse.ProtoReflect.Descriptor instead.
+func (*StartServiceResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *StartServiceResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 type CreateSessionRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Spec  *SessionSpec           `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
@@ -631,7 +829,7 @@ type CreateSessionRequest struct {
 
 func (x *CreateSessionRequest) Reset() {
 	*x = CreateSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	mi := &file_glovebox_v1_session_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +841,7 @@ func (x *CreateSessionRequest) String() string {
 func (*CreateSessionRequest) ProtoMessage() {}
 
 func (x *CreateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	mi := &file_glovebox_v1_session_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +854,7 @@ func (x *CreateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSessionRequest.ProtoReflect.Descriptor instead.
 func (*CreateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CreateSessionRequest) GetSpec() *SessionSpec {
@@ -696,7 +894,7 @@ type CreateSessionResponse struct {
 
 func (x *CreateSessionResponse) Reset() {
 	*x = CreateSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	mi := &file_glovebox_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +906,7 @@ func (x *CreateSessionResponse) String() string {
 func (*CreateSessionResponse) ProtoMessage() {}
 
 func (x *CreateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	mi := &file_glovebox_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +919,7 @@ func (x *CreateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSessionResponse.ProtoReflect.Descriptor instead.
 func (*CreateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateSessionResponse) GetSession() *Session {
@@ -740,7 +938,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	mi := &file_glovebox_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -752,7 +950,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	mi := &file_glovebox_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -765,7 +963,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -784,7 +982,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -796,7 +994,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +1007,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -836,7 +1034,7 @@ type ListSessionsRequest struct {
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[6]
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +1046,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[6]
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +1059,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListSessionsRequest) GetLabels() map[string]string {
@@ -911,7 +1109,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[7]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -923,7 +1121,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[7]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -936,7 +1134,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -961,7 +1159,7 @@ type WatchSessionsRequest struct {
 
 func (x *WatchSessionsRequest) Reset() {
 	*x = WatchSessionsRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1171,7 @@ func (x *WatchSessionsRequest) String() string {
 func (*WatchSessionsRequest) ProtoMessage() {}
 
 func (x *WatchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1184,7 @@ func (x *WatchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 type WatchSessionsResponse struct {
@@ -1004,7 +1202,7 @@ type WatchSessionsResponse struct {
 
 func (x *WatchSessionsResponse) Reset() {
 	*x = WatchSessionsResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1016,7 +1214,7 @@ func (x *WatchSessionsResponse) String() string {
 func (*WatchSessionsResponse) ProtoMessage() {}
 
 func (x *WatchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1029,7 +1227,7 @@ func (x *WatchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WatchSessionsResponse) GetChange() isWatchSessionsResponse_Change {
@@ -1117,7 +1315,7 @@ type ExtendSessionRequest struct {
 
 func (x *ExtendSessionRequest) Reset() {
 	*x = ExtendSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1327,7 @@ func (x *ExtendSessionRequest) String() string {
 func (*ExtendSessionRequest) ProtoMessage() {}
 
 func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1340,7 @@ func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExtendSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExtendSessionRequest) GetSessionId() string {
@@ -1168,7 +1366,7 @@ type ExtendSessionResponse struct {
 
 func (x *ExtendSessionResponse) Reset() {
 	*x = ExtendSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1378,7 @@ func (x *ExtendSessionResponse) String() string {
 func (*ExtendSessionResponse) ProtoMessage() {}
 
 func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1391,7 @@ func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExtendSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExtendSessionResponse) GetSession() *Session {
@@ -1212,7 +1410,7 @@ type KillSessionRequest struct {
 
 func (x *KillSessionRequest) Reset() {
 	*x = KillSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1224,7 +1422,7 @@ func (x *KillSessionRequest) String() string {
 func (*KillSessionRequest) ProtoMessage() {}
 
 func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1237,7 +1435,7 @@ func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionRequest.ProtoReflect.Descriptor instead.
 func (*KillSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *KillSessionRequest) GetSessionId() string {
@@ -1256,7 +1454,7 @@ type KillSessionResponse struct {
 
 func (x *KillSessionResponse) Reset() {
 	*x = KillSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1268,7 +1466,7 @@ func (x *KillSessionResponse) String() string {
 func (*KillSessionResponse) ProtoMessage() {}
 
 func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1281,7 +1479,7 @@ func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionResponse.ProtoReflect.Descriptor instead.
 func (*KillSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *KillSessionResponse) GetSession() *Session {
@@ -1304,7 +1502,7 @@ type UpdatePolicyRequest struct {
 
 func (x *UpdatePolicyRequest) Reset() {
 	*x = UpdatePolicyRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1514,7 @@ func (x *UpdatePolicyRequest) String() string {
 func (*UpdatePolicyRequest) ProtoMessage() {}
 
 func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1527,7 @@ func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UpdatePolicyRequest) GetSessionId() string {
@@ -1362,7 +1560,7 @@ type UpdatePolicyResponse struct {
 
 func (x *UpdatePolicyResponse) Reset() {
 	*x = UpdatePolicyResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1374,7 +1572,7 @@ func (x *UpdatePolicyResponse) String() string {
 func (*UpdatePolicyResponse) ProtoMessage() {}
 
 func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1387,7 +1585,7 @@ func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UpdatePolicyResponse) GetSession() *Session {
@@ -1406,7 +1604,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1616,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1629,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PauseSessionRequest) GetSessionId() string {
@@ -1450,7 +1648,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1462,7 +1660,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1475,7 +1673,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PauseSessionResponse) GetSession() *Session {
@@ -1498,7 +1696,7 @@ type ResumeSessionRequest struct {
 
 func (x *ResumeSessionRequest) Reset() {
 	*x = ResumeSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1510,7 +1708,7 @@ func (x *ResumeSessionRequest) String() string {
 func (*ResumeSessionRequest) ProtoMessage() {}
 
 func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1523,7 +1721,7 @@ func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionRequest.ProtoReflect.Descriptor instead.
 func (*ResumeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResumeSessionRequest) GetSessionId() string {
@@ -1556,7 +1754,7 @@ type ResumeSessionResponse struct {
 
 func (x *ResumeSessionResponse) Reset() {
 	*x = ResumeSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1568,7 +1766,7 @@ func (x *ResumeSessionResponse) String() string {
 func (*ResumeSessionResponse) ProtoMessage() {}
 
 func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1581,7 +1779,7 @@ func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionResponse.ProtoReflect.Descriptor instead.
 func (*ResumeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeSessionResponse) GetSession() *Session {
@@ -1617,7 +1815,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1629,7 +1827,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1642,7 +1840,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -1730,7 +1928,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1940,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1953,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ForkSessionResponse) GetSessions() []*Session {
@@ -1778,7 +1976,7 @@ type ForwardPortRequest struct {
 
 func (x *ForwardPortRequest) Reset() {
 	*x = ForwardPortRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1790,7 +1988,7 @@ func (x *ForwardPortRequest) String() string {
 func (*ForwardPortRequest) ProtoMessage() {}
 
 func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1803,7 +2001,7 @@ func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortRequest.ProtoReflect.Descriptor instead.
 func (*ForwardPortRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ForwardPortRequest) GetSessionId() string {
@@ -1839,7 +2037,7 @@ type ForwardPortResponse struct {
 
 func (x *ForwardPortResponse) Reset() {
 	*x = ForwardPortResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1851,7 +2049,7 @@ func (x *ForwardPortResponse) String() string {
 func (*ForwardPortResponse) ProtoMessage() {}
 
 func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1864,7 +2062,7 @@ func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortResponse.ProtoReflect.Descriptor instead.
 func (*ForwardPortResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ForwardPortResponse) GetData() []byte {
@@ -1891,7 +2089,7 @@ type DiffSessionRequest struct {
 
 func (x *DiffSessionRequest) Reset() {
 	*x = DiffSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +2101,7 @@ func (x *DiffSessionRequest) String() string {
 func (*DiffSessionRequest) ProtoMessage() {}
 
 func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +2114,7 @@ func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
 func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DiffSessionRequest) GetSessionId() string {
@@ -1948,7 +2146,7 @@ type DiffSessionResponse struct {
 
 func (x *DiffSessionResponse) Reset() {
 	*x = DiffSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2158,7 @@ func (x *DiffSessionResponse) String() string {
 func (*DiffSessionResponse) ProtoMessage() {}
 
 func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2171,7 @@ func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
 func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DiffSessionResponse) GetPatch() []byte {
@@ -2016,7 +2214,7 @@ type FileDiff struct {
 
 func (x *FileDiff) Reset() {
 	*x = FileDiff{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2226,7 @@ func (x *FileDiff) String() string {
 func (*FileDiff) ProtoMessage() {}
 
 func (x *FileDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2239,7 @@ func (x *FileDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDiff.ProtoReflect.Descriptor instead.
 func (*FileDiff) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *FileDiff) GetPath() string {
@@ -2112,7 +2310,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2124,7 +2322,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2137,7 +2335,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DiffSummary) GetProjectDir() string {
@@ -2204,7 +2402,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9b\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x05\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -2228,7 +2426,22 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x0eagent_features\x18\x15 \x03(\x0e2\x19.glovebox.v1.AgentFeatureR\ragentFeatures\x126\n" +
 	"\bdeadline\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
 	"\vsnapshot_id\x18\x17 \x01(\tR\n" +
-	"snapshotId\"\xab\x01\n" +
+	"snapshotId\x12.\n" +
+	"\aservice\x18\x18 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\"\x8d\x01\n" +
+	"\aService\x12\x18\n" +
+	"\acommand\x18\x01 \x03(\tR\acommand\x12#\n" +
+	"\rready_command\x18\x02 \x03(\tR\freadyCommand\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x10\n" +
+	"\x03cwd\x18\x04 \x01(\tR\x03cwd\x12\x1d\n" +
+	"\n" +
+	"process_id\x18\x05 \x01(\tR\tprocessId\"\xa4\x01\n" +
+	"\x13StartServiceRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12.\n" +
+	"\aservice\x18\x02 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\x12>\n" +
+	"\rready_timeout\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\freadyTimeout\"F\n" +
+	"\x14StartServiceResponse\x12.\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xab\x01\n" +
 	"\x14CreateSessionRequest\x12,\n" +
 	"\x04spec\x18\x01 \x01(\v2\x18.glovebox.v1.SessionSpecR\x04spec\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x17\n" +
@@ -2362,7 +2575,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x1aFILE_DIFF_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILE_DIFF_KIND_ADDED\x10\x01\x12\x1b\n" +
 	"\x17FILE_DIFF_KIND_MODIFIED\x10\x02\x12\x1a\n" +
-	"\x16FILE_DIFF_KIND_DELETED\x10\x032\x8e\b\n" +
+	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xe3\b\n" +
 	"\x0eSessionService\x12V\n" +
 	"\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n" +
 	"\n" +
@@ -2374,7 +2587,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\fUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12S\n" +
 	"\fPauseSession\x12 .glovebox.v1.PauseSessionRequest\x1a!.glovebox.v1.PauseSessionResponse\x12V\n" +
 	"\rResumeSession\x12!.glovebox.v1.ResumeSessionRequest\x1a\".glovebox.v1.ResumeSessionResponse\x12P\n" +
-	"\vForkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12T\n" +
+	"\vForkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12S\n" +
+	"\fStartService\x12 .glovebox.v1.StartServiceRequest\x1a!.glovebox.v1.StartServiceResponse\x12T\n" +
 	"\vForwardPort\x12\x1f.glovebox.v1.ForwardPortRequest\x1a .glovebox.v1.ForwardPortResponse(\x010\x01\x12R\n" +
 	"\vDiffSession\x12\x1f.glovebox.v1.DiffSessionRequest\x1a .glovebox.v1.DiffSessionResponse0\x01B'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
@@ -2391,7 +2605,7 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
 var file_glovebox_v1_session_proto_goTypes = []any{
 	(SessionState)(0),             // 0: glovebox.v1.SessionState
 	(AgentFeature)(0),             // 1: glovebox.v1.AgentFeature
@@ -2399,105 +2613,114 @@ var file_glovebox_v1_session_proto_goTypes = []any{
 	(FileDiffKind)(0),             // 3: glovebox.v1.FileDiffKind
 	(*SessionSpec)(nil),           // 4: glovebox.v1.SessionSpec
 	(*Session)(nil),               // 5: glovebox.v1.Session
-	(*CreateSessionRequest)(nil),  // 6: glovebox.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 7: glovebox.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),     // 8: glovebox.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 9: glovebox.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 10: glovebox.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 11: glovebox.v1.ListSessionsResponse
-	(*WatchSessionsRequest)(nil),  // 12: glovebox.v1.WatchSessionsRequest
-	(*WatchSessionsResponse)(nil), // 13: glovebox.v1.WatchSessionsResponse
-	(*ExtendSessionRequest)(nil),  // 14: glovebox.v1.ExtendSessionRequest
-	(*ExtendSessionResponse)(nil), // 15: glovebox.v1.ExtendSessionResponse
-	(*KillSessionRequest)(nil),    // 16: glovebox.v1.KillSessionRequest
-	(*KillSessionResponse)(nil),   // 17: glovebox.v1.KillSessionResponse
-	(*UpdatePolicyRequest)(nil),   // 18: glovebox.v1.UpdatePolicyRequest
-	(*UpdatePolicyResponse)(nil),  // 19: glovebox.v1.UpdatePolicyResponse
-	(*PauseSessionRequest)(nil),   // 20: glovebox.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),  // 21: glovebox.v1.PauseSessionResponse
-	(*ResumeSessionRequest)(nil),  // 22: glovebox.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil), // 23: glovebox.v1.ResumeSessionResponse
-	(*ForkSessionRequest)(nil),    // 24: glovebox.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),   // 25: glovebox.v1.ForkSessionResponse
-	(*ForwardPortRequest)(nil),    // 26: glovebox.v1.ForwardPortRequest
-	(*ForwardPortResponse)(nil),   // 27: glovebox.v1.ForwardPortResponse
-	(*DiffSessionRequest)(nil),    // 28: glovebox.v1.DiffSessionRequest
-	(*DiffSessionResponse)(nil),   // 29: glovebox.v1.DiffSessionResponse
-	(*FileDiff)(nil),              // 30: glovebox.v1.FileDiff
-	(*DiffSummary)(nil),           // 31: glovebox.v1.DiffSummary
-	nil,                           // 32: glovebox.v1.SessionSpec.EnvEntry
-	nil,                           // 33: glovebox.v1.SessionSpec.LabelsEntry
-	nil,                           // 34: glovebox.v1.ListSessionsRequest.LabelsEntry
-	nil,                           // 35: glovebox.v1.ForkSessionRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 36: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
-	(*Approval)(nil),              // 38: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),        // 39: glovebox.v1.ApprovalAnswer
+	(*Service)(nil),               // 6: glovebox.v1.Service
+	(*StartServiceRequest)(nil),   // 7: glovebox.v1.StartServiceRequest
+	(*StartServiceResponse)(nil),  // 8: glovebox.v1.StartServiceResponse
+	(*CreateSessionRequest)(nil),  // 9: glovebox.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil), // 10: glovebox.v1.CreateSessionResponse
+	(*GetSessionRequest)(nil),     // 11: glovebox.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),    // 12: glovebox.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),   // 13: glovebox.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),  // 14: glovebox.v1.ListSessionsResponse
+	(*WatchSessionsRequest)(nil),  // 15: glovebox.v1.WatchSessionsRequest
+	(*WatchSessionsResponse)(nil), // 16: glovebox.v1.WatchSessionsResponse
+	(*ExtendSessionRequest)(nil),  // 17: glovebox.v1.ExtendSessionRequest
+	(*ExtendSessionResponse)(nil), // 18: glovebox.v1.ExtendSessionResponse
+	(*KillSessionRequest)(nil),    // 19: glovebox.v1.KillSessionRequest
+	(*KillSessionResponse)(nil),   // 20: glovebox.v1.KillSessionResponse
+	(*UpdatePolicyRequest)(nil),   // 21: glovebox.v1.UpdatePolicyRequest
+	(*UpdatePolicyResponse)(nil),  // 22: glovebox.v1.UpdatePolicyResponse
+	(*PauseSessionRequest)(nil),   // 23: glovebox.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),  // 24: glovebox.v1.PauseSessionResponse
+	(*ResumeSessionRequest)(nil),  // 25: glovebox.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil), // 26: glovebox.v1.ResumeSessionResponse
+	(*ForkSessionRequest)(nil),    // 27: glovebox.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),   // 28: glovebox.v1.ForkSessionResponse
+	(*ForwardPortRequest)(nil),    // 29: glovebox.v1.ForwardPortRequest
+	(*ForwardPortResponse)(nil),   // 30: glovebox.v1.ForwardPortResponse
+	(*DiffSessionRequest)(nil),    // 31: glovebox.v1.DiffSessionRequest
+	(*DiffSessionResponse)(nil),   // 32: glovebox.v1.DiffSessionResponse
+	(*FileDiff)(nil),              // 33: glovebox.v1.FileDiff
+	(*DiffSummary)(nil),           // 34: glovebox.v1.DiffSummary
+	nil,                           // 35: glovebox.v1.SessionSpec.EnvEntry
+	nil,                           // 36: glovebox.v1.SessionSpec.LabelsEntry
+	nil,                           // 37: glovebox.v1.ListSessionsRequest.LabelsEntry
+	nil,                           // 38: glovebox.v1.ForkSessionRequest.LabelsEntry
+	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(*Approval)(nil),              // 41: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),        // 42: glovebox.v1.ApprovalAnswer
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
-	32, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	36, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	36, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
-	33, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	36, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	35, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
+	39, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	39, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	36, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
+	39, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
 	4,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	37, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	37, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	37, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	40, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	40, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	40, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: glovebox.v1.Session.agent_features:type_name -> glovebox.v1.AgentFeature
-	37, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
-	4,  // 12: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
-	5,  // 13: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 14: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
-	34, // 15: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
-	0,  // 16: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
-	5,  // 17: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
-	5,  // 18: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
-	38, // 19: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
-	39, // 20: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	36, // 21: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 22: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 23: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 24: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
-	5,  // 25: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	36, // 26: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 27: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	35, // 28: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
-	5,  // 29: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	2,  // 30: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
-	30, // 31: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
-	31, // 32: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
-	3,  // 33: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
-	6,  // 34: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	8,  // 35: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	10, // 36: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	12, // 37: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
-	14, // 38: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	16, // 39: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	18, // 40: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	20, // 41: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	22, // 42: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	24, // 43: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	26, // 44: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	28, // 45: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
-	7,  // 46: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	9,  // 47: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	11, // 48: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	13, // 49: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
-	15, // 50: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	17, // 51: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	19, // 52: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	21, // 53: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	23, // 54: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	25, // 55: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	27, // 56: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	29, // 57: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
-	46, // [46:58] is the sub-list for method output_type
-	34, // [34:46] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	40, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	6,  // 12: glovebox.v1.Session.service:type_name -> glovebox.v1.Service
+	6,  // 13: glovebox.v1.StartServiceRequest.service:type_name -> glovebox.v1.Service
+	39, // 14: glovebox.v1.StartServiceRequest.ready_timeout:type_name -> google.protobuf.Duration
+	5,  // 15: glovebox.v1.StartServiceResponse.session:type_name -> glovebox.v1.Session
+	4,  // 16: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
+	5,  // 17: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 18: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
+	37, // 19: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
+	0,  // 20: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
+	5,  // 21: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
+	5,  // 22: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
+	41, // 23: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
+	42, // 24: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	39, // 25: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 26: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 27: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 28: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
+	5,  // 29: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
+	39, // 30: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 31: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
+	38, // 32: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
+	5,  // 33: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	2,  // 34: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	33, // 35: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	34, // 36: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	3,  // 37: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	9,  // 38: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	11, // 39: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	13, // 40: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	15, // 41: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
+	17, // 42: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	19, // 43: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	21, // 44: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	23, // 45: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	25, // 46: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	27, // 47: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	7,  // 48: glovebox.v1.SessionService.StartService:input_type -> glovebox.v1.StartServiceRequest
+	29, // 49: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	31, // 50: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	10, // 51: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	12, // 52: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	14, // 53: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	16, // 54: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
+	18, // 55: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	20, // 56: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	22, // 57: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	24, // 58: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	26, // 59: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	28, // 60: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	8,  // 61: glovebox.v1.SessionService.StartService:output_type -> glovebox.v1.StartServiceResponse
+	30, // 62: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	32, // 63: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	51, // [51:64] is the sub-list for method output_type
+	38, // [38:51] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -2506,14 +2729,14 @@ func file_glovebox_v1_session_proto_init() {
 		return
 	}
 	file_glovebox_v1_approval_proto_init()
-	file_glovebox_v1_session_proto_msgTypes[9].OneofWrappers = []any{
+	file_glovebox_v1_session_proto_msgTypes[12].OneofWrappers = []any{
 		(*WatchSessionsResponse_Session)(nil),
 		(*WatchSessionsResponse_ApprovalRequested)(nil),
 		(*WatchSessionsResponse_ApprovalAnswered)(nil),
 		(*WatchSessionsResponse_Current)(nil),
 	}
-	file_glovebox_v1_session_proto_msgTypes[14].OneofWrappers = []any{}
-	file_glovebox_v1_session_proto_msgTypes[20].OneofWrappers = []any{
+	file_glovebox_v1_session_proto_msgTypes[17].OneofWrappers = []any{}
+	file_glovebox_v1_session_proto_msgTypes[23].OneofWrappers = []any{
 		(*ForkSessionRequest_Snapshot)(nil),
 		(*ForkSessionRequest_Step)(nil),
 	}
@@ -2523,7 +2746,7 @@ func file_glovebox_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   32,
+			NumMessages:   35,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -32,6 +32,7 @@ const (
 	SessionService_PauseSession_FullMethodName  = "/glovebox.v1.SessionService/PauseSession"
 	SessionService_ResumeSession_FullMethodName = "/glovebox.v1.SessionService/ResumeSession"
 	SessionService_ForkSession_FullMethodName   = "/glovebox.v1.SessionService/ForkSession"
+	SessionService_StartService_FullMethodName  = "/glovebox.v1.SessionService/StartService"
 	SessionService_ForwardPort_FullMethodName   = "/glovebox.v1.SessionService/ForwardPort"
 	SessionService_DiffSession_FullMethodName   = "/glovebox.v1.SessionService/DiffSession"
 )
@@ -75,6 +76,10 @@ type SessionServiceClient interface {
 	// that the source has now. A run that was under way goes on in each copy, as a
 	// run of its own with the task's whole budget.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
+	// StartService starts the session's service, unless that runs already, and returns
+	// once it is ready. If it fails or is not ready in time, the reason is
+	// SERVICE_FAILED and the message has the end of its output. The session goes on.
+	StartService(ctx context.Context, in *StartServiceRequest, opts ...grpc.CallOption) (*StartServiceResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse], error)
 	// DiffSession compares the project directory with its baseline: the image's
@@ -200,6 +205,16 @@ func (c *sessionServiceClient) ForkSession(ctx context.Context, in *ForkSessionR
 	return out, nil
 }
 
+func (c *sessionServiceClient) StartService(ctx context.Context, in *StartServiceRequest, opts ...grpc.CallOption) (*StartServiceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StartServiceResponse)
+	err := c.cc.Invoke(ctx, SessionService_StartService_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sessionServiceClient) ForwardPort(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ForwardPortRequest, ForwardPortResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &SessionService_ServiceDesc.Streams[1], SessionService_ForwardPort_FullMethodName, cOpts...)
@@ -271,6 +286,10 @@ type SessionServiceServer interface {
 	// that the source has now. A run that was under way goes on in each copy, as a
 	// run of its own with the task's whole budget.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	// StartService starts the session's service, unless that runs already, and returns
+	// once it is ready. If it fails or is not ready in time, the reason is
+	// SERVICE_FAILED and the message has the end of its output. The session goes on.
+	StartService(context.Context, *StartServiceRequest) (*StartServiceResponse, error)
 	// ForwardPort carries one TCP connection to a port on the guest's loopback.
 	ForwardPort(grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]) error
 	// DiffSession compares the project directory with its baseline: the image's
@@ -316,6 +335,9 @@ func (UnimplementedSessionServiceServer) ResumeSession(context.Context, *ResumeS
 }
 func (UnimplementedSessionServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
+}
+func (UnimplementedSessionServiceServer) StartService(context.Context, *StartServiceRequest) (*StartServiceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartService not implemented")
 }
 func (UnimplementedSessionServiceServer) ForwardPort(grpc.BidiStreamingServer[ForwardPortRequest, ForwardPortResponse]) error {
 	return status.Error(codes.Unimplemented, "method ForwardPort not implemented")
@@ -517,6 +539,24 @@ func _SessionService_ForkSession_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_StartService_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartServiceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).StartService(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_StartService_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).StartService(ctx, req.(*StartServiceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SessionService_ForwardPort_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(SessionServiceServer).ForwardPort(&grpc.GenericServerStream[ForwardPortRequest, ForwardPortResponse]{ServerStream: stream})
 }
@@ -577,6 +617,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ForkSession",
 			Handler:    _SessionService_ForkSession_Handler,
+		},
+		{
+			MethodName: "StartService",
+			Handler:    _SessionService_StartService_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

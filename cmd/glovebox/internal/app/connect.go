@@ -38,10 +38,19 @@ func (a *App) WithDaemon(cmd *cobra.Command, fn func(*client.Client) error) erro
 // WithStore runs fn against the daemon or, for root when none is running,
 // against the store alone.
 func (a *App) WithStore(cmd *cobra.Command, fn func(*client.Client) error) error {
+	return a.withDaemonOrLocal(cmd, true, fn)
+}
+
+// WithEngine is WithStore for a call that needs a VM.
+func (a *App) WithEngine(cmd *cobra.Command, fn func(*client.Client) error) error {
+	return a.withDaemonOrLocal(cmd, false, fn)
+}
+
+func (a *App) withDaemonOrLocal(cmd *cobra.Command, storeOnly bool, fn func(*client.Client) error) error {
 	conn, err := a.dial(cmd)
 	done := conn.Close
 	if errors.Is(err, errNoDaemon) && a.Server == "" && os.Geteuid() == 0 {
-		conn, done, err = a.OpenLocal(cmd.Context(), a.Settings(), true, withHeaders(cmd, ""))
+		conn, done, err = a.OpenLocal(cmd.Context(), a.Settings(), storeOnly, withHeaders(cmd, ""))
 	}
 	if err != nil {
 		return err

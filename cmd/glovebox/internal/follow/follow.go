@@ -4,6 +4,7 @@ package follow
 
 import (
 	"context"
+	"io"
 	"os"
 
 	"glovebox/cmd/glovebox/internal/console"
@@ -55,6 +56,15 @@ func Start(s client.Session, offset uint64, screen *console.Console, show func(e
 		})
 	}()
 	return f
+}
+
+// Denials is Start for a command that shows nothing else of the journal.
+func Denials(s client.Session, offset uint64, screen *console.Console, stderr io.Writer) *Follower {
+	return Start(s, offset, screen, func(_ *v1.Event, denial string) {
+		if denial != "" {
+			screen.Linef(stderr, "glovebox: %s", denial)
+		}
+	})
 }
 
 // StopAsking returns once no question is on the screen.

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
@@ -42,18 +43,42 @@ func Image(a *app.App) *cobra.Command {
 		return err
 	})
 
-	commit := a.StoreCommand("commit SESSION NAME", "Save a session's writable root as an image", 2, func(cmd *cobra.Command, c *client.Client, args []string) error {
+	group.AddCommand(newImport(a), newBuild(a), newCommit(a), newLoad(a), newOwnLogin(), list, remove)
+	return group
+}
+
+func newCommit(a *app.App) *cobra.Command {
+	var env []string
+	var changes v1.ImageChanges
+	cmd := a.StoreCommand("commit [flags] SESSION NAME", "Save a session's writable root as an image", 2, func(cmd *cobra.Command, c *client.Client, args []string) (err error) {
+		if changes.Env, err = input.Pairs("--env", env); err != nil {
+			return err
+		}
 		ctx, stop := interrupt.Context(cmd.Context())
 		defer stop()
-		stream, err := c.Images.CommitImage(ctx, &v1.CommitImageRequest{SessionId: args[0], Name: args[1]})
+		stream, err := c.Images.CommitImage(ctx, &v1.CommitImageRequest{SessionId: args[0], Name: args[1], Changes: &changes})
 		if err != nil {
 			return err
 		}
 		return followImage(a, cmd, stream.Recv)
 	})
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&env, "env", "e", nil, "set a variable in the image, as `K=V`; can be repeated")
+	flags.StringVarP(&changes.User, "user", "u", "", "the image's USER")
+	flags.StringVarP(&changes.WorkDir, "workdir", "w", "", "the image's WORKDIR")
+	flags.Var((*input.Command)(&changes.Cmd), "cmd", "the image's CMD: a line for the shell, or a JSON list")
+	return cmd
+}
 
-	group.AddCommand(newImport(a), newOwnLogin(), list, remove, commit)
-	return group
+func newLoad(a *app.App) *cobra.Command {
+	var tag string
+	cmd := a.DaemonCommand("load [flags] SESSION IMAGE", "Copy an image into the Docker that runs in a session", 2, 2, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		_, err := c.Images.LoadImage(cmd.Context(), &v1.LoadImageRequest{SessionId: args[0], Image: args[1], Tag: tag})
+		return err
+	})
+	cmd.Example = "  id=$(glovebox session create --image docker --start --memory 2G)\n  glovebox image load $id app\n  glovebox session exec $id -- docker run app"
+	cmd.Flags().StringVar(&tag, "tag", "", "what Docker calls it (default: its name)")
+	return cmd
 }
 
 type imageReply interface {
@@ -85,6 +110,7 @@ func followImage[Reply imageReply](a *app.App, cmd *cobra.Command, recv func() (
 			return err
 		}
 		switch p := reply.GetProgress(); {
+		case p == nil:
 		case live && p.GetTotalBytes() > 0:
 			fmt.Fprintf(stderr, "%s: %s of %s", termsafe.Line(p.Step), units.Bytes(p.DoneBytes), units.Bytes(p.TotalBytes))
 		case live:

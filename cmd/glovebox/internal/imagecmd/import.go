@@ -17,7 +17,6 @@ import (
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/interrupt"
-	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
 	"glovebox/internal/workspace"
 	v1 "glovebox/proto/glovebox/v1"
@@ -53,12 +52,7 @@ func newImport(a *app.App) *cobra.Command {
 				if write != nil {
 					return uploadImage(ctx, a, cmd, c.Images, &v1.ImportImageRequest{Name: name, Tag: tag}, write)
 				}
-				login, err := registryLogin(ctx, source)
-				if err != nil && ctx.Err() == nil {
-					// A public image needs none, and a private one will be refused by name.
-					output.Notef("pulling without a login: %v", err)
-				}
-				stream, err := c.Images.PullImage(ctx, &v1.PullImageRequest{Reference: source, Name: name, Credentials: login, PlainHttp: plainHTTP})
+				stream, err := c.Images.PullImage(ctx, &v1.PullImageRequest{Reference: source, Name: name, Credentials: loginIfAny(ctx, source), PlainHttp: plainHTTP})
 				if err != nil {
 					return err
 				}
@@ -129,7 +123,7 @@ func uploadImage(ctx context.Context, a *app.App, cmd *cobra.Command, service v1
 		return err
 	}
 	go func() {
-		w := bufio.NewWriterSize(imageUpload{stream}, imageChunk)
+		w := bufio.NewWriterSize(chunkWriter(func(data []byte) error { return stream.Send(&v1.ImportImageRequest{Data: data}) }), imageChunk)
 		err := stream.Send(first)
 		if err == nil {
 			err = write(w)
@@ -150,13 +144,11 @@ func uploadImage(ctx context.Context, a *app.App, cmd *cobra.Command, service v1
 	return err
 }
 
-type imageUpload struct {
-	stream v1.ImageService_ImportImageClient
-}
+type chunkWriter func([]byte) error
 
-func (u imageUpload) Write(p []byte) (int, error) {
+func (send chunkWriter) Write(p []byte) (int, error) {
 	for chunk := range slices.Chunk(p, imageChunk) {
-		if err := u.stream.Send(&v1.ImportImageRequest{Data: slices.Clone(chunk)}); err != nil {
+		if err := send(slices.Clone(chunk)); err != nil {
 			return 0, err
 		}
 	}

@@ -14,9 +14,20 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/images/oci"
 	v1 "glovebox/proto/glovebox/v1"
 )
+
+// loginIfAny goes on without one that cannot be read: a public image needs none, and a
+// private one will be refused by name.
+func loginIfAny(ctx context.Context, reference string) *v1.RegistryCredentials {
+	login, err := registryLogin(ctx, reference)
+	if err != nil && ctx.Err() == nil {
+		output.Notef("pulling without a login: %v", err)
+	}
+	return login
+}
 
 // registryLogin returns the Docker login for a reference's registry. Under
 // sudo, the invoking user's comes before root's.

@@ -1,7 +1,9 @@
 package input
 
 import (
+	"encoding/json"
 	"errors"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -75,3 +77,20 @@ func (n *Name) Set(text string) error {
 func (n *Name) Type() string { return "NAME" }
 
 func (n *Name) String() string { return string(*n) }
+
+// Command is a flag. As in a Dockerfile, it is a JSON list of words, or else a line for the shell.
+type Command []string
+
+func (c *Command) Set(text string) error {
+	if json.Unmarshal([]byte(text), (*[]string)(c)) != nil {
+		*c = Command{"/bin/sh", "-c", text}
+	}
+	if len(*c) == 0 || strings.TrimSpace(text) == "" || !utf8.ValidString(text) {
+		return errors.New("write a command, or leave the flag out")
+	}
+	return nil
+}
+
+func (c *Command) Type() string { return "COMMAND" }
+
+func (c *Command) String() string { return strings.Join(*c, " ") }

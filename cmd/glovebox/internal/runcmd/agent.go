@@ -83,7 +83,7 @@ func agent(a *app.App, t *throwaway, screen *console.Console, task *v1.Task, pro
 		case <-copyCtx.Done():
 		}
 	}()
-	if err := t.workspace.CopyIn(copyCtx, t.Session); err != nil {
+	if err := t.prepare(copyCtx); err != nil {
 		// No tool has run, so there is no work to save.
 		if copyCtx.Err() != nil && in.Context.Err() == nil {
 			return run.Conclude(nil, in)

@@ -84,7 +84,7 @@ func serveThrowaway(t *throwaway, stdio mcp.Stdio) error {
 	copied := make(chan struct{})
 	go func() {
 		defer close(copied)
-		if copyErr = t.workspace.CopyIn(ctx, t.Session); copyErr != nil && ctx.Err() == nil {
+		if copyErr = t.prepare(ctx); copyErr != nil && ctx.Err() == nil {
 			output.Notef("%s", client.Message(copyErr))
 		}
 	}()

@@ -59,15 +59,12 @@ The exit status is the command's. 124 is a timeout, 125 a failure of Glovebox,
 
 func run(a *app.App, t *throwaway, screen *console.Console, process attach.Flags, spec *v1.ProcessSpec) error {
 	t.workspace.NeverCompared = !t.onDaemon && !t.workspace.WantsOut()
-	if err := t.workspace.CopyIn(t.signals.Context, t.Session); err != nil {
+	events := follow.Denials(t.Session, 0, screen, t.signals.Pipe(screen.Writer(os.Stderr)))
+	if err := t.prepare(t.signals.Context); err != nil {
+		t.kill()
+		events.Finish(t.killed)
 		return t.signals.Or(err)
 	}
-	stderr := t.signals.Pipe(screen.Writer(os.Stderr))
-	events := follow.Start(t.Session, 0, screen, func(event *v1.Event, denial string) {
-		if denial != "" {
-			screen.Linef(stderr, "glovebox: %s", denial)
-		}
-	})
 	spec.Timeout = durationpb.New(t.timeout)
 	started, outcome := attach.Run(a, t.signals, t.Session, screen, process, spec)
 	events.StopAsking()

@@ -45,6 +45,7 @@ type throwaway struct {
 	client.Session
 	info      *v1.Session
 	workspace *transfer.Workspace
+	service   *sessionflags.Service
 	signals   *interrupt.Signals
 	// timeout is --timeout. Its default is cut where the tenant's sessions cannot live so long.
 	timeout time.Duration
@@ -68,7 +69,7 @@ func withThrowaway(a *app.App, cmd *cobra.Command, f *throwawayFlags, keyboard *
 		return err
 	}
 	spec.ProjectDir = f.workspace.ProjectDir()
-	t := &throwaway{timeout: time.Duration(f.session.Timeout), onDaemon: a.Server != "", signals: interrupt.Catch(ctx)}
+	t := &throwaway{service: &f.session.Service, timeout: time.Duration(f.session.Timeout), onDaemon: a.Server != "", signals: interrupt.Catch(ctx)}
 	if t.workspace, err = f.workspace.Open(); err != nil {
 		return err
 	}
@@ -105,6 +106,15 @@ func withThrowaway(a *app.App, cmd *cobra.Command, f *throwawayFlags, keyboard *
 		t.timeout = min(t.timeout, life-min(life/5, saveMargin))
 	}
 	return fn(t)
+}
+
+// prepare copies the workspace in, and then starts the service, which may need it.
+func (t *throwaway) prepare(ctx context.Context) error {
+	if err := t.workspace.CopyIn(ctx, t.Session); err != nil {
+		return err
+	}
+	_, err := t.service.Start(ctx, t.Session)
+	return err
 }
 
 // save brings the work out. No single signal stops it. The result is nil when

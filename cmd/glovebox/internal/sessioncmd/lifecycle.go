@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/console"
 	"glovebox/cmd/glovebox/internal/exit"
+	"glovebox/cmd/glovebox/internal/follow"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
@@ -62,6 +65,11 @@ func newCreate(a *app.App) *cobra.Command {
 		if err := source.CopyIn(in.Context, session); err != nil {
 			return errors.Join(in.Or(err), session.Kill())
 		}
+		if flags.Service.Wanted() {
+			if reply.Session, err = startService(in, session, &flags.Service); err != nil {
+				return err
+			}
+		}
 		return printIDs(a, cmd, reply.Session, reply.Session)
 	})
 	cmd.Example = "  glovebox session create --workspace . --allow example.com --timeout 8h --label team=web\n  glovebox session create --from deps-installed"
@@ -75,6 +83,20 @@ func newCreate(a *app.App) *cobra.Command {
 	cmd.Flags().BoolVar(&pause.expired, "pause-when-expired", false, "pause at --timeout instead of ending")
 	cmd.Flags().StringVar(&request.IdempotencyKey, "idempotency-key", "", "a repeat with this `KEY` prints the same session")
 	return cmd
+}
+
+// startService shows what the service is denied meanwhile, and ends the session if it fails.
+func startService(in *interrupt.Signals, s client.Session, service *sessionflags.Service) (*v1.Session, error) {
+	screen := console.Open()
+	events := follow.Denials(s, 0, screen, screen.Writer(os.Stderr))
+	info, err := service.Start(in.Context, s)
+	if err == nil {
+		events.Finish(false)
+		return info, nil
+	}
+	notKilled := s.Kill()
+	events.Finish(notKilled == nil)
+	return nil, errors.Join(in.Or(err), notKilled)
 }
 
 func printIDs[T interface{ GetId() string }](a *app.App, cmd *cobra.Command, reply proto.Message, items ...T) error {

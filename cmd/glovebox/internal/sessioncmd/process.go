@@ -45,10 +45,19 @@ func newProcesses(a *app.App) *cobra.Command {
 
 func newLogs(a *app.App) *cobra.Command {
 	var follow bool
-	cmd := sessionCommand(a, "logs [flags] SESSION PROCESS", "Print a command's output", 1, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
+	cmd := sessionCommand(a, "logs [flags] SESSION [PROCESS]", "Print the output of the service, or of a command", 0, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
 		reply, err := s.Processes.ListProcesses(cmd.Context(), &v1.ListProcessesRequest{SessionId: s.ID})
 		if err != nil {
 			return err
+		}
+		if len(args) == 0 {
+			info, err := s.Info(cmd.Context())
+			if err != nil {
+				return err
+			} else if info.Service == nil {
+				return fmt.Errorf("the session has no service: name a process from `glovebox session ps --all %s`", s.ID)
+			}
+			args = []string{info.Service.ProcessId}
 		}
 		// Pids come round again, so the newest process has the claim.
 		slices.Reverse(reply.Processes)
@@ -66,7 +75,7 @@ func newLogs(a *app.App) *cobra.Command {
 		_, err = command.Run(in.Context)
 		return in.Or(err)
 	})
-	cmd.Long = "Print what the guest keeps of a command's output: at least its last 4 MiB while\nit runs. PROCESS is an id or a pid from `glovebox session ps`."
+	cmd.Long = "Print what the guest keeps of a command's output: at least its last 4 MiB while\nit runs. PROCESS is an id or a pid from `glovebox session ps`, and by default the\nservice that --start began."
 	cmd.Example = "  pid=$(glovebox session exec --detach $id -- make test)\n  glovebox session logs --follow $id $pid"
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the command ends; Ctrl-C leaves it running")
 	return cmd

@@ -16,6 +16,7 @@ const defaultApprovalTimeout = 5 * time.Minute
 // Session describe a new session.
 type Session struct {
 	Timeout input.Duration
+	Service Service
 
 	policy          Policy
 	image, user     string
@@ -30,12 +31,19 @@ type Session struct {
 
 // Register adds the flags. A zero timeout leaves the default to the server.
 func (f *Session) Register(cmd *cobra.Command, timeout time.Duration) {
-	f.cmd, f.Timeout = cmd, input.Duration(timeout)
+	f.RegisterMachine(cmd, timeout)
+	f.Service.Register(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.image, "image", "", "the guest's root image (default \"base\")")
 	flags.StringVarP(&f.user, "user", "u", "", "the guest's user: a name, a uid or uid:gid")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable in the guest, as `K=V`; can be repeated")
 	flags.BoolVar(&f.writableRoot, "writable-root", false, "let the guest write to /, on its own disk")
+}
+
+// RegisterMachine adds only the flags for the VM's size, time and network.
+func (f *Session) RegisterMachine(cmd *cobra.Command, timeout time.Duration) {
+	f.cmd, f.Timeout = cmd, input.Duration(timeout)
+	flags := cmd.Flags()
 	flags.Uint32Var(&f.vcpus, "vcpus", 0, "virtual CPUs")
 	flags.Var(&f.memory, "memory", "memory, such as 512M or 2GiB")
 	flags.Var(&f.disk, "disk", "size of the private disk, such as 10G")

@@ -104,7 +104,7 @@ class SessionSpec(_message.Message):
     def __init__(self, image: _Optional[str] = ..., user: _Optional[str] = ..., env: _Optional[_Mapping[str, str]] = ..., writable_root: bool = ..., vcpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., idle_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., pause_when_idle: bool = ..., pause_when_expired: bool = ..., policy: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., approval_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., project_dir: _Optional[str] = ...) -> None: ...
 
 class Session(_message.Message):
-    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled", "agent_features", "deadline", "snapshot_id")
+    __slots__ = ("id", "tenant", "spec", "state", "reason", "create_time", "expire_time", "end_time", "image_digest", "vmm", "parent_id", "generation", "work_dir", "stalled", "agent_features", "deadline", "snapshot_id", "service")
     ID_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +122,7 @@ class Session(_message.Message):
     AGENT_FEATURES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_FIELD_NUMBER: _ClassVar[int]
     id: str
     tenant: str
     spec: SessionSpec
@@ -139,7 +140,38 @@ class Session(_message.Message):
     agent_features: _containers.RepeatedScalarFieldContainer[AgentFeature]
     deadline: _timestamp_pb2.Timestamp
     snapshot_id: str
-    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., snapshot_id: _Optional[str] = ...) -> None: ...
+    service: Service
+    def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., snapshot_id: _Optional[str] = ..., service: _Optional[_Union[Service, _Mapping]] = ...) -> None: ...
+
+class Service(_message.Message):
+    __slots__ = ("command", "ready_command", "user", "cwd", "process_id")
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    READY_COMMAND_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    CWD_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
+    command: _containers.RepeatedScalarFieldContainer[str]
+    ready_command: _containers.RepeatedScalarFieldContainer[str]
+    user: str
+    cwd: str
+    process_id: str
+    def __init__(self, command: _Optional[_Iterable[str]] = ..., ready_command: _Optional[_Iterable[str]] = ..., user: _Optional[str] = ..., cwd: _Optional[str] = ..., process_id: _Optional[str] = ...) -> None: ...
+
+class StartServiceRequest(_message.Message):
+    __slots__ = ("session_id", "service", "ready_timeout")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    SERVICE_FIELD_NUMBER: _ClassVar[int]
+    READY_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    service: Service
+    ready_timeout: _duration_pb2.Duration
+    def __init__(self, session_id: _Optional[str] = ..., service: _Optional[_Union[Service, _Mapping]] = ..., ready_timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class StartServiceResponse(_message.Message):
+    __slots__ = ("session",)
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    session: Session
+    def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class CreateSessionRequest(_message.Message):
     __slots__ = ("spec", "idempotency_key", "no_wait", "from_snapshot")
