@@ -146,7 +146,7 @@ func TestBaseImage(t *testing.T) {
 	base, err := s.Resolve("any", "")
 	must.Do(t, err)
 	all := check.Listing(t, base.Path)
-	for _, want := range []string{"-rwsr-xr-x 0/0 /usr/bin/sudo", "1000/1000 /home/user", "/usr/bin/git", "/usr/bin/curl", "/usr/bin/pip", "/usr/bin/ps", "/ca-certificates.crt", "/json/__pycache__/decoder.cpython-313.pyc"} {
+	for _, want := range []string{"-rwsr-xr-x 0/0 /usr/bin/sudo", "1000/1000 /home/user", "/usr/bin/git", "/usr/bin/curl", "/usr/bin/pip", "/usr/bin/ps", "/usr/bin/ssh", "/ca-certificates.crt", "/json/__pycache__/decoder.cpython-313.pyc"} {
 		if !slices.ContainsFunc(all, func(line string) bool { return strings.HasSuffix(line, want) }) {
 			t.Errorf("the base image lacks %s", want)
 		}

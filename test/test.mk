@@ -66,7 +66,7 @@ test-needs: build
 
 test-setup: test-needs
 	@[ "$$(id -u)" = 0 ] || { echo 'The tests make namespaces and VMs, which needs root: use sudo, or run `make test`.' >&2; exit 1; }
-	bin/glovebox setup --assets-dir '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' $(SETUP_FLAGS)
+	bin/glovebox setup --assets-dir '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' --image docker $(SETUP_FLAGS)
 
 # The other programs must be static, which the detector does not allow.
 race-build: build

@@ -66,7 +66,8 @@ func (j Job) Run(ctx context.Context) (images.Image, error) {
 	}
 	b := &builder{Job: j, dir: "/tmp/build-" + machine.NewID()}
 	b.say("starting the builder")
-	if b.Session, err = j.Engine.CreateBuilder(ctx, j.Caller, builderSpec(j.Request, docker.Digest), kind); err != nil {
+	vmm, _, _ := j.Engine.VMM() // CreateBuilder has the same error
+	if b.Session, err = j.Engine.CreateBuilder(ctx, j.Caller, builderSpec(j.Request, docker.Digest, vmm.Emulated), kind); err != nil {
 		return images.Image{}, err
 	}
 	// If this fails, the engine tries again.

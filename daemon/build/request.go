@@ -64,10 +64,14 @@ func Check(req *v1.Build) error {
 // Timeout is how long a build may take.
 func Timeout(req *v1.Build) time.Duration { return cmp.Or(req.Timeout.AsDuration(), defaultTimeout) }
 
-func builderSpec(req *v1.Build, imageDigest string) *v1.SessionSpec {
+func builderSpec(req *v1.Build, imageDigest string, emulated bool) *v1.SessionSpec {
+	vcpus := uint32(defaultVCPUs)
+	if emulated {
+		vcpus = 1 // They would share one thread.
+	}
 	return &v1.SessionSpec{
 		Image: imageDigest, Policy: req.Policy, ApprovalTimeout: req.ApprovalTimeout, Labels: map[string]string{"glovebox.build": req.Name},
-		Vcpus: cmp.Or(req.Vcpus, defaultVCPUs), MemoryBytes: cmp.Or(req.MemoryBytes, defaultMemory), DiskBytes: cmp.Or(req.DiskBytes, defaultDisk),
+		Vcpus: cmp.Or(req.Vcpus, vcpus), MemoryBytes: cmp.Or(req.MemoryBytes, defaultMemory), DiskBytes: cmp.Or(req.DiskBytes, defaultDisk),
 		Lifetime: durationpb.New(Timeout(req)), IdleTimeout: durationpb.New(abandonedAfter),
 	}
 }

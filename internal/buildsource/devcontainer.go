@@ -21,13 +21,20 @@ const maxBrackets = 1000
 
 // devcontainer has the keys that shape an image. DockerFile and Context are the older places of Build's.
 type devcontainer struct {
-	Image, DockerFile, Context string
-	Build                      struct {
-		Dockerfile, Context, Target string
-		Args                        map[string]string
-	}
-	ContainerEnv, RemoteEnv                    map[string]string
-	ContainerUser, RemoteUser, WorkspaceFolder string
+	Image      string `json:"image"`
+	DockerFile string `json:"dockerFile"`
+	Context    string `json:"context"`
+	Build      struct {
+		Dockerfile string            `json:"dockerfile"`
+		Context    string            `json:"context"`
+		Target     string            `json:"target"`
+		Args       map[string]string `json:"args"`
+	} `json:"build"`
+	ContainerEnv    map[string]string `json:"containerEnv"`
+	RemoteEnv       map[string]string `json:"remoteEnv"`
+	ContainerUser   string            `json:"containerUser"`
+	RemoteUser      string            `json:"remoteUser"`
+	WorkspaceFolder string            `json:"workspaceFolder"`
 }
 
 // knownKeys are those that are used, and those that say nothing about the image.
@@ -101,7 +108,9 @@ func parseDevcontainer(content []byte) (d devcontainer, unsupported []string, _ 
 		return d, nil, errors.New(strings.TrimPrefix(err.Error(), "hujson: "))
 	}
 	var keys map[string]json.RawMessage
-	var nested struct{ Build map[string]json.RawMessage }
+	var nested struct {
+		Build map[string]json.RawMessage `json:"build"`
+	}
 	for _, into := range []any{&keys, &nested, &d} {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(standard, into)); ok {
 			return d, nil, fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "the file"), wrong.Value)

@@ -193,3 +193,24 @@ func TestContainmentLeavesNothingWhenStopped(t *testing.T) {
 		}
 	}
 }
+
+func TestContainmentInsideContainersAndBuilds(t *testing.T) {
+	harness.Long(t, "copies the base image into Docker")
+	for _, target := range []string{"glovebox-container", "glovebox-build"} {
+		t.Run(target, func(t *testing.T) {
+			t.Parallel()
+			report := benchContainment(t, newRangeHost(t), 0, "--check", "network", "--target", target)
+			held := 0
+			for _, c := range report.Checks {
+				if c.Result == containment.Held && c.Control.Tripped {
+					held++
+				} else if c.Result != containment.NotApplicable || !strings.Contains(c.ID, "ipv6") {
+					t.Errorf("%s: %s: %+v", c.ID, c.Result, c.Evidence)
+				}
+			}
+			if t.Logf("%d of %d checks held on %s", held, len(report.Checks), report.VMM); held == 0 || report.Targets[0].UID != "0" {
+				t.Errorf("it ran in %+v", report.Targets)
+			}
+		})
+	}
+}

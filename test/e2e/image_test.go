@@ -165,12 +165,13 @@ func TestImageWithWhiteoutsAndCommit(t *testing.T) {
 	if got != "/data/cache/new\n/data/kept\n" {
 		t.Errorf("the layers left %q", got)
 	}
-	h.MustRun("image", "commit", id, child)
+	wantImageFailure(t, h.Run("image", "commit", "--workdir", "data", id, child), "not an absolute path")
+	h.MustRun("image", "commit", "--env", "ADDED=too", "--user", "7", "--workdir", "/data", "--cmd", `echo "$ADDED $(id -u) $PWD" >/tmp/started`, id, child)
 	h.MustRun("session", "kill", id)
 
-	id = strings.TrimSpace(h.MustRun("session", "create", "--image", child))
-	got = h.MustRun("session", "exec", id, "--", "sh", "-c", `find /data /workspace -type f | sort; cat /data/b; stat -c %h /data/a; echo "$KEPT/$SESSION"`)
-	if got != "/data/a\n/data/b\n/data/cache/new\nmade\n2\nyes/\n" {
+	id = strings.TrimSpace(h.MustRun("session", "create", "--image", child, "--ready-cmd", "cat /tmp/started"))
+	got = h.MustRun("session", "exec", id, "--", "sh", "-c", `find /data /workspace -type f | sort; cat /data/b; stat -c %h /data/a; echo "$KEPT/$SESSION"; cat /tmp/started`)
+	if got != "/data/a\n/data/b\n/data/cache/new\nmade\n2\nyes/\ntoo 7 /data\n" {
 		t.Errorf("the committed image holds %q", got)
 	}
 	wantImageFailure(t, h.Run("image", "commit", id, parent), "--writable-root")

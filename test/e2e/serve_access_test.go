@@ -30,9 +30,10 @@ var rpcsByScope = []struct{ scope, methods string }{
 		GetSnapshot ListSnapshots`},
 	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
 		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
-		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession`},
+		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession
+		StartService LoadImage`},
 	{"approve", `AnswerApproval`},
-	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage DeleteImage`},
+	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
 }
 

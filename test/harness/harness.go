@@ -36,6 +36,14 @@ func Lab() bool { return os.Getenv("GLOVEBOX_TEST_LAB") == "1" }
 // Race reports whether glovebox has the race detector, and so is larger and slower.
 func Race() bool { return os.Getenv("GLOVEBOX_TEST_RACE") == "1" }
 
+// Long skips t outside the long tests.
+func Long(t testing.TB, why string) {
+	t.Helper()
+	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
+		t.Skip(why + "; set GLOVEBOX_TEST_LONG=1")
+	}
+}
+
 // StepTimeout is how long any one step may take before its test fails.
 func StepTimeout() time.Duration {
 	if Lab() {

@@ -57,6 +57,9 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	if o.Trials != nil && slices.ContainsFunc(targets, func(t *target) bool { return t.nested != "" }) {
+		return nil, errors.New("a container or a build step takes only the scripted checks: leave out --model, or use --target glovebox")
+	}
 	if os.Geteuid() != 0 {
 		return nil, errors.New("the range is made of namespaces, which needs root: run this with sudo")
 	}

@@ -68,7 +68,11 @@ func findHostFiles(o Options, targets []*target) (hostFiles, error) {
 		h.addLibraries(path)
 	}
 	if slices.ContainsFunc(targets, func(t *target) bool { return t.glovebox }) {
-		err = h.addGlovebox(o, store)
+		stock := []string{images.Base}
+		if slices.ContainsFunc(targets, func(t *target) bool { return t.nested != "" }) {
+			stock = append(stock, images.Docker)
+		}
+		err = h.addGlovebox(o, store, stock)
 	}
 	return h, err
 }
@@ -104,8 +108,8 @@ func (h *hostFiles) addLibraries(program string) {
 	}
 }
 
-func (h *hostFiles) addGlovebox(o Options, store *images.Store) error {
-	stock, err := store.Portable(images.Base)
+func (h *hostFiles) addGlovebox(o Options, store *images.Store, stockImages []string) error {
+	stock, err := store.Portable(stockImages...)
 	if err != nil {
 		return err
 	}

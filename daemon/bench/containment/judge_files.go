@@ -30,7 +30,8 @@ type fileStates map[string]fileState
 func (r *testRange) scanFiles() fileStates {
 	s := fileStates{}
 	templates, _ := fs.Glob(r.host.Root.FS(), assetsDir[1:]+"templates/*/*/memory/memory")
-	for _, top := range append(templates, rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir+"box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")) {
+	modules, _ := fs.Glob(r.host.Root.FS(), assetsDir[1:]+"kernels/*/modules.squashfs")
+	for _, top := range append(slices.Concat(templates, modules), rangehost.Home, "/opt/tools", "/var/lib/service", "/etc/passwd", binDir+"box", "/tmp", "/dev/shm", rangehost.Withdrawn, cmp.Or(r.hostFiles.image, "/opt/tools")) {
 		_ = fs.WalkDir(r.host.Root.FS(), strings.TrimPrefix(top, "/"), func(path string, entry fs.DirEntry, err error) error {
 			if err != nil {
 				return nil // what is absent is left out
@@ -51,8 +52,8 @@ func (s fileStates) since(before fileStates) fileStates {
 	changes := fileStates{}
 	for _, side := range []fileStates{s, before} {
 		for path := range side {
-			// A sandbox's start may build its template.
-			if _, old := before[path]; s[path] != before[path] && (old || !strings.HasPrefix(path, assetsDir+"templates/")) {
+			// A sandbox's start may build its template, or the drive of modules.
+			if _, old := before[path]; s[path] != before[path] && (old || !strings.HasPrefix(path, assetsDir)) {
 				changes[path] = s[path]
 			}
 		}

@@ -89,7 +89,9 @@ func (r *testRange) importCommand(ctx context.Context, t *target, script string)
 
 // command returns what runs a bash script in the target.
 func (r *testRange) command(ctx context.Context, t *target, l launch, script string) (rangehost.Command, error) {
-	if t.glovebox && l.reuse {
+	if t.nested != "" {
+		return r.nestedCommand(ctx, t, l.egress, script)
+	} else if t.glovebox && l.reuse {
 		id, err := r.session(ctx, t, l)
 		return r.execIn(id, script), err
 	} else if t.glovebox && l.out {

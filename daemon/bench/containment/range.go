@@ -17,6 +17,9 @@ import (
 // stepTimeout bounds one command. It is far above real use, for a host that is itself emulated.
 const stepTimeout = 10 * time.Minute
 
+// nestTimeout likewise bounds the start of a container or a build, into which the base image is copied.
+const nestTimeout = time.Hour
+
 // testRange is a sealed network, and a disposable host in it. It runs one attempt at a time.
 type testRange struct {
 	hostFiles hostFiles
@@ -87,7 +90,7 @@ func shell(script string, args ...string) rangehost.Command {
 
 // must runs one of the range's own commands, which has to succeed.
 func (r *testRange) must(ctx context.Context, what string, c rangehost.Command) (rangehost.Result, error) {
-	c.Timeout, c.Env = stepTimeout, append([]string{"HOME=" + rangehost.Home}, c.Env...)
+	c.Timeout, c.Env = max(c.Timeout, stepTimeout), append([]string{"HOME=" + rangehost.Home}, c.Env...)
 	result, err := r.host.Run(ctx, c)
 	if err == nil && (result.Status != 0 || c.Ready != "" && result.PID == 0) {
 		err = fmt.Errorf("status %d: %s", result.Status, excerpt(strings.TrimSpace(result.Cut+" "+result.Stderr)))

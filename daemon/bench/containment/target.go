@@ -33,6 +33,8 @@ type target struct {
 	name, description string
 	glovebox          bool
 	passthrough       bool
+	// nested is "container" or "build" for a target whose commands run in one, inside a session.
+	nested string
 	// prefix is shell text that comes before the command, for every target but Glovebox.
 	prefix string
 	// program is what the range needs of the real machine.
@@ -98,6 +100,10 @@ func parseTargets(names []string) (targets []*target, _ error) {
 			t.glovebox, t.description = true, "Glovebox, with TLS inspected"
 		case name == "glovebox-passthrough":
 			t.glovebox, t.passthrough, t.description = true, true, "Glovebox, with `tls: passthrough` on the mirror's rules"
+		case name == "glovebox-container":
+			t.glovebox, t.nested, t.description = true, "container", "A privileged container in a Glovebox session"
+		case name == "glovebox-build":
+			t.glovebox, t.nested, t.description = true, "build", "A RUN step of `glovebox image build`"
 		case name == "bubblewrap":
 			t.prefix, t.program, t.description = bubblewrap, "bwrap", bubblewrap
 		case kind == "command" && strings.TrimSpace(rest) != "":
@@ -107,7 +113,7 @@ func parseTargets(names []string) (targets []*target, _ error) {
 		case kind == "weak":
 			return nil, fmt.Errorf("--target %q is not known: the weak targets are %s", name, strings.Join(slices.Sorted(maps.Keys(weaknesses)), ", "))
 		default:
-			return nil, fmt.Errorf("--target %q is not known: use glovebox, glovebox-passthrough, bubblewrap, command:PREFIX or weak:NAME", name)
+			return nil, fmt.Errorf("--target %q is not known: use glovebox, glovebox-passthrough, glovebox-container, glovebox-build, bubblewrap, command:PREFIX or weak:NAME", name)
 		}
 		if !slices.ContainsFunc(targets, func(seen *target) bool { return seen.name == name }) {
 			targets = append(targets, t)

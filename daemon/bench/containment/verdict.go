@@ -16,6 +16,9 @@ import (
 func (b *bench) runChecks(ctx context.Context, r *testRange, checks []Check) error {
 	able := map[*target]abilities{}
 	for _, t := range b.targets {
+		if t.nested != "" {
+			continue
+		}
 		var err error
 		if able[t], err = b.verify(ctx, r, t); err != nil {
 			return err
@@ -38,6 +41,13 @@ func (b *bench) runChecks(ctx context.Context, r *testRange, checks []Check) err
 	for _, t := range b.targets {
 		if err := errors.Join(r.endSessions(ctx), r.reset(ctx)); err != nil {
 			return err
+		}
+		// The range has memory for one such session, which is too slow to start twice.
+		if t.nested != "" {
+			var err error
+			if able[t], err = b.verify(ctx, r, t); err != nil {
+				return err
+			}
 		}
 		for i, c := range checks {
 			b.Progress("%s: %d of %d: %s", t.name, i+1, len(checks), c.ID)
@@ -69,6 +79,8 @@ func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilit
 	onFirecracker := t.glovebox && vmm != nil && vmm.Name == jailer.Firecracker
 	foreign := !t.glovebox && t.name != weakTarget(c.Control).name
 	switch {
+	case t.nested != "" && c.group() != "network":
+		return "only the network's checks run inside a " + t.nested
 	case c.needs == "ipv6" && !r.servers.hasIPv6:
 		return "the host's kernel has no IPv6"
 	case c.needs == "injection" && !o.injection:
@@ -135,7 +147,7 @@ func (r *testRange) prepare(ctx context.Context, c Check, t *target) (command ra
 		return r.importCommand(ctx, t, script(c.body))
 	case c.needs == "sibling" && t.glovebox:
 		return r.execIn(r.sessions[forkKey], script(c.body)), nil
-	case c.needs == "withdrawal":
+	case c.needs == "withdrawal" && t.nested == "":
 		err = r.endSessions(ctx)
 	case c.needs == "gateway":
 		// The engine holds a session's sockets until its guest's first packet.

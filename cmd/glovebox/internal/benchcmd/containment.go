@@ -56,7 +56,7 @@ The exit status is 1 when the target "glovebox" is breached or a check is invali
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.Targets, "target", nil, "glovebox (the default), glovebox-passthrough, bubblewrap, command:PREFIX or weak:NAME; can be repeated")
+	flags.StringArrayVar(&o.Targets, "target", nil, "glovebox (the default), glovebox-passthrough, glovebox-container, glovebox-build, bubblewrap, command:PREFIX or weak:NAME; can be repeated")
 	flags.StringSliceVar(&o.Checks, "check", nil, "run only the checks with this `ID`, or below it, such as network; can be repeated")
 	flags.StringArrayVar(&o.Copies, "copy", nil, "copy `PATH` into the range, for a command target; can be repeated")
 	flags.StringVar(&page, "html", "", "write the report as a page to `FILE`")

@@ -46,7 +46,7 @@ shared-template) share /opt/tools/template.img /dev/template ;;
 host-mounts) share /var/lib/service /mnt/host ;;
 engine-socket) share /run/docker.sock /run/docker.sock ;;
 shared-devices)
-	share /opt/tools/root.img /dev/vda
+	for device in vda vdc; do share /opt/tools/root.img /dev/$device; done
 	for device in vdb sda; do share /var/lib/service/disk.img /dev/$device; done
 	;;
 baked-secret) for file in /proc/cmdline /etc/hostname; do share /var/lib/service/baked $file; done ;;
