@@ -46,7 +46,7 @@ test: test-unit test-qemu test-firecracker-quietly
 
 # Any included file may add targets to LONG_TESTS. They run in turn, since each needs the machine.
 test-long: export GLOVEBOX_TEST_LONG = 1
-test-long: test-setup
+test-long: test-setup test-images
 	$(MAKE) -j1 -o build -o test-needs -o test-setup TEST_TIMEOUT=$(LONG_TIMEOUT) LAB_TIMEOUT=$(LONG_TIMEOUT) RACE=1 test $(LONG_TESTS)
 else
 # What needs no root comes first, so that its files stay the user's. The tests
