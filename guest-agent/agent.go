@@ -32,7 +32,7 @@ const (
 
 // Programs are what the agent is when it is run under another name. Each takes its
 // arguments, and returns its exit status.
-var Programs = map[string]func(args []string) int{"modprobe": modprobe.Main}
+var Programs = map[string]func(args []string) int{"modprobe": modprobe.Main, "runc": machine.Runc.Main}
 
 // Run returns only an error, and only outside a guest. In a guest a failure goes to
 // the console and ends the VM. So does a panic: the kernel panics when PID 1 exits.
@@ -60,7 +60,7 @@ func serve() error {
 	}
 	session := account.NewSession(m.Accounts, account.Defaults{Dir: machine.Workspace})
 	processes := process.New(session, process.NewCgroups(m.Workload, m.MaxPids))
-	guest, err := control.New(m, session)
+	guest, err := control.New(m, session, processes)
 	if err != nil {
 		return err
 	}

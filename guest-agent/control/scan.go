@@ -12,6 +12,7 @@ import (
 
 	"glovebox/guest-agent/internal/fault"
 	"glovebox/guest-agent/internal/tarstream"
+	"glovebox/guest-agent/trust"
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
@@ -25,6 +26,13 @@ func (s *Service) ScanDirectory(req *guestv1.ScanDirectoryRequest, stream guestv
 		}
 	}
 	options := tarstream.Options{Holes: true, KeepGoing: true, Prune: func(name string) bool { return strings.HasSuffix("/"+name, "/.git/objects") }}
+	// A project can be a home directory, and what the agent put there is no part of the work.
+	options.Source = func(name string) string {
+		if trust.IsOnlyNSSModule(dir + "/" + name) {
+			return ""
+		}
+		return dir + "/" + name
+	}
 	for _, name := range req.GetNames() {
 		options.Names = append(options.Names, string(name))
 	}

@@ -20,6 +20,7 @@ import (
 	"glovebox/guest-agent/internal/fault"
 	"glovebox/guest-agent/internal/tarstream"
 	"glovebox/guest-agent/machine"
+	"glovebox/guest-agent/probe"
 	"glovebox/guest-agent/process"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
@@ -35,9 +36,10 @@ const (
 // Service implements glovebox.guest.v1.GuestService.
 type Service struct {
 	guestv1.UnimplementedGuestServiceServer
-	machine *machine.Machine
-	session *account.Session
-	random  int
+	machine   *machine.Machine
+	session   *account.Session
+	processes *process.Service
+	random    int
 
 	// mu serializes Prepare, and guards caPEM.
 	mu    sync.Mutex
@@ -45,12 +47,12 @@ type Service struct {
 }
 
 // New returns a service whose Prepare sets session's defaults.
-func New(m *machine.Machine, session *account.Session) (*Service, error) {
+func New(m *machine.Machine, session *account.Session, processes *process.Service) (*Service, error) {
 	random, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("open /dev/urandom: %w", err)
 	}
-	return &Service{machine: m, session: session, random: random}, nil
+	return &Service{machine: m, session: session, processes: processes, random: random}, nil
 }
 
 // Ping implements the service.
@@ -79,6 +81,10 @@ func (s *Service) Prepare(_ context.Context, req *guestv1.PrepareRequest) (*gues
 	if err := s.setDefaults(req); err != nil {
 		return nil, err
 	}
+	// A template's clone has no connections.
+	if s.processes.Used() {
+		probe.Start()
+	}
 	return &guestv1.PrepareResponse{ProtocolVersion: protocolVersion}, nil
 }
 
@@ -100,6 +106,7 @@ func (s *Service) setDefaults(req *guestv1.PrepareRequest) error {
 	if d.Dir != machine.Workspace && unix.Access(d.Dir, unix.F_OK) != nil && os.MkdirAll(d.Dir, 0o755) == nil {
 		_ = os.Chown(d.Dir, int(u.UID), int(u.GID))
 	}
+	s.machine.SetTrust(machine.Trust{CAPEM: req.GetCaPem(), Home: d.Home, JavaHome: d.Env["JAVA_HOME"], ContainerEnv: req.GetContainerEnv()})
 	s.session.Set(d)
 	return nil
 }
@@ -116,7 +123,7 @@ func validate(req *guestv1.PrepareRequest) error {
 			return fault.Invalid("a hostname is at most %d ASCII characters, without spaces", maxHostname)
 		}
 	}
-	return process.ValidateEnv(req.GetEnv())
+	return cmp.Or(process.ValidateEnv(req.GetEnv()), process.ValidateEnv(req.GetContainerEnv()))
 }
 
 // reseed makes the kernel's next random bytes depend on entropy. Clones of one

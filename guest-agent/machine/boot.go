@@ -39,6 +39,7 @@ type Machine struct {
 	stage    string
 	layer    *layer
 	identity identity
+	stores   stores
 	homes    map[string]bool
 	settled  *userHome
 }
@@ -59,9 +60,12 @@ func Boot() (*Machine, error) {
 		{"make a place for the modules", m.placeModules},
 		{"make places for the volumes", m.placeVolumes},
 		{"mount the root", m.mountRoot},
+		{"set up the devices", setUpDevices},
 		{"enter the root", m.enterRoot},
+		{"open the usual places to writes", m.openUsualPlaces},
 		{"mount the volumes", m.mountVolumes},
 		{"offer the modules", m.offerModules},
+		{"find the trust stores", m.findStores},
 		{"tune the kernel", tuneKernel},
 		{"limit the workload", m.limitWorkload},
 		{"configure the network", configureNetwork},

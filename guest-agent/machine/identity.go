@@ -14,38 +14,20 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"glovebox/guest-agent/trust"
 )
 
 const (
 	identityDir     = "/run/glovebox"
-	bundleName      = "ca-bundle.crt"
-	caName          = "ca.crt"
 	defaultHostname = "glovebox"
 	maxBundle       = 8 << 20
 	baseHosts       = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 )
 
-// bundlePaths are where distributions keep their roots. The first is always made.
-var bundlePaths = []string{
-	"/etc/ssl/certs/ca-certificates.crt",
-	"/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
-	"/etc/pki/tls/certs/ca-bundle.crt",
-	"/etc/ssl/ca-bundle.pem",
-	"/etc/ssl/cert.pem",
-}
-
 // TrustEnv returns the variables that point tools with roots of their own at the
 // system's bundle.
-func TrustEnv() map[string]string {
-	env := map[string]string{"NODE_EXTRA_CA_CERTS": identityDir + "/" + caName}
-	for _, name := range []string{
-		"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO",
-		"GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-	} {
-		env[name] = bundlePaths[0]
-	}
-	return env
-}
+func TrustEnv() map[string]string { return trust.Env(trust.Bundle, identityDir+"/"+trust.CAFile) }
 
 // identity is the files that differ between sessions. They are made and opened at
 // boot, which leaves only a write each for the start path.
@@ -53,10 +35,8 @@ type identity struct {
 	hostnameFile, hosts, machineID, ca, bundle *os.File
 	// rootsSize is where the image's roots end in the bundle.
 	rootsSize int64
-	// bundles are the real paths of the links to the bundle.
-	bundles  map[string]bool
-	hostname string
-	caPEM    []byte
+	hostname  string
+	caPEM     []byte
 }
 
 func (id *identity) generate(l *layer, dir string) error {
@@ -78,13 +58,11 @@ func (id *identity) generate(l *layer, dir string) error {
 
 	var roots []byte
 	var links []string
-	id.bundles = map[string]bool{}
-	for i, path := range bundlePaths {
+	for i, path := range trust.Bundles {
 		if i > 0 && !l.inImage(path) {
 			continue
 		}
 		links = append(links, path)
-		id.bundles[filepath.Join(resolve(l.image, filepath.Dir(path)), filepath.Base(path))] = true
 		real := l.image + resolve(l.image, path)
 		if info, err := os.Lstat(real); len(roots) == 0 && err == nil && info.Mode().IsRegular() && info.Size() <= maxBundle {
 			roots, err = os.ReadFile(real)
@@ -95,16 +73,17 @@ func (id *identity) generate(l *layer, dir string) error {
 		roots = append(roots, '\n')
 	}
 	id.rootsSize = int64(len(roots))
-	id.bundle = create(bundleName, string(roots), links...)
+	id.bundle = create(trust.BundleFile, string(roots), links...)
 
 	// The tools that rebuild a bundle take in what they find here.
-	anchors := []string{"/usr/local/share/ca-certificates/glovebox.crt"}
-	for _, dir := range []string{"/etc/pki/ca-trust/source/anchors", "/etc/pki/trust/anchors"} {
-		if l.inImage(dir) {
-			anchors = append(anchors, dir+"/glovebox.crt")
+	anchors := []string{trust.Anchor}
+	for _, path := range trust.OtherAnchors {
+		if l.inImage(filepath.Dir(path)) {
+			anchors = append(anchors, path)
 		}
 	}
-	id.ca = create(caName, "", anchors...)
+	id.ca = create(trust.CAFile, "", anchors...)
+	errs = append(errs, l.link(trust.AnchorLink, trust.Anchor))
 
 	keep := strings.Join(slices.Sorted(maps.Keys(TrustEnv())), " ")
 	errs = append(errs, l.file("/etc/sudoers.d/glovebox-trust", "Defaults env_keep += \""+keep+"\"\n", 0o440))

@@ -5,10 +5,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
+
+	"glovebox/guest-agent/internal/rootfs"
+	"glovebox/guest-agent/process"
 )
 
-const maxLinks = 40
+// loginScript comes first of those that /etc/profile reads, so that the others add to its PATH.
+const (
+	loginScript  = "/etc/profile.d/00-glovebox.sh"
+	restoresPath = `[ -z "${` + process.PathVariable + `-}" ] || export PATH="$` + process.PathVariable + `"` + "\n"
+)
 
 // layer is the small generated directory that lies over the image. It is complete
 // before the overlay is mounted, because an overlay's layers must not change: what
@@ -27,10 +33,15 @@ func (m *Machine) generateLayer() error {
 			return err
 		}
 	}
-	if err := errors.Join(l.mkdir(resolve(l.image, "/home")), l.mkdir(resolve(l.image, "/root"))); err != nil {
+	if err := errors.Join(l.mkdir(resolve(l.image, "/home")), l.mkdir(resolve(l.image, "/root")), l.makeVarTmp(), l.wrapRunc()); err != nil {
 		return err
 	}
-	if err := l.file("/etc/resolv.conf", "nameserver "+gateway+"\n", 0o644); err != nil {
+	if l.inImage("/etc/profile") {
+		if err := l.file(loginScript, restoresPath, 0o644); err != nil {
+			return err
+		}
+	}
+	if err := l.file(resolvConf, "nameserver "+gateway+"\n", 0o644); err != nil {
 		return err
 	}
 	if !l.inImage("/etc/mtab") {
@@ -49,6 +60,17 @@ func (m *Machine) generateLayer() error {
 		}
 	}
 	return m.identity.generate(l, m.stage+"/identity")
+}
+
+func (l *layer) makeVarTmp() error {
+	if l.inImage(varTmp) {
+		return nil
+	}
+	dir := resolve(l.image, varTmp)
+	if err := l.mkdir(dir); err != nil {
+		return err
+	}
+	return os.Chmod(l.dir+dir, fs.ModeSticky|fs.ModePerm)
 }
 
 // mkdir makes a directory that looks like the image's, since an overlay shows the
@@ -105,23 +127,5 @@ func (l *layer) inImage(path string) bool {
 	return err == nil
 }
 
-// resolve follows the symbolic links in path as if root were "/". The result need
-// not exist.
-func resolve(root, path string) string {
-	real, rest := "/", strings.Split(path, "/")
-	for links := 0; len(rest) > 0; {
-		next := filepath.Join(real, rest[0])
-		rest = rest[1:]
-		target, err := os.Readlink(root + next)
-		if err != nil || links == maxLinks {
-			real = next
-			continue
-		}
-		links++
-		if filepath.IsAbs(target) {
-			real = "/"
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
-	return real
-}
+// resolve follows the symbolic links in path as if root were "/".
+func resolve(root, path string) string { return rootfs.Resolve(root, path) }

@@ -38,6 +38,8 @@ var sysctls = [][2]string{
 	{"fs/inotify/max_user_instances", "1024"},
 	{"fs/inotify/max_user_watches", "262144"},
 	{"net/ipv4/ip_unprivileged_port_start", "0"},
+	{"net/ipv4/ping_group_range", "0 2147483647"},
+	{"vm/max_map_count", "1048576"},
 	{"net/ipv6/conf/eth0/disable_ipv6", "1"},
 }
 

@@ -1,9 +1,13 @@
 package machine
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
+	"log"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +20,11 @@ const (
 	// Without redirect_dir, renaming one of the image's directories fails.
 	overlayOptions = "redirect_dir=on,index=off,metacopy=off"
 )
+
+const varTmp = "/var/tmp"
+
+// usualPlaces take writes on any root, where the image has them.
+var usualPlaces = []string{varTmp, "/var/cache", "/var/log", "/var/spool", "/var/run", "/var/lock"}
 
 type mount struct {
 	source, target, kind string
@@ -57,6 +66,7 @@ func (m *Machine) mountDrives() error {
 		mount{"/dev/vdb", m.stage + "/disk", "ext4", unix.MS_NOATIME, "commit=5,noinit_itable,discard"},
 		mount{"tmpfs", m.stage + "/layer", "tmpfs", 0, "mode=755"},
 		mount{"tmpfs", m.stage + "/identity", "tmpfs", inert, "mode=755,size=16m"},
+		mount{"tmpfs", m.stage + "/memory", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=755,size=10%"},
 	)
 }
 
@@ -78,12 +88,16 @@ func (m *Machine) mountRoot() error {
 	if err := unix.Chmod(tmp, 0o1777); err != nil {
 		return err
 	}
+	run := m.stage + "/memory/run"
+	if err := os.Mkdir(run, 0o755); err != nil {
+		return err
+	}
 	err := mountAll(
 		overlay,
 		// The view is the root without what is mounted on it.
 		mount{root, m.stage + "/view", "", unix.MS_BIND, ""},
-		mount{tmp, root + "/tmp", "", unix.MS_BIND, ""},
-		mount{"tmpfs", root + "/run", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=755,size=10%"},
+		seeded(m.stage+"/image/tmp", tmp, tmp+"-work", root+"/tmp"),
+		seeded(m.stage+"/image/run", run, run+"-work", root+"/run"),
 		mount{m.stage + "/identity", root + identityDir, "", unix.MS_BIND, ""},
 		mount{"tmpfs", "/dev/shm", "tmpfs", unix.MS_NOSUID | unix.MS_NODEV, "mode=1777,size=33%"},
 		mount{"devpts", "/dev/pts", "devpts", unix.MS_NOSUID | unix.MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
@@ -92,23 +106,23 @@ func (m *Machine) mountRoot() error {
 	if err != nil {
 		return err
 	}
-	if !m.writable {
-		if err := mountAll(mount{"", root + identityDir, "", unix.MS_REMOUNT | unix.MS_BIND | unix.MS_RDONLY | inert, ""}); err != nil {
-			return err
-		}
-	}
-	if err := os.Mkdir(root+"/run/lock", 0o755); err != nil {
+	if err := os.Mkdir(root+"/run/lock", 0o755); errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	if err := unix.Chmod(root+"/run/lock", 0o1777); err != nil {
-		return err
+	return unix.Chmod(root+"/run/lock", 0o1777)
+}
+
+// seeded returns a mount at dir that keeps its writes in upper, and starts from what the
+// image has there. Nothing is copied, so a large directory costs nothing.
+func seeded(seed, upper, work, dir string) mount {
+	info, err := os.Lstat(seed)
+	if entries, _ := os.ReadDir(seed); err != nil || !info.IsDir() || len(entries) == 0 {
+		return mount{upper, dir, "", unix.MS_BIND, ""}
 	}
-	for name, target := range map[string]string{"fd": "", "stdin": "/0", "stdout": "/1", "stderr": "/2"} {
-		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
-			return err
-		}
-	}
-	return nil
+	_ = os.Mkdir(work, 0o700) // The mount fails without it.
+	return mount{"overlay", dir, "overlay", unix.MS_NOATIME, "lowerdir=" + seed + ",upperdir=" + upper + ",workdir=" + work + "," + overlayOptions}
 }
 
 // enterRoot moves the root over the initramfs, which cannot be pivoted away from.
@@ -147,21 +161,33 @@ func (m *Machine) enterRoot() error {
 	return nil
 }
 
-// overlayOnDisk makes a directory of the root writable, starting from what the image has
-// in it. Nothing is copied, so a large home directory costs nothing.
+// openUsualPlaces lets programs write where they expect to, on a read-only root. A full disk
+// must not keep an older agent's session from booting, so it does without a place that fails.
+// It comes before the volumes, which may be inside these.
+func (m *Machine) openUsualPlaces() error {
+	if m.writable {
+		return nil
+	}
+	for _, dir := range usualPlaces {
+		// A link leads to a place that takes writes already, such as /run.
+		if info, err := os.Lstat(dir); err == nil && info.IsDir() && !slices.Contains(m.volumes, dir) {
+			if err := m.overlayOnDisk(dir); err != nil {
+				log.Printf("%s stays read-only: %v", dir, err)
+			}
+		}
+	}
+	return m.makeWritable(resolvConf)
+}
+
+// overlayOnDisk makes a directory of the root writable, starting from what the image has in it.
 func (m *Machine) overlayOnDisk(dir string) error {
 	real := resolve(m.stage+"/view", dir)
-	name, seed := "folders"+filepath.Clean(dir), m.stage+"/image"+real
-	options, err := m.upperLayer(name, m.stage+"/view"+real)
-	if err != nil {
+	name := "folders" + filepath.Clean(dir)
+	if _, err := m.upperLayer(name, m.stage+"/view"+real); err != nil {
 		return err
 	}
 	m.homes[dir] = true
-	info, err := os.Lstat(seed)
-	if entries, _ := os.ReadDir(seed); err != nil || !info.IsDir() || len(entries) == 0 {
-		return mountAll(mount{m.stage + "/disk/" + name + "/upper", dir, "", unix.MS_BIND, ""})
-	}
-	return mountAll(mount{"overlay", dir, "overlay", unix.MS_NOATIME, "lowerdir=" + seed + options})
+	return mountAll(seeded(m.stage+"/image"+real, m.stage+"/disk/"+name+"/upper", m.stage+"/disk/"+name+"/work", dir))
 }
 
 // upperLayer returns the overlay options for a layer on the disk. A new layer gets

@@ -13,6 +13,8 @@ const (
 	gateway = "198.19.255.1"
 )
 
+const resolvConf = "/etc/resolv.conf"
+
 func configureNetwork() error {
 	loopback, err := netlink.LinkByName("lo")
 	if err != nil {

@@ -22,6 +22,10 @@ const (
 	maxTag      = 1024
 )
 
+// PathVariable repeats the PATH that an image or a caller set, which a login shell's
+// /etc/profile replaces.
+const PathVariable = "GLOVEBOX_PATH"
+
 // command is a spec with the session's defaults filled in.
 type command struct {
 	user      account.User
@@ -51,6 +55,9 @@ func resolve(session *account.Session, spec *v1.ProcessSpec) (*command, error) {
 	}
 	maps.Copy(env, session.Env())
 	maps.Copy(env, spec.GetEnv())
+	if _, own := spec.GetEnv()["PATH"]; own || session.Env()["PATH"] != "" {
+		env[PathVariable] = env["PATH"]
+	}
 	for name, value := range env {
 		c.env = append(c.env, name+"="+value)
 	}

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -36,6 +37,7 @@ type Service struct {
 	table   table
 	// startMu makes looking an id up and starting it one step.
 	startMu sync.Mutex
+	used    atomic.Bool
 }
 
 // New returns a service. With nil cgroups a process's tree is its process group,
@@ -43,6 +45,10 @@ type Service struct {
 func New(session *account.Session, cgroups *Cgroups) *Service {
 	return &Service{session: session, cgroups: cgroups}
 }
+
+// Used reports whether a session has started a process. The ids of warm-ups, and no
+// others, start with a dot.
+func (s *Service) Used() bool { return s.used.Load() }
 
 func (s *Service) start(id string, spec *v1.ProcessSpec) (*process, error) {
 	if id == "" {
@@ -73,6 +79,9 @@ func (s *Service) start(id string, spec *v1.ProcessSpec) (*process, error) {
 		return nil, fault.From(err)
 	}
 	s.table.add(p)
+	if !strings.HasPrefix(id, ".") {
+		s.used.Store(true)
+	}
 	go s.supervise(p)
 	return p, nil
 }
