@@ -23,8 +23,9 @@ const mountPoint = "/dev/glovebox"
 type record struct {
 	Root string
 	Env  map[string]string
-	// Own are the stores that the root had already, and Made the directories that it had not.
-	Own, Made []string
+	// Own are the stores that the root had already. Created and Made are the files and the
+	// directories that it had not.
+	Own, Created, Made []string
 	// Lacked are the programs of ownedDirs that it had not.
 	Lacked []string
 }
@@ -191,6 +192,7 @@ func (e *equipper) create(path string) bool {
 		err = e.root.Create(path)
 	}
 	if err == nil {
+		e.Created = append(e.Created, path)
 		err = e.root.Edit(path, e.ca.AddToBundle)
 	}
 	e.note(err)

@@ -50,7 +50,7 @@ func (r Runc) stripRoot(rec record) error {
 	defer root.Close()
 	stores, links := findStores(changesOf(rec.Root))
 	var emptied []string
-	for _, path := range append(stores, rec.Own...) {
+	for _, path := range slices.Concat(stores, rec.Own, rec.Created) {
 		err := root.Edit(path, func(store []byte) ([]byte, error) {
 			stripped, err := ca.Remove(store)
 			if err != nil {

@@ -3,11 +3,18 @@ package agenttest
 
 import (
 	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -17,6 +24,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 
 	"glovebox/guest-agent/account"
+	"glovebox/internal/must"
 )
 
 // Session returns defaults with a new working directory, and two users: the default,
@@ -77,4 +85,13 @@ func WantFault(t *testing.T, err error, code codes.Code, errno string) {
 		}
 	}
 	t.Fatalf("got %v %v, want %v with %s", err, s.Details(), code, errno)
+}
+
+// CA returns a new authority's certificate, in PEM.
+func CA(t testing.TB) []byte {
+	t.Helper()
+	key := must.Get(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))(t)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "Test CA"}, NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true}
+	der := must.Get(x509.CreateCertificate(rand.Reader, template, template, key.Public(), key))(t)
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 }
