@@ -40,6 +40,12 @@ type guestConn struct {
 	spoke, understood atomic.Bool
 	// linger is set once the upstream has stopped reading what the guest sends.
 	linger atomic.Bool
+	// halfClosed is when the guest finished sending, by clock, or zero.
+	halfClosed atomic.Int64
+	// evicted is set when the connection has made way for a new one.
+	evicted atomic.Pointer[refusal]
+	// pools maps a poolKey to the *http.Transport that serves this connection alone.
+	pools sync.Map
 	// askLock lets one request at a time wait for a person, and guards grants.
 	askLock chan struct{}
 	grants  map[string]context.Context // by rule

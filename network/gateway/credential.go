@@ -47,8 +47,10 @@ func (x *exchange) inject(out *http.Request) *refusal {
 		value = "Basic " + encoded
 		x.mask.add(strings.TrimRight(encoded, "="))
 	}
-	dropHeaders(out.Header, unmaskingHeaders)
-	out.Header.Set("Accept-Encoding", "identity")
+	if x.maskBody = !cred.Unmasked; x.maskBody {
+		dropHeaders(out.Header, unmaskingHeaders)
+		out.Header.Set("Accept-Encoding", "identity")
+	}
 	out.Header.Set(cred.Header, value)
 	return nil
 }
@@ -60,10 +62,12 @@ func (x *exchange) noCredential(problem string) *refusal {
 	return why
 }
 
+const unmaskFix = "add `mask: false` to the rule's credential if the server never sends it back"
+
 // maskable refuses a reply in which the credential could pass unseen.
 func maskable(reply *http.Response) *refusal {
 	if reply.StatusCode == http.StatusPartialContent {
-		return fail(codeUnmaskable, "the server sent part of a reply, in which a credential cannot be masked; ask for the whole")
+		return fail(codeUnmaskable, "the server sent part of a reply, in which a credential cannot be masked; ask for the whole, or %s", unmaskFix)
 	}
 	bodiless := reply.ContentLength == 0 || reply.Request.Method == http.MethodHead
 	if bodiless && reply.StatusCode != http.StatusSwitchingProtocols {
@@ -72,7 +76,7 @@ func maskable(reply *http.Response) *refusal {
 	for _, name := range []string{"Content-Encoding", "Grpc-Encoding", "Connect-Content-Encoding", "Sec-Websocket-Extensions"} {
 		for _, coding := range reply.Header[name] {
 			if coding != "" && !strings.EqualFold(coding, "identity") {
-				return fail(codeUnmaskable, "the server sent an encoded reply (%s) though asked not to, and a credential cannot be masked in one; use a rule without a credential for this path", name)
+				return fail(codeUnmaskable, "the server sent an encoded reply (%s) though asked not to, and a credential cannot be masked in one; use a rule without a credential for this path, or %s", name, unmaskFix)
 			}
 		}
 	}

@@ -112,10 +112,32 @@ func TestReplyThatCannotBeMaskedIsRefused(t *testing.T) {
 	}, http1Only)
 	for path, code := range map[string]string{"gzip": codeUnmaskable, "part": codeUnmaskable, "garbage": codeUpstream} {
 		body := get(t, r.client(1), "https://api.example.com/v1/"+path, 502)
+		equal(t, path+" names the way out", strings.Contains(body, "`mask: false`"), code == codeUnmaskable)
 		if all := fmt.Sprint(body, r.wantCode(code)); strings.Contains(all, testSecret[:8]) {
 			t.Errorf("the credential is in %s", all)
 		}
 	}
+}
+
+func TestUnmaskedCredentialLetsDownloadsThrough(t *testing.T) {
+	eachVersion(t, func(t *testing.T, major int) {
+		r := newRig(t, "allow: [{host: api.example.com, credential: {secret: token, mask: false}}]")
+		stored := tarball(t, map[string]string{"file": "text"})
+		f := r.origin("api.example.com", func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("X-Echo", r.Header.Get("Authorization"))
+			w.Header().Set("Set-Cookie", "login=1")
+			if r.URL.Path == "/gzip" {
+				w.Header().Set("Content-Encoding", "gzip")
+			}
+			files(map[string][]byte{"/gzip": stored, "/plain": []byte("0123456789")})(w, r)
+		})
+		c := r.client(major)
+		equal(t, "the range", get(t, c, "https://api.example.com/plain", 206, "Range", "bytes=2-4"), "234")
+		reply, body := do(t, c, request(t, "GET", "https://api.example.com/gzip", nil, "Accept-Encoding", "gzip", "Cookie", "mine"))
+		equal(t, "the stored object", body, string(stored))
+		equal(t, "what the server got", fmt.Sprint(f.last().Header["Authorization"], f.last().Header["Accept-Encoding"], f.last().Header["Cookie"]), "["+testSecret+"] [gzip] []")
+		equal(t, "the headers", reply.Header.Get("X-Echo")+reply.Header.Get("Set-Cookie"), stars)
+	})
 }
 
 func TestMaskingDoesNotStallAStream(t *testing.T) {

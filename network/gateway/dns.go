@@ -98,7 +98,15 @@ func (g *Gateway) lookUp(q dns.Question) (answer []dns.RR, rcode int) {
 	name, d := g.judgeName(q.Name)
 	event := Event{Kind: KindDNS, Host: name, Rule: d.Rule}
 	if d.Verdict == policy.Deny {
-		if !g.incidental(name, q.Qtype) && g.lookups.isNew(name, q.Qtype, false, time.Now()) {
+		if g.incidental(name, q.Qtype) {
+			return nil, dns.RcodeNameError
+		}
+		if host := policy.ServiceHost(name); q.Qtype == dns.TypeSRV && host != name {
+			// The client is after the host, and no rule for the record's name would help it.
+			event.Host, d = g.judgeName(host)
+			event.Rule = d.Rule
+		}
+		if d.Verdict == policy.Deny && g.lookups.isNew(event.Host, q.Qtype, false, time.Now()) {
 			g.record(event, denied(d))
 		}
 		return nil, dns.RcodeNameError

@@ -132,6 +132,15 @@ func TestSideLookupsAreNotReported(t *testing.T) {
 	}
 }
 
+// apt asks for a service record before the address.
+func TestRefusedServiceRecordNamesItsHost(t *testing.T) {
+	r := newRig(t, "allow: []")
+	equal(t, "the answer", r.query("_http._tcp.apt.example.com", dns.TypeSRV).Rcode, dns.RcodeNameError)
+	e := r.wantCode(policy.CodeNoRule)
+	equal(t, "the host", e.Host, "apt.example.com")
+	contains(t, e.Explanation, "--allow apt.example.com")
+}
+
 func TestOneLookupIsOneEvent(t *testing.T) {
 	var log lookupLog
 	now := time.Now()

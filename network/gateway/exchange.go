@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,7 @@ type exchange struct {
 
 	body           *requestBody // nil without one
 	mask           *mask        // nil without an injected credential
+	maskBody       bool
 	status         int
 	sent, received atomic.Uint64
 	// recordEnd reports the request's outcome, whether or not it was opened.
@@ -119,6 +121,7 @@ func (x *exchange) authorize() *refusal {
 }
 
 func (x *exchange) abandonWhenStill() {
+	x.conn.noteHalfClose()
 	for {
 		before := x.received.Load()
 		select {
@@ -173,7 +176,7 @@ func (x *exchange) describe() Event {
 func (x *exchange) record(why *refusal) {
 	e := x.describe()
 	e.Status = x.status
-	x.recordEnd(e, why)
+	x.recordEnd(e, cmp.Or(why, x.conn.evicted.Load()))
 }
 
 // explain records why, and then tells the guest in place of a reply.

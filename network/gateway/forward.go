@@ -20,20 +20,25 @@ func (x *exchange) forward(in *inspector, inFlight int64) *refusal {
 	if why != nil {
 		return why
 	}
-	// A round trip follows no redirect: that is the guest's to do, and be judged for.
-	reply, err := in.pool(key).RoundTrip(out)
+	reply, err := x.send(in, key, out)
 	if err != nil {
 		if x.ctx.Err() != nil {
 			x.record(nil)
 			x.abort()
 		}
-		return x.failure(err)
+		why := x.failure(err)
+		if why.failed && errors.Is(err, errStale) {
+			x.dropIfAlone(why)
+		}
+		return why
 	}
 	defer reply.Body.Close()
-	if x.mask != nil {
+	if x.maskBody {
 		if why := maskable(reply); why != nil {
 			return why
 		}
+	}
+	if x.mask != nil {
 		// A login cookie would be a second credential, and one that the guest holds.
 		delete(reply.Header, "Set-Cookie")
 	}

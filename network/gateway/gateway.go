@@ -200,10 +200,10 @@ func (g *Gateway) admit(c *guestConn) *refusal {
 	switch {
 	case g.closed:
 		c.reset()
-	case len(g.conns) >= limits.Connections:
-		return refuse(codeConnectionLimit, "the session has %d connections open, which is its limit; close some", limits.Connections)
 	case !g.accepts.Allow():
 		return refuse(codeRateLimit, "the session opens more than %d connections a second, which is its limit; slow down or reuse them", limits.ConnectionsPerSecond)
+	case len(g.conns) >= limits.Connections && !g.evictHalfClosed():
+		return refuse(codeConnectionLimit, "the session has %d connections open, which is its limit; close some", limits.Connections)
 	}
 	g.conns[c] = struct{}{}
 	return nil

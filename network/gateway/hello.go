@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 
 	"glovebox/network/policy"
 )
@@ -25,9 +26,17 @@ func (c *guestConn) checkSNI(sni string) *refusal {
 	return nil
 }
 
+func (c *guestConn) handshakeTimeout() *refusal {
+	return refuse(codeHandshake, "the client's TLS handshake for %s:%d timed out after %v; the guest may be overloaded, or was paused: try again", c.name, c.port, c.gateway.limits.Handshake)
+}
+
 // passThrough checks the SNI, then relays the connection as it is.
 func (c *guestConn) passThrough(d policy.Decision) {
 	sni, hello, err := readHello(c)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		c.refuse(c.handshakeTimeout())
+		return
+	}
 	if err != nil {
 		c.refuse(refuse(codeHandshake, "no whole TLS hello of at most 64 KiB came on the connection to %s:%d", c.name, c.port))
 		return

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -29,8 +30,10 @@ type inspector struct {
 	gateway *Gateway
 	tls     *tls.Config
 	server  *http.Server
-	// pools maps a poolKey to its *http.Transport.
+	// pools maps a poolKey to the *http.Transport that all connections share.
 	pools sync.Map
+	// sessions lets a new upstream connection resume TLS.
+	sessions tls.ClientSessionCache
 
 	mu     sync.Mutex // guards leaves
 	leaves map[string]*tls.Certificate
@@ -48,7 +51,7 @@ func (g *Gateway) getInspector() *inspector {
 }
 
 func newInspector(g *Gateway) *inspector {
-	in := &inspector{gateway: g, leaves: map[string]*tls.Certificate{}}
+	in := &inspector{gateway: g, sessions: tls.NewLRUClientSessionCache(64), leaves: map[string]*tls.Certificate{}}
 	in.tls = &tls.Config{
 		NextProtos: []string{"h2", "http/1.1", "http/1.0"},
 		// Small first records help on a slow link, and the guest's is not.
@@ -128,6 +131,10 @@ func (c *guestConn) inspect(secure bool) {
 		terminated := tls.Server(c, in.tls)
 		err := terminated.Handshake()
 		if errors.As(err, new(*refusal)) {
+			return
+		}
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			c.refuse(c.handshakeTimeout())
 			return
 		}
 		if err != nil {

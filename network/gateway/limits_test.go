@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -47,6 +48,11 @@ func TestHalfSentOpeningsHaveADeadline(t *testing.T) {
 		"198.19.255.1:53":        "\x00\x20",
 	} {
 		r.wantReset(address, start)
+		if strings.HasSuffix(address, ":443") {
+			why := r.wantCode(codeHandshake).Explanation
+			contains(t, why, "timed out after 100ms")
+			equal(t, "advice about pinning", strings.Contains(why, "passthrough"), false)
+		}
 	}
 }
 

@@ -13,8 +13,9 @@ import (
 const (
 	maxReplyHeaderBytes = 256 << 10
 	upstreamIdleTime    = 30 * time.Second
-	// maxIdleUpstreams is for each pool.
+	// maxIdleUpstreams is for each shared pool, and maxOwnIdle for each of a guest connection's own.
 	maxIdleUpstreams = 128
+	maxOwnIdle       = 8
 )
 
 // poolKey is what, beside a name and a port, requests must have in common to
@@ -28,29 +29,55 @@ type poolKey struct {
 	window              int
 }
 
-func (in *inspector) pool(key poolKey) *http.Transport {
+func (in *inspector) sharedPool(key poolKey) *http.Transport {
 	t, ok := in.pools.Load(key)
 	if !ok {
-		t, _ = in.pools.LoadOrStore(key, in.newPool(key))
+		t, _ = in.pools.LoadOrStore(key, in.newPool(key, maxIdleUpstreams))
 	}
 	return t.(*http.Transport)
 }
 
-func (in *inspector) newPool(key poolKey) *http.Transport {
+// ownPool's connections serve c alone, and end with it.
+func (in *inspector) ownPool(c *guestConn, key poolKey) *http.Transport {
+	t, ok := c.pools.Load(key)
+	if !ok {
+		t, _ = c.pools.LoadOrStore(key, closeWith(c.ctx, in.newPool(key, maxOwnIdle)))
+	}
+	return t.(*http.Transport)
+}
+
+// closeWith ends t's connections with owner, even those that t has yet to find idle.
+func closeWith(owner context.Context, t *http.Transport) *http.Transport {
+	dial := t.DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err == nil {
+			stop := context.AfterFunc(owner, func() {
+				t.CloseIdleConnections() // These end their TLS in good order.
+				conn.Close()
+			})
+			context.AfterFunc(conn.(*upstreamConn).ctx, func() { stop() })
+		}
+		return conn, err
+	}
+	return t
+}
+
+func (in *inspector) newPool(key poolKey, maxIdle int) *http.Transport {
 	g := in.gateway
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			return g.dialOrigin(ctx, address, key.publicOnly)
 		},
-		TLSClientConfig:        &tls.Config{RootCAs: g.roots(), ClientSessionCache: tls.NewLRUClientSessionCache(32)},
+		TLSClientConfig:        &tls.Config{RootCAs: g.roots(), ClientSessionCache: in.sessions},
 		Protocols:              new(http.Protocols),
 		HTTP2:                  &http.HTTP2Config{MaxReceiveBufferPerStream: key.window, SendPingTimeout: 5 * time.Minute},
 		DisableCompression:     true,
 		TLSHandshakeTimeout:    dialTimeout,
 		ExpectContinueTimeout:  time.Second,
 		IdleConnTimeout:        upstreamIdleTime,
-		MaxIdleConns:           maxIdleUpstreams,
-		MaxIdleConnsPerHost:    maxIdleUpstreams,
+		MaxIdleConns:           maxIdle,
+		MaxIdleConnsPerHost:    maxIdle,
 		MaxResponseHeaderBytes: maxReplyHeaderBytes,
 	}
 	t.Protocols.SetHTTP1(!key.cleartext2)

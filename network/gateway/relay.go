@@ -49,7 +49,7 @@ func (c *guestConn) relay(d policy.Decision, first []byte) {
 		return copyAndEnd(c, up, c.socket, up.bare, func(n int) error { return g.meter.pace(c.ctx, n) })
 	}
 	event.BytesSent, event.BytesReceived = c.join(send, receive, up.reset)
-	recordEnd(event, nil)
+	recordEnd(event, c.evicted.Load())
 }
 
 // join runs the two directions of a relay to their ends. When one is cut, so
@@ -71,6 +71,14 @@ func (c *guestConn) join(send, receive func() (int64, error), cutUpstream func()
 		case err != nil:
 			c.reset()
 		default:
+			c.noteHalfClose()
+			// It ends with the connection. A guest that has closed answers a keepalive
+			// probe with a reset, once its kernel has forgotten the connection.
+			go func() {
+				if c.awaitFailure() {
+					c.reset()
+				}
+			}()
 			return
 		}
 		cutUpstream()

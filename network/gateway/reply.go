@@ -56,7 +56,7 @@ func (x *exchange) relayReply(reply *http.Response) {
 
 // copyMasked copies what the upstream sends to the guest.
 func (x *exchange) copyMasked(dst io.Writer, src io.Reader) error {
-	if x.mask == nil {
+	if !x.maskBody {
 		_, err := stream(dst, src)
 		return err
 	}

@@ -20,7 +20,9 @@ type socket struct {
 	// closed lets the first of Close and reset decide what the peer sees.
 	closed sync.Once
 
-	writing sync.Mutex // held across each write, and guards broken
+	writing sync.Mutex // held across each write, and guards the fields below
+	// lastWrite is when one last ended, by clock.
+	lastWrite int64
 	// broken is the connection's failure, if a write met it. The kernel reports
 	// one only once, and gives later reads a clean end.
 	broken error
@@ -70,6 +72,7 @@ func (s *socket) write(do func() error) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	err := do()
+	s.lastWrite = clock()
 	// EPIPE is a reset that came after the peer's end, or that a read has reported.
 	var errno syscall.Errno
 	if errors.As(err, &errno) && errno != syscall.EPIPE {
@@ -97,6 +100,16 @@ func (s *socket) dead() (dead bool) {
 		})
 	}
 	return dead
+}
+
+// awaitFailure is for a socket that was read to its end, where no read reports a reset or
+// an unanswered keepalive probe. It returns false if the socket is closed first.
+func (s *socket) awaitFailure() bool {
+	raw, err := s.tcp.SyscallConn()
+	return err == nil && raw.Read(func(fd uintptr) bool {
+		errno, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
+		return err == nil && errno != 0
+	}) == nil
 }
 
 // CloseWrite says that the data is whole, so no later cut takes any of it back.

@@ -23,13 +23,14 @@ func (r *reader) credential(n *yaml.Node) *Credential {
 	if n == nil {
 		return nil
 	}
-	f := r.Fields(n, "a credential", "secret", "env", "file", "header", "prefix", "basic_user")
+	f := r.Fields(n, "a credential", "secret", "env", "file", "header", "prefix", "basic_user", "mask")
 	c := &Credential{
 		Secret:    r.text(f["secret"], "secret"),
 		Env:       r.text(f["env"], "env"),
 		File:      r.text(f["file"], "file"),
 		Header:    textproto.CanonicalMIMEHeaderKey(cmp.Or(r.text(f["header"], "header"), "Authorization")),
 		BasicUser: r.text(f["basic_user"], "basic_user"),
+		Unmasked:  f["mask"] != nil && !r.boolean(f["mask"], "mask"),
 	}
 	if p := f["prefix"]; !yamlfile.IsNull(p) {
 		// Its trailing space matters.
@@ -82,7 +83,11 @@ func (p *Policy) checkCredentials() error {
 					break
 				}
 				if !sameCredential(a.credential, b.credential) && overlap(a, b) {
-					return p.errorf(max(a.line, b.line), "this rule and the one at line %d give one request two credentials: keep one, or give them different hosts, ports, methods or paths", min(a.line, b.line))
+					what := "two credentials"
+					if sameButMask(a.credential, b.credential) {
+						what = "a credential both with and without masking"
+					}
+					return p.errorf(max(a.line, b.line), "this rule and the one at line %d give one request %s: keep one, or give them different hosts, ports, methods or paths", min(a.line, b.line), what)
 				}
 			}
 		}
@@ -116,6 +121,7 @@ func intersects[T cmp.Ordered](a, b []T) bool {
 }
 
 // SendsCredential reports whether some request to host and port could be sent with c.
+// Masking has no say in that.
 func (s Set) SendsCredential(host string, port uint16, c Credential) bool {
 	name, err := CanonicalName(host)
 	if err != nil || s.Connection(host, port).Verdict == Deny {
@@ -123,7 +129,21 @@ func (s Set) SendsCredential(host string, port uint16, c Credential) bool {
 	}
 	return slices.ContainsFunc(s.Session.buckets(nil, name, port), func(b *bucket) bool {
 		return slices.ContainsFunc(b.all, func(r *rule) bool {
-			return sameCredential(r.credential, &c) && slices.Contains(r.grantedPorts(), port)
+			return sameButMask(r.credential, &c) && slices.Contains(r.grantedPorts(), port)
 		})
 	})
+}
+
+func sameButMask(a, b *Credential) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	c := *a
+	c.Unmasked = b.Unmasked
+	return c == *b
+}
+
+// covers reports whether inner gives the guest nothing that c does not.
+func (c *Credential) covers(inner *Credential) bool {
+	return inner == nil || sameButMask(c, inner) && (c.Unmasked || !inner.Unmasked)
 }

@@ -122,3 +122,13 @@ func displayHost(pattern string) string {
 
 // clip bounds untrusted text in a message.
 func clip(s string) string { return text.Clip(s, 200) }
+
+// ServiceHost returns the host in the name of a service record, such as
+// _http._tcp.example.com, and any other name as it is.
+func ServiceHost(name string) string {
+	labels := strings.SplitN(name, ".", 3)
+	if len(labels) == 3 && strings.HasPrefix(labels[0], "_") && (labels[1] == "_tcp" || labels[1] == "_udp") {
+		return labels[2]
+	}
+	return name
+}

@@ -10,7 +10,9 @@ const maxNarrowSteps = 5_000_000
 
 // Narrows reports whether next surely allows nothing more than old: no new name,
 // port, request, address or tool call, no use of a credential, no ask lifted and
-// no inspection lost. It may say false of a policy that is in fact narrower.
+// no inspection or masking lost. It may say false of a policy that is in fact narrower.
+//
+// Indexes have no say: they allow nothing, and whoever runs a command can set their variables.
 func Narrows(old, next *Policy) bool {
 	old, next = cmp.Or(old, &Policy{}), cmp.Or(next, &Policy{})
 	for _, t := range old.tools {
@@ -90,7 +92,7 @@ func (c *comparison) port(name string, port uint16) bool {
 				if in == publicBucket && b != publicBucket && len(c.next.ranges) > 0 {
 					return false
 				}
-				return o.verdict != Deny && in.grant != nil && (r.credential == nil || sameCredential(o.credential, r.credential))
+				return o.verdict != Deny && in.grant != nil && o.credential.covers(r.credential)
 			}
 			if r.verdict != Deny && b.grant != nil && !c.covered(r, before, granted) {
 				return false

@@ -74,13 +74,7 @@ func (r *reader) document() {
 		}
 	}
 	if n := network["public"]; !yamlfile.IsNull(n) {
-		switch strings.ToLower(r.text(n, "public")) {
-		case "true", "yes", "on":
-			r.public = true
-		case "false", "no", "off":
-		default:
-			r.Fail(n, "public is %q: write true or false", clip(n.Value))
-		}
+		r.public = r.boolean(n, "public")
 	}
 	for _, n := range list(network["private_ranges"]) {
 		prefix, err := parseRange(r.text(n, "a private range"))
@@ -107,6 +101,17 @@ func (r *reader) tool(n *yaml.Node, v Verdict) {
 	if r.tools = append(r.tools, t); len(r.tools) > maxToolRules {
 		r.Fail(n, "there are more than %d tool rules: join some with wildcards", maxToolRules)
 	}
+}
+
+func (r *reader) boolean(n *yaml.Node, key string) bool {
+	switch strings.ToLower(r.text(n, key)) {
+	case "true", "yes", "on":
+		return true
+	case "false", "no", "off":
+	default:
+		r.Fail(n, "%s is %q: write true or false", key, clip(n.Value))
+	}
+	return false
 }
 
 // list returns a sequence's items. A single value is a list of one.

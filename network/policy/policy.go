@@ -85,7 +85,12 @@ type Credential struct {
 	Secret, Env, File string
 	Header, Prefix    string
 	BasicUser         string
+	// Unmasked leaves the bodies of replies as they come, so a server can show the value to the guest.
+	Unmasked bool
 }
+
+// UnmaskedWarning says what Credential.Unmasked gives up.
+const UnmaskedWarning = "the guest can read it if a reply's body repeats it (mask: false)"
 
 // Source names where the value is.
 func (c *Credential) Source() string {
@@ -144,7 +149,11 @@ func (p *Policy) CheckCeiling() error {
 func (p *Policy) Grants() (lines []string) {
 	for _, r := range p.rules {
 		if c := r.credential; c != nil {
-			lines = append(lines, fmt.Sprintf("%s is sent to %s", c.Source(), displayHost(r.host)))
+			line := fmt.Sprintf("%s is sent to %s", c.Source(), displayHost(r.host))
+			if c.Unmasked {
+				line += ", and " + UnmaskedWarning
+			}
+			lines = append(lines, line)
 		}
 	}
 	for _, r := range p.ranges {

@@ -120,7 +120,7 @@ func randomRules(r *rand.Rand) []string {
 		list := pick(r, "allow", "allow", "allow", "ask", "deny")
 		rule := pick(r, "", "", ", methods: GET", ", paths: /a/**", ", paths: /a/b", ", paths: /*/b, methods: [GET, PUT]", ", ports: 22")
 		if list != "deny" && r.IntN(3) == 0 {
-			rule = pick(r, ", tls: passthrough", ", ports: [22, 443], protocol: tcp", ", profile: pypi", ", credential: {secret: s}", ", paths: /a/**, credential: {secret: t}")
+			rule = pick(r, ", tls: passthrough", ", ports: [22, 443], protocol: tcp", ", profile: pypi", ", credential: {secret: s}", ", credential: {secret: s, mask: false}", ", paths: /a/**, credential: {secret: t}")
 		}
 		entries = append(entries, fmt.Sprintf("%s {host: %q%s}", list, pick(r, "a.x.test", "b.a.x.test", "*.x.test", "*.a.x.test"), rule))
 	}
@@ -140,6 +140,13 @@ func assemble(entries []string) *Policy {
 	}
 	p, _ := Parse("p", []byte(doc))
 	return p
+}
+
+// isMasked reports whether c is the masked form of other.
+func isMasked(c, other *Credential) bool {
+	unmasked := *c
+	unmasked.Unmasked = true
+	return sameCredential(&unmasked, other)
 }
 
 // exceeds returns something that inner allows beyond outer.
@@ -163,7 +170,7 @@ func exceeds(inner, outer Set, credentials bool) string {
 					if credentials && in.Verdict != Deny && private(inner, in) > private(outer, out) {
 						return fmt.Sprint("a private address for ", host, port, method, p)
 					}
-					if in.Verdict > out.Verdict || credentials && in.Credential != nil && !sameCredential(in.Credential, out.Credential) {
+					if in.Verdict > out.Verdict || credentials && in.Credential != nil && !sameCredential(in.Credential, out.Credential) && !isMasked(in.Credential, out.Credential) {
 						return fmt.Sprint(host, port, method, p, in, out)
 					}
 				}
@@ -212,6 +219,7 @@ func TestNarrows(t *testing.T) {
 		{`network: {allow: {host: a.test, paths: /a/**}}`, `network: {allow: {host: a.test, paths: /a/*/b}}`},
 		{`network: {allow: {host: a.test, tls: passthrough}}`, `network: {allow: a.test}`},
 		{`network: {allow: {host: a.test, credential: {secret: s}}}`, `network: {allow: a.test}`},
+		{`network: {allow: {host: a.test, credential: {secret: s, mask: false}}}`, `network: {allow: {host: a.test, credential: {secret: s}}}`},
 		{`network: {private_ranges: 10.0.0.0/8}`, `network: {private_ranges: 10.1.0.0/16}`},
 		{`network: {public: true, allow: a.test, private_ranges: 10.0.0.0/8}`, `network: {public: true, allow: {host: a.test, methods: GET}, private_ranges: 10.0.0.0/8}`},
 		{`tools: {ask: {tool: bash, match: "git push*"}}`, `tools: {deny: {tool: bash, match: "git *"}}`},

@@ -23,6 +23,7 @@ type explanation struct {
 	Rule        string `json:"rule"`
 	Mode        string `json:"mode,omitempty"`
 	Credential  string `json:"credential,omitempty"`
+	Unmasked    bool   `json:"unmasked,omitempty"`
 	Code        string `json:"code,omitempty"`
 	Explanation string `json:"explanation,omitempty"`
 }
@@ -115,6 +116,8 @@ func explainURL(set policy.Set, method, raw, address string) (explanation, error
 		answer.Credential = c.Source() + ", in " + c.Header
 		if webPort == "80" {
 			answer.Credential += ", but only over HTTPS"
+		} else if answer.Unmasked = c.Unmasked; c.Unmasked {
+			answer.Credential += "; " + policy.UnmaskedWarning
 		}
 	}
 	return answer, nil
