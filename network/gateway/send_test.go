@@ -82,7 +82,7 @@ func TestReusedConnectionDropsAsWithoutAGateway(t *testing.T) {
 func TestWhichRequestsShareAConnection(t *testing.T) {
 	eachVersion(t, func(t *testing.T, major int) {
 		r := newRig(t, "allow: [api.example.com]")
-		f := r.origin("api.example.com", hello)
+		f := r.origin("api.example.com", func(_ http.ResponseWriter, r *http.Request) { _, _ = io.ReadAll(r.Body) })
 		for range 3 {
 			get(t, r.client(major), "https://api.example.com/", 200)
 		}
