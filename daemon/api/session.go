@@ -89,7 +89,9 @@ func (s sessionService) KillSession(ctx context.Context, req *v1.KillSessionRequ
 
 func (s sessionService) UpdatePolicy(ctx context.Context, req *v1.UpdatePolicyRequest) (*v1.UpdatePolicyResponse, error) {
 	info, err := s.change(ctx, req.SessionId, func(t *session.Session) error {
-		return t.SetPolicy(ctx, engineCaller(ctx), req.Policy, func(old, next *policy.Policy) error {
+		var replaced *policy.Policy
+		err := t.SetPolicy(ctx, engineCaller(ctx), req.Policy, func(old, next *policy.Policy) error {
+			replaced = old
 			switch {
 			case req.PreviousPolicy != nil && *req.PreviousPolicy != t.Info().GetSpec().GetPolicy():
 				return fault.Conflict.New("the session's policy has changed since it was read: read it again")
@@ -100,6 +102,10 @@ func (s sessionService) UpdatePolicy(ctx context.Context, req *v1.UpdatePolicyRe
 			}
 			return nil
 		})
+		if err != nil {
+			return err
+		}
+		return t.ApplyIndexes(ctx, replaced)
 	})
 	return &v1.UpdatePolicyResponse{Session: info}, err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"glovebox/internal/text"
+	"glovebox/network/policy"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
 
@@ -41,7 +42,17 @@ func (s locked) activate(started vm, ev event, reason string, lifetime time.Dura
 
 func (s *Session) prepare(ctx context.Context, v vm) error {
 	r := s.record()
-	return v.Prepare(ctx, &guestv1.PrepareRequest{Hostname: s.id, CaPem: s.engine.cfg.CAPEM, User: r.User, Env: r.Env, Cwd: r.Cwd})
+	req := &guestv1.PrepareRequest{Hostname: s.id, CaPem: s.engine.cfg.CAPEM, User: r.User, Env: r.Env, Cwd: r.Cwd}
+	if !policy.MayHaveIndexes(r.info.Spec.Policy) {
+		return v.Prepare(ctx, req)
+	}
+	rules, _ := s.network.sessionPolicy()
+	req.Env, req.ContainerEnv = indexEnv(rules, r.Env, r.info.Spec.Env)
+	err := v.Prepare(ctx, req)
+	if config := rules.CargoConfig(); err == nil && config != "" {
+		s.configureCargo(ctx, v.Client(), config)
+	}
+	return err
 }
 
 // install sets the VM, which callers get only after the transition that follows.

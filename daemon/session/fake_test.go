@@ -78,6 +78,8 @@ func writeJSON(path string, value any) error {
 
 // fakeGuest is a VMM with its guest, whose agent runs "write VALUE" and "read".
 type fakeGuest struct {
+	lastPrepare atomic.Pointer[guestv1.PrepareRequest]
+
 	guestv1.UnimplementedGuestServiceServer
 	v1.UnimplementedProcessServiceServer
 	v1.UnimplementedFileServiceServer
@@ -203,10 +205,11 @@ func (g *fakeGuest) Sync(ctx context.Context, _ *guestv1.SyncRequest) (*guestv1.
 	return &guestv1.SyncResponse{}, g.execute(ctx, func() error { return nil })
 }
 
-func (g *fakeGuest) Prepare(ctx context.Context, _ *guestv1.PrepareRequest) (*guestv1.PrepareResponse, error) {
+func (g *fakeGuest) Prepare(ctx context.Context, req *guestv1.PrepareRequest) (*guestv1.PrepareResponse, error) {
 	reply := &guestv1.PrepareResponse{}
 	return reply, g.execute(ctx, func() error {
 		g.prepared, reply.ProtocolVersion = true, g.memory.Version
+		g.lastPrepare.Store(req)
 		return nil
 	})
 }

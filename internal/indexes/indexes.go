@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"glovebox/internal/text"
+	"glovebox/network/policy"
 )
 
 const (
@@ -50,8 +51,6 @@ type index struct {
 	profile string
 	// paths limits the rule, if set.
 	paths []string
-	// variable gives a guest's tool the same URL, if one does.
-	variable string
 	// learned is set if an index named this one, rather than the user.
 	learned bool
 }
@@ -61,6 +60,8 @@ type toolFindings struct {
 	*Finder
 	profile string
 	indexes []index
+	// carried are for the policy's section `indexes`.
+	carried []policy.Index
 	notes   []string
 }
 

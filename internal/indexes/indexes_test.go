@@ -50,7 +50,7 @@ func fixture(t *testing.T) *Finder {
 		"sources.list":       "deb http://apt.example.com/debian stable main\ndeb mirror+file:" + home + "/mirrors stable main\n",
 		"mirrors":            "# http://old.example.com\nhttp://mirror.example.com/debian\tpriority:1\n",
 		"apt.conf":           fmt.Sprintf(`Dir::Etc::SourceList "%[1]s/sources.list"; Dir::Etc::SourceParts "%[1]s/none"; Dir::State::Lists "%[1]s"; Dir::State::status "/dev/null"; Dir::Cache "%[1]s";`, home),
-		".cargo/config.toml": "[source.mirror]\nregistry = \"sparse+http://cargo.example.com/index/\"\n# index = \"http://old.example.com\"\n[registries.corp]\nindex = 'https://cargogit.example.com/corp/index.git'\n",
+		".cargo/config.toml": "[source.crates-io]\nreplace-with = 'mirror'\n[source.mirror]\nregistry = \"sparse+http://cargo.example.com/index/\"\n# index = \"http://old.example.com\"\n[registries.corp]\nindex = 'https://cargogit.example.com/corp/index.git'\n",
 		".config/uv/uv.toml": "\ufeffindex-url = 'http://uv.example.com/simple'\r\nextra-index-url = [\r\n  # 'http://old.example.com'\r\n  'http://uvextra.example.com/simple',\r\n]\r\n",
 		"pyproject.toml":     "[project.urls]\nurl = 'http://ads.example.com'\n[[tool.uv.index]]\nname = 'gpu'\nurl = \"http://uvproject.example.com/whl\" # 'http://old.example.com'\n",
 		".git/HEAD":          "ref: refs/heads/main\n",
@@ -127,6 +127,40 @@ func TestPolicyFromTheRealTools(t *testing.T) {
 	}
 	if set.Address(netip.MustParseAddr("10.1.1.1"), nil).Verdict != policy.Allow || set.Address(netip.MustParseAddr("10.2.2.2"), nil).Verdict != policy.Deny {
 		t.Error("want the configured index's private address open, and not the one that the index named")
+	}
+}
+
+func TestPolicyCarriesTheIndexes(t *testing.T) {
+	f := fixture(t)
+	f.Transport, f.Env = nil, append(f.Env, "CARGO_REGISTRIES_MY_TEAM_INDEX=sparse+https://team.example.com/team-cargo-remote3/", "CARGO_REGISTRIES_PAID_INDEX=sparse+https://paid.example.com/a1B2c3D4e5F6g7H8/")
+	doc, notes, err := f.Policy(t.Context())
+	must(t, err)
+	p, err := policy.Parse("new", doc)
+	must(t, err)
+	got := map[string]string{}
+	for _, ix := range p.Indexes() {
+		got[ix.Tool()] += ix.URL + " "
+		if d := (policy.Set{Session: p}).Index(ix); d.Verdict != policy.Allow {
+			t.Errorf("%v: %s", ix, d.Explanation)
+		}
+	}
+	for _, c := range [][3]string{
+		{"pip3", "pip", "http://py.example.com/simple http://extra.example.com/simple "},
+		{"npm", "npm", "http://npm.example.com/ "},
+		{"npm", "npm @corp", "http://scoped.example.com/ "},
+		{"go", "go", "http://go.example.com "},
+		{"sh", "uv", "http://uv.example.com/simple http://uvnamed.example.com/simple http://uvextra.example.com/simple "},
+		{"sh", "cargo", "sparse+http://cargo.example.com/index/ "},
+		{"sh", "cargo corp", "https://cargogit.example.com/corp/index.git "},
+		{"sh", "cargo my-team", "sparse+https://team.example.com/team-cargo-remote3/ "},
+		{"sh", "cargo paid", ""},
+	} {
+		if _, err := exec.LookPath(c[0]); err == nil && got[c[1]] != c[2] {
+			t.Errorf("%s: got %q, want %q", c[1], got[c[1]], c[2])
+		}
+	}
+	if said := strings.Join(notes, "\n"); !strings.Contains(said, "paid.example.com may hold a token") || strings.Contains(said+string(doc), "a1B2") {
+		t.Errorf("the notes: %s", said)
 	}
 }
 

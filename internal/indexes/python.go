@@ -7,7 +7,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+
+	"glovebox/network/policy"
 )
 
 var (
@@ -61,11 +64,12 @@ func (s *toolFindings) pip(ctx context.Context) {
 		}
 	}
 	for i, raw := range append([]string{main}, strings.Fields(setting("extra-index-url"))...) {
-		ix := index{role: "pip's index", variable: "PIP_INDEX_URL"}
+		ix := index{role: "pip's index"}
 		if i > 0 {
-			ix = index{role: "pip's extra index", variable: "PIP_EXTRA_INDEX_URL"}
+			ix = index{role: "pip's extra index"}
 		}
 		s.addPython(ctx, raw, ix)
+		s.carry(policy.Pip, "", raw)
 	}
 }
 
@@ -73,11 +77,16 @@ func (s *toolFindings) pip(ctx context.Context) {
 func (s *toolFindings) uv(ctx context.Context) {
 	main := cmp.Or(s.getenv("UV_DEFAULT_INDEX"), s.getenv("UV_INDEX_URL"))
 	extra := strings.Fields(s.getenv("UV_INDEX") + " " + s.getenv("UV_EXTRA_INDEX_URL"))
+	// A project's own extra indexes reach the guest with it, and may be meant for some packages only.
+	carried := slices.Clone(extra)
 	user := cmp.Or(s.getenv("XDG_CONFIG_HOME"), filepath.Join(s.getenv("HOME"), ".config"))
 	system, _, _ := strings.Cut(cmp.Or(s.getenv("XDG_CONFIG_DIRS"), "/etc"), ":")
-	for _, path := range []string{filepath.Join(s.Dir, "uv.toml"), filepath.Join(s.Dir, "pyproject.toml"), filepath.Join(user, "uv/uv.toml"), filepath.Join(system, "uv/uv.toml")} {
+	for i, path := range []string{filepath.Join(s.Dir, "uv.toml"), filepath.Join(s.Dir, "pyproject.toml"), filepath.Join(user, "uv/uv.toml"), filepath.Join(system, "uv/uv.toml")} {
 		first, others := uvIndexes(string(s.read(path)), filepath.Base(path) == "pyproject.toml")
 		main, extra = cmp.Or(main, first), append(extra, others...)
+		if inProject := i < 2; !inProject {
+			carried = append(carried, others...)
+		}
 	}
 	if main == "" {
 		help, _ := s.ask(ctx, "uv", "pip", "install", "--help")
@@ -85,9 +94,14 @@ func (s *toolFindings) uv(ctx context.Context) {
 	}
 	// A variable's index may have a name: NAME=URL.
 	unnamed := func(raw string) string { return raw[strings.Index(raw, "=http")+1:] }
-	s.addPython(ctx, unnamed(main), index{role: "uv's index", variable: "UV_DEFAULT_INDEX"})
+	s.addPython(ctx, unnamed(main), index{role: "uv's index"})
 	for _, raw := range extra {
 		s.addPython(ctx, unnamed(raw), index{role: "uv's extra index"})
+	}
+	if main != "" {
+		for _, raw := range append([]string{main}, carried...) {
+			s.carry(policy.UV, "", unnamed(raw))
+		}
 	}
 }
 

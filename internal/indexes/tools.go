@@ -6,20 +6,17 @@ import (
 	"encoding/json"
 	"maps"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"glovebox/network/policy"
 )
 
 var (
-	npmFile     = regexp.MustCompile(`"tarball"\s*:\s*("[^"]+")`)
-	cargoIndex  = regexp.MustCompile(`(?m)^[^#\n]*\b(?:registry|index)\s*=\s*["']((?:sparse\+)?http[^"']+)["']`)
-	cargoCache  = regexp.MustCompile(`^(.+)-[0-9a-f]{16}$`)
-	cargoEnv    = regexp.MustCompile(`^CARGO_REGISTRIES_\w+_INDEX=(.+)`)
-	gitOverSSH  = regexp.MustCompile(`^(?:ssh://(?:[^@/]+@)?([^:/]+)(?::\d+)?/|(?:[^@/:]+@)?([^:/]+):/?)([^/].*)$`)
-	cargoMarker = strings.NewReplacer("{crate}", "itoa", "{version}", "1.0.0", "{prefix}", "it/oa", "{lowerprefix}", "it/oa", "{sha256-checksum}", "0")
+	npmFile    = regexp.MustCompile(`"tarball"\s*:\s*("[^"]+")`)
+	gitOverSSH = regexp.MustCompile(`^(?:ssh://(?:[^@/]+@)?([^:/]+)(?::\d+)?/|(?:[^@/:]+@)?([^:/]+):/?)([^/].*)$`)
 )
 
 func (s *toolFindings) npm(ctx context.Context) {
@@ -29,7 +26,8 @@ func (s *toolFindings) npm(ctx context.Context) {
 		return
 	}
 	main, _ := config["registry"].(string)
-	if u := s.add(main, index{role: "npm's registry", variable: "npm_config_registry"}); u != nil {
+	s.carry(policy.NPM, "", main)
+	if u := s.add(main, index{role: "npm's registry"}); u != nil {
 		s.followLink(ctx, u.JoinPath("ms"), "application/vnd.npm.install-v1+json, application/json", "npm's files", func(page []byte) (link string) {
 			_ = json.Unmarshal([]byte(lastMatch(npmFile, page)), &link)
 			return link
@@ -39,6 +37,7 @@ func (s *toolFindings) npm(ctx context.Context) {
 		if scope, ok := strings.CutSuffix(key, ":registry"); ok {
 			raw, _ := config[key].(string)
 			s.add(raw, index{role: "npm's registry for " + scope})
+			s.carry(policy.NPMScopes, scope, raw)
 		}
 	}
 }
@@ -70,11 +69,15 @@ func (s *toolFindings) golang(ctx context.Context) {
 	sumdb, sumURL, _ := strings.Cut(env.GOSUMDB, " ")
 	sumdb, _, _ = strings.Cut(sumdb, "+")
 	needSums := sumdb != "" && sumdb != "off"
+	if sumdb == "off" {
+		s.note("GOSUMDB is off here, which a policy does not carry: a guest needs --env GOSUMDB=off for a module that its go.sum lacks")
+	}
 	for _, raw := range strings.FieldsFunc(env.GOPROXY, func(r rune) bool { return r == ',' || r == '|' }) {
 		if !strings.Contains(raw, "://") && strings.Contains(raw, ".") {
 			raw = "https://" + raw
 		}
-		if u := s.add(raw, index{role: "Go's module proxy", variable: "GOPROXY"}); u != nil {
+		s.carry(policy.Go, "", raw)
+		if u := s.add(raw, index{role: "Go's module proxy"}); u != nil {
 			// Proxies send only large modules to another host.
 			s.fetch(ctx, u.JoinPath("golang.org/x/text/@v/v0.14.0.zip"), "", "Go's module files")
 			if needSums && sumURL == "" {
@@ -85,52 +88,6 @@ func (s *toolFindings) golang(ctx context.Context) {
 	}
 	if needSums {
 		s.add(cmp.Or(sumURL, "https://"+sumdb), index{role: "Go's checksum database"})
-	}
-}
-
-// cargo has no stable command that prints its configuration, so this reads its
-// files. Its default registry shows only in the cache of one that it has used.
-func (s *toolFindings) cargo(ctx context.Context) {
-	home := cmp.Or(s.getenv("CARGO_HOME"), filepath.Join(s.getenv("HOME"), ".cargo"))
-	var found []string
-	for _, dir := range []string{filepath.Join(s.Dir, ".cargo"), home} {
-		for _, name := range []string{"config.toml", "config"} {
-			text := s.read(filepath.Join(dir, name))
-			for _, m := range cargoIndex.FindAllSubmatch(text, -1) {
-				found = append(found, string(m[1]))
-			}
-		}
-	}
-	for _, entry := range s.Env {
-		if m := cargoEnv.FindStringSubmatch(entry); m != nil {
-			found = append(found, m[1])
-		}
-	}
-	cached, _ := filepath.Glob(filepath.Join(home, "registry", "index", "*", "config.json"))
-	for _, path := range cached {
-		m := cargoCache.FindStringSubmatch(filepath.Base(filepath.Dir(path)))
-		if m != nil && !slices.ContainsFunc(found, func(raw string) bool { u, err := url.Parse(raw); return err == nil && u.Hostname() == m[1] }) {
-			found = append(found, "sparse+https://"+m[1])
-		}
-	}
-	if _, err := os.Stat(home); err == nil && len(found) == 0 {
-		s.note("cargo has no configured or cached registry: run `cargo fetch` in a project, then this again")
-	}
-	for _, raw := range found {
-		raw, sparse := strings.CutPrefix(raw, "sparse+")
-		if !sparse {
-			if u := s.addRepository(raw, "cargo's index"); u != nil {
-				s.noFileHost(u)
-			}
-		} else if u := s.add(raw, index{role: "cargo's index"}); u != nil {
-			s.followLink(ctx, u.JoinPath("config.json"), "application/json", "cargo's files", func(page []byte) string {
-				var config struct{ DL string }
-				if _ = json.Unmarshal(page, &config); config.DL != "" && !strings.Contains(config.DL, "{") {
-					config.DL += "/{crate}/{version}/download"
-				}
-				return cargoMarker.Replace(config.DL)
-			})
-		}
 	}
 }
 

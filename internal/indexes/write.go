@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
-	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,11 +13,8 @@ import (
 	"glovebox/network/policy"
 )
 
-// tokenLike is a path segment that may be a token: some indexes take one there.
-var tokenLike = regexp.MustCompile(`[A-Za-z0-9_-]{16,}`)
-
 func (f *Finder) write(ctx context.Context, surveys []*toolFindings) (doc []byte, notes []string, err error) {
-	var rules, variables, ranges []string
+	var rules, ranges []string
 	seen := map[string]bool{}
 	once := func(key string) bool { defer func() { seen[key] = true }(); return !seen[key] }
 	for _, s := range surveys {
@@ -45,10 +40,6 @@ func (f *Finder) write(ctx context.Context, surveys []*toolFindings) (doc []byte
 			if once(name + fields) {
 				rules = append(rules, rule)
 			}
-			if ix.variable != "" && once(ix.variable) {
-				plain := url.URL{Scheme: ix.url.Scheme, Host: ix.url.Host, Path: tokenLike.ReplaceAllString(ix.url.Path, "...")}
-				variables = append(variables, "#   --env "+ix.variable+"="+ascii(plain.String())+"\n")
-			}
 			if !once("resolve " + name) {
 				continue
 			}
@@ -65,9 +56,6 @@ func (f *Finder) write(ctx context.Context, surveys []*toolFindings) (doc []byte
 	}
 
 	text := "# Each profile allows installing or cloning, and refuses publishing or pushing.\n"
-	if variables != nil {
-		text += "# A guest's tools have their own defaults. To point them at these indexes:\n" + strings.Join(variables, "")
-	}
 	text += "version: 1\nnetwork:\n  allow:\n" + strings.Join(rules, "")
 	if rules == nil {
 		notes = append(notes, "no index was found, so this policy allows nothing")
@@ -75,6 +63,7 @@ func (f *Finder) write(ctx context.Context, surveys []*toolFindings) (doc []byte
 	if ranges != nil {
 		text += "  private_ranges:\n" + strings.Join(ranges, "")
 	}
+	text += indexesSection(surveys)
 	if _, err := policy.Parse("the new policy", []byte(text)); err != nil {
 		return nil, notes, err
 	}

@@ -55,6 +55,16 @@ func (r *rig) run(dir, script string) string {
 	return out
 }
 
+// indexes returns a command's prefix that sets what a guest gets for this section of a policy.
+func indexes(t *testing.T, section string) (env, cargoConfig string) {
+	p, err := policy.Parse("test.yaml", []byte("indexes: "+section))
+	must(t, err)
+	for _, v := range p.IndexVariables() {
+		env += fmt.Sprintf("'%s=%s' ", v.Name, v.Value)
+	}
+	return "env " + env, p.CargoConfig()
+}
+
 func need(t *testing.T, program string) string {
 	path, err := exec.LookPath(program)
 	if err != nil {
@@ -155,7 +165,7 @@ func TestNpmInstall(t *testing.T) {
 			fmt.Fprint(w, "{}") // an audit that finds nothing
 			return
 		}
-		name, _, isFile := strings.Cut(r.URL.Path[1:], "/-/")
+		name, _, isFile := strings.Cut(strings.TrimPrefix(r.URL.Path, "/scoped")[1:], "/-/")
 		manifest := fmt.Sprintf(`"name": %q, "version": "1.0.0"`, name)
 		if !isFile {
 			fmt.Fprintf(w, `{"name": %q, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": {%s, "dist": {"tarball": "https://npm.example.com/%[1]s/-/p-1.0.0.tgz"}}}}`, name, manifest)
@@ -169,12 +179,13 @@ func TestNpmInstall(t *testing.T) {
 	}
 	dir := t.TempDir()
 	// Empty settings keep the machine's own npmrc out of it.
-	r.run(dir, `echo '{}' >package.json; npm install --globalconfig "$HOME/none" --registry https://npm.example.com --no-update-notifier `+packages)
+	env, _ := indexes(t, `{npm: https://npm.example.com, npm_scopes: {"@scope": https://npm.example.com/scoped}}`)
+	r.run(dir, `echo '{}' >package.json; `+env+`npm install --globalconfig "$HOME/none" --no-update-notifier `+packages)
 	for name := range strings.FieldsSeq(packages) {
 		_, err := os.Stat(filepath.Join(dir, "node_modules", name, "package.json"))
 		must(t, err)
 	}
-	contains(t, fmt.Sprint(f.targets()), "/@scope%2fname")
+	contains(t, fmt.Sprint(f.targets()), "/scoped/@scope%2fname")
 	equal(t, "refusals", fmt.Sprint(r.recorded(func(e Event) bool { return e.Code != "" })), "[]")
 
 	reply, _ := do(t, r.client(1), request(t, "PUT", "https://npm.example.com/package-0", strings.NewReader("{}")))
@@ -197,8 +208,9 @@ func TestGoModDownload(t *testing.T) {
 			http.NotFound(w, r)
 		}
 	})
-	equal(t, "the module's file", r.run(t.TempDir(), `export GOPROXY=https://go.example.com GOSUMDB=off GOFLAGS=-modcacherw GOTOOLCHAIN=local GOENV=off
-		go telemetry off; go mod download example.com/Lib@v1.0.0; cat "$HOME"/go/pkg/mod/example.com/*/lib.go`), "package lib\n")
+	env, _ := indexes(t, "{go: https://go.example.com}")
+	equal(t, "the module's file", r.run(t.TempDir(), `export GOSUMDB=off GOFLAGS=-modcacherw GOTOOLCHAIN=local GOENV=off
+		go telemetry off; `+env+`go mod download example.com/Lib@v1.0.0; cat "$HOME"/go/pkg/mod/example.com/*/lib.go`), "package lib\n")
 }
 
 // `make test` installs uv.
@@ -216,7 +228,8 @@ func TestUvInstall(t *testing.T) {
 		"lib-1.0.dist-info/RECORD":   "",
 	})}))
 	dir := t.TempDir()
-	r.run(dir, fmt.Sprintf("%q pip install --no-config --python %q --target . --index-url https://index.example.com/simple lib", uv, filepath.Join(filepath.Dir(uv), "python")))
+	env, _ := indexes(t, "{pip: https://index.example.com/simple}")
+	r.run(dir, env+fmt.Sprintf("%q pip install --no-config --python %q --target . lib", uv, filepath.Join(filepath.Dir(uv), "python")))
 	equal(t, "the module", r.run(dir, "cat lib.py"), "installed\n")
 }
 
@@ -235,7 +248,13 @@ func TestCargoFetch(t *testing.T) {
 	if _, err := r.shell(dir, fmt.Sprintf("RUSTUP_HOME=%q cargo --version", rustup)); err != nil {
 		t.Skip("cargo has no toolchain")
 	}
-	contains(t, r.run(dir, fmt.Sprintf(`export RUSTUP_HOME=%q CARGO_REGISTRIES_OURS_INDEX=sparse+https://index.example.com/
-		cargo init -q --vcs none --lib --name app; echo 'leaf = {version = "1", registry = "ours"}' >>Cargo.toml
-		cargo fetch; cat "$HOME"/.cargo/registry/src/*/leaf-1.0.0/src/lib.rs`, rustup)), "// fetched")
+	for section, dependency := range map[string]string{
+		"{cargo_registries: {our-own: sparse+https://index.example.com}}": `{version = "1", registry = "our-own"}`,
+		"{cargo: sparse+https://index.example.com}":                       `"1"`,
+	} {
+		env, config := indexes(t, section)
+		contains(t, r.run(t.TempDir(), fmt.Sprintf(`export RUSTUP_HOME=%q; mkdir "$HOME/.cargo"; echo '%s' >"$HOME/.cargo/config.toml"
+			cargo init -q --vcs none --lib --name app; echo 'leaf = %s' >>Cargo.toml
+			%scargo fetch; cat "$HOME"/.cargo/registry/src/*/leaf-1.0.0/src/lib.rs`, rustup, config, dependency, env)), "// fetched")
+	}
 }

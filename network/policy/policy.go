@@ -112,6 +112,7 @@ type Policy struct {
 	// rangesLine is where private_ranges is, for errors.
 	rangesLine int
 	tools      []toolRule
+	indexes    []Index
 	hosts      map[string]*hostRules
 }
 

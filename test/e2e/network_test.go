@@ -92,6 +92,9 @@ network:
       credential: {secret: git-token, basic_user: bot}
     - {host: db.example.com, ports: [3306], protocol: tcp}
   private_ranges: [` + sealed.Range + `]
+indexes:
+  pip: https://index.example.com/simple
+  cargo: sparse+https://cargo.example.com/
 `
 
 // One session, on a read-only root, serves every client but apt, and last the
@@ -148,10 +151,17 @@ func TestNetworkOrdinaryClients(t *testing.T) {
 		shell(t, `python3 -c 'import urllib.request as u; print(u.urlopen("https://web.example.com/").read())'`, "welcome")
 	})
 	t.Run("pip", func(t *testing.T) {
-		shell(t, `pip install -q --target lib --index-url https://index.example.com/simple fixture; cat lib/fixture.py`, "from the wheel")
+		shell(t, `pip install -q --target lib fixture; cat lib/fixture.py`, "from the wheel")
 		if len(files.Requests()) == 0 {
 			t.Error("the file host was not used")
 		}
+	})
+	t.Run("changed indexes", func(t *testing.T) {
+		const show = `echo "pip $PIP_INDEX_URL."; cat ~/.cargo/config.toml || echo no settings`
+		shell(t, show, `index = "sparse+https://cargo.example.com/"`)
+		h.For(t).MustRun("session", "policy", id, "--policy", h.WriteFile("other.yaml", "indexes: {pip: https://other.example.com}"))
+		shell(t, show, "pip https://other.example.com.", "no settings")
+		h.For(t).MustRun("session", "policy", id, "--policy", policy)
 	})
 	t.Run("git", func(t *testing.T) {
 		shell(t, `git clone -q https://git.example.com/private.git; cd private; cat README .git/config

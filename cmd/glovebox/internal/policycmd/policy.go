@@ -44,11 +44,19 @@ func newCheck(a *app.App) *cobra.Command {
 			case err != nil:
 				return err
 			case a.JSON:
-				return output.JSON(cmd.OutOrStdout(), map[string]any{"valid": true, "summary": p.Summary(), "grants": append([]string{}, p.Grants()...)})
+				return output.JSON(cmd.OutOrStdout(), map[string]any{"valid": true, "summary": p.Summary(), "grants": append([]string{}, p.Grants()...), "indexes": checkIndexes(p)})
 			}
 			text := p.Summary()
 			if grants := p.Grants(); grants != nil {
 				text += "\nFrom the host:\n- " + strings.Join(grants, "\n- ")
+			}
+			for i, ix := range checkIndexes(p) {
+				if i == 0 {
+					text += "\nThe guest's indexes:"
+				}
+				if text += fmt.Sprintf("\n- %s: %s", ix.Tool, ix.URL); ix.Explanation != "" {
+					text += "\n  NOT REACHABLE: " + ix.Explanation
+				}
 			}
 			_, err = fmt.Fprintf(cmd.OutOrStdout(), "The policy is valid.\n%s\n", termsafe.Text(text))
 			return err
@@ -56,6 +64,23 @@ func newCheck(a *app.App) *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&tenant, "as-tenant", false, "also refuse what only the host's operator may name")
 	return cmd
+}
+
+// checkedIndex is an index with the verdict on a request to it.
+type checkedIndex struct {
+	Tool        string `json:"tool"`
+	URL         string `json:"url"`
+	Verdict     string `json:"verdict"`
+	Explanation string `json:"explanation,omitempty"`
+}
+
+func checkIndexes(p *policy.Policy) []checkedIndex {
+	checked := []checkedIndex{}
+	for _, ix := range p.Indexes() {
+		d := policy.Set{Session: p}.Index(ix)
+		checked = append(checked, checkedIndex{ix.Tool(), ix.URL, d.Verdict.String(), d.Explanation})
+	}
+	return checked
 }
 
 // load reads path with the invoking user's rights. "-" is standard

@@ -14,10 +14,13 @@ import (
 
 func TestPolicyCommands(t *testing.T) {
 	t.Setenv("SUDO_UID", "")
-	const doc = "network:\n  allow:\n  - {host: api.example.com, paths: /v1/**, credential: {env: TOKEN}}\n  - {host: db.example.com, ports: 5432, protocol: tcp}\n  deny: [x.example.com]\n"
+	const doc = "network:\n  allow:\n  - {host: api.example.com, paths: /v1/**, credential: {env: TOKEN}}\n  - {host: db.example.com, ports: 5432, protocol: tcp}\n  deny: [x.example.com]\n" +
+		"indexes: {pip: 'https://api.example.com/v1', npm: 'https://npm.example.com'}\n"
 	for args, want := range map[string]string{
 		"check -":                    "db.example.com (port 5432; tcp)",
 		"check - --json":             `"grants":["the variable TOKEN is sent to api.example.com"]`,
+		"check -- -":                 "- pip: https://api.example.com/v1\n- npm: https://npm.example.com\n  NOT REACHABLE: no rule allows npm.example.com",
+		"check --json -":             `{"tool":"pip","url":"https://api.example.com/v1","verdict":"allow"}`,
 		"check - --as-tenant":        "-:3: a host variable",
 		"check - --as-tenant --json": `"line":3`,
 		"check /no/such.yaml":        "glovebox policy init",
@@ -30,19 +33,32 @@ func TestPolicyCommands(t *testing.T) {
 		"explain ssh://git@git.example.com/a.git":                        "{host: git.example.com, ports: [22], protocol: tcp}",
 		"explain tcp://db.example.com":                                   "needs a port",
 	} {
-		var out bytes.Buffer
-		root := new(app.App).Root(Policy)
-		root.SetArgs(append([]string{"policy"}, strings.Fields(args)...))
-		root.SetIn(strings.NewReader(doc))
-		root.SetOut(&out)
-		root.SetErr(&out)
-		if err := root.Execute(); err != nil {
-			out.WriteString(err.Error())
-		}
-		if !strings.Contains(out.String(), want) {
-			t.Errorf("policy %s: want %q in:\n%s", args, want, &out)
-		}
+		wantOutput(t, doc, args, want)
 	}
+}
+
+func wantOutput(t *testing.T, doc, args, want string) {
+	t.Helper()
+	var out bytes.Buffer
+	root := new(app.App).Root(Policy)
+	root.SetArgs(append([]string{"policy"}, strings.Fields(args)...))
+	root.SetIn(strings.NewReader(doc))
+	root.SetOut(&out)
+	root.SetErr(&out)
+	if err := root.Execute(); err != nil {
+		out.WriteString(err.Error())
+	}
+	if !strings.Contains(out.String(), want) {
+		t.Errorf("policy %s: want %q in:\n%s", args, want, &out)
+	}
+}
+
+func TestAnUnmaskedCredentialIsShown(t *testing.T) {
+	t.Setenv("SUDO_UID", "")
+	const doc = "network: {allow: {host: a.example.com, credential: {secret: s, mask: false}}}"
+	wantOutput(t, doc, "check -", "the secret s is sent to a.example.com, and the guest can read it if a reply's body repeats it (mask: false)")
+	wantOutput(t, doc, "explain --policy - a.example.com", "(mask: false)")
+	wantOutput(t, doc, "explain --policy - a.example.com --json", `"unmasked":true`)
 }
 
 func TestPolicyInitKeepsAnExistingFile(t *testing.T) {
