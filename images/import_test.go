@@ -146,6 +146,7 @@ func TestBadArchivesStoreNothing(t *testing.T) {
 		"cut gzip":       {gzipped(saved)[:200], Limits{}, ErrInvalid, "damaged"},
 		"cut tar":        {saved[:700], Limits{}, ErrInvalid, ""},
 		"docker export":  {layer, Limits{}, ErrInvalid, "docker save"},
+		"Dockerfile":     {[]byte("# syntax=x\r\nARG V\r\nfrom base\r\n"), Limits{}, ErrInvalid, "glovebox image build -t NAME DIR"},
 		"nothing":        {nil, Limits{}, ErrInvalid, "docker save"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 
 	"glovebox/daemon/brain/tools"
 	"glovebox/daemon/fault"
+	"glovebox/internal/readonly"
 	"glovebox/internal/wait"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
@@ -84,6 +85,9 @@ func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Ca
 			return tools.Result{}, context.Cause(ctx)
 		}
 		result := output.Result(args, exit, limit, saved)
+		if result.Failed && readonly.Refused([]byte(result.Output)) && !s.sandbox.Info().GetSpec().GetWritableRoot() {
+			result.Note("The root file system is read-only, even for root, since the session was created without --writable-root. Install into the home directory or /workspace.")
+		}
 		if errors.Is(err, fault.VMLost) {
 			result.Note("The VM died as the command ended, so its last writes may be lost.")
 		} else if err != nil {

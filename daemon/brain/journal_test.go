@@ -104,6 +104,17 @@ func TestOnlyAFollowUpReadsItsConversation(t *testing.T) {
 	r.ends(r.send("more"), finished, "")
 }
 
+func TestASecondTaskSaysThatItStartsAfresh(t *testing.T) {
+	r := newRig(t, modelserver.ByTurn(done, done))
+	r.ends(r.start(testTask()), finished, "")
+	r.ends(r.send("more"), finished, "")
+	if said := r.notices(); said != "" {
+		t.Errorf("one conversation got the notice %q", said)
+	}
+	r.ends(r.start(testTask()), finished, "")
+	r.contains(r.notices(), "a new conversation")
+}
+
 // BenchmarkToolCall reports the cost of a call with an id, in a session that has
 // rebooted, on a journal of 10,000 steps over its cost on one of 100. The call
 // views an empty file, so that the journal's part is most of it.

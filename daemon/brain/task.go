@@ -110,11 +110,28 @@ func (s *sessionAgent) taskSteps(ctx context.Context, operator bool, r *v1.Start
 	}
 	started.SystemPrompt = systemPrompt(s.sandbox.Info().GetSpec(), rules, task)
 	steps := []*v1.AgentEvent{{Step: &v1.AgentEvent_TaskStarted{TaskStarted: started}}}
+	switch earlier, err := s.hasConversation(ctx); {
+	case err != nil:
+		return nil, err
+	case earlier:
+		steps = append(steps, notice("This task begins a new conversation, so the model sees nothing of the earlier one. To go on with a conversation, use `glovebox session send`."))
+	}
 	if label, ok := strings.CutPrefix(task.GetModel(), "replay:"); ok {
 		steps = append(steps, notice("This is a replay of "+label+". No model is involved."))
 	}
 	s.transcript = &transcript{}
 	return append(steps, message), nil
+}
+
+func (s *sessionAgent) hasConversation(ctx context.Context) (bool, error) {
+	timeline, err := s.Store.Timeline(ctx, s.id, store.Now)
+	if err != nil {
+		return false, err
+	}
+	if _, err = s.Store.TaskOffset(ctx, timeline); errors.Is(err, store.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
 }
 
 // messageSteps returns the step of a follow-up, and loads the transcript unless a run has it.

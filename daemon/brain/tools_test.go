@@ -72,6 +72,14 @@ func TestShell(t *testing.T) {
 	}
 }
 
+func TestAReadOnlyRootIsExplained(t *testing.T) {
+	r := newRig(t, nil)
+	r.gives(modelserver.Bash("echo 'touch: Read-only file system'; false"), "without --writable-root")
+	if got := r.gives(modelserver.Bash("echo 'Read-only file system'"), "Read-only").GetOutput(); strings.Contains(got, "--writable-root") {
+		t.Errorf("a command that succeeded got %q", got)
+	}
+}
+
 func TestLongOutput(t *testing.T) {
 	r := newRig(t, nil)
 	output := r.gives(modelserver.Bash("seq 100000"), "99999\n100000\n").GetOutput()

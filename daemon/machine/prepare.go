@@ -52,7 +52,8 @@ func (v *VM) Prepare(ctx context.Context, req *guestv1.PrepareRequest) error {
 		case v.ctx.Err() != nil:
 			return noAnswer(": its VM ended (%s); check --kernel, --image and --memory, or run `glovebox doctor`%s", v.Cause(), v.consoleTail())
 		case bounded.Err() != nil:
-			return noAnswer(" within %s; check --kernel, raise boot_timeout, or run `glovebox doctor`%s", v.host.cfg.BootTimeout, v.consoleTail())
+			return noAnswer(" within %s. A slow or busy host needs longer, most of all for an image's first boot: raise boot_timeout in the config file. "+
+				"If that does not help, run `glovebox doctor`%s", v.host.cfg.BootTimeout, v.consoleTail())
 		default:
 			return err
 		}

@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"glovebox/daemon/guest"
 	"glovebox/daemon/step"
+	"glovebox/jailer"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -30,6 +32,23 @@ func (hungAgent) Prepare(context.Context, *guestv1.PrepareRequest) (*guestv1.Pre
 func (hungAgent) AttachProcess(_ *v1.AttachProcessRequest, out grpc.ServerStreamingServer[v1.AttachProcessResponse]) error {
 	<-out.Context().Done()
 	return out.Context().Err()
+}
+
+// silentVMM has a guest that has yet to print anything.
+type silentVMM struct{ jailer.VM }
+
+func (silentVMM) Console() []byte { return nil }
+
+func TestASlowBootNamesItsTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &Host{cfg: Config{BootTimeout: time.Minute, Steps: step.Runner{Logger: hclog.NewNullLogger()}}}
+		v := &VM{host: h, ctx: t.Context(), vmm: silentVMM{}, client: guest.Connect(bufconn.Listen(1).DialContext, false)}
+		defer v.client.Close()
+		err := v.Prepare(t.Context(), &guestv1.PrepareRequest{})
+		if !errors.Is(err, errNoAnswer) || !strings.Contains(err.Error(), "raise boot_timeout") || strings.Contains(err.Error(), "--kernel") {
+			t.Errorf("got %v", err)
+		}
+	})
 }
 
 // Clone rebuilds a template after errNoAnswer, and so must not get that for a VM that is no longer wanted.

@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -55,6 +56,9 @@ func archiveLayout(data *io.SectionReader) (layout, error) {
 			break
 		}
 		if err != nil && !errors.Is(err, tar.ErrInsecurePath) {
+			if count == 0 && isDockerfile(data) {
+				return nil, failure.New(failure.ErrInvalid, "this is a Dockerfile, not an image: build it with `glovebox image build -t NAME DIR`")
+			}
 			return nil, fmt.Errorf("the archive: %w", damaged(err))
 		}
 		if count == maxArchiveEntries {
@@ -81,6 +85,14 @@ func archiveLayout(data *io.SectionReader) (layout, error) {
 		}
 		return nil, fs.ErrNotExist
 	}, nil
+}
+
+var fromLine = regexp.MustCompile(`(?im)^(\x{FEFF})?[ \t]*FROM[ \t]+\S`)
+
+func isDockerfile(data io.ReaderAt) bool {
+	start := make([]byte, 64<<10)
+	n, _ := data.ReadAt(start, 0)
+	return !slices.Contains(start[:n], 0) && fromLine.Match(start[:n])
 }
 
 func (l layout) need(name string) (*io.SectionReader, error) {

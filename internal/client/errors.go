@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
 
@@ -17,7 +18,13 @@ type rpcError interface {
 // Message is an error's text without gRPC's "rpc error: code = …" framing.
 func Message(err error) string {
 	if rpc, ok := errors.AsType[rpcError](err); ok {
-		return strings.Replace(err.Error(), rpc.GRPCStatus().String(), rpc.GRPCStatus().Message(), 1)
+		s := rpc.GRPCStatus()
+		text := s.Message()
+		// The daemon gives each of its own errors a reason, so this one is the connection's.
+		if s.Code() == codes.Unavailable && len(s.Details()) == 0 {
+			text = "the connection to the daemon was lost, so the call may or may not have taken effect: see that `glovebox serve` is running, and check before you try again (" + text + ")"
+		}
+		return strings.Replace(err.Error(), s.String(), text, 1)
 	}
 	return err.Error()
 }

@@ -50,3 +50,15 @@ func (s Session) History(ctx context.Context, offset uint64, fn func(*v1.Event) 
 		offset = page.NextOffset
 	}
 }
+
+// JournalEnd returns the offset that the session's next event will have.
+func (s Session) JournalEnd(ctx context.Context) (offset uint64, err error) {
+	for {
+		// An empty page skips to the end, and few sessions have this kind of event.
+		page, err := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset, Kinds: []string{"approval_answered"}})
+		if err != nil || len(page.Events) == 0 {
+			return max(offset, page.GetNextOffset()), err
+		}
+		offset = page.NextOffset
+	}
+}

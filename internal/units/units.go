@@ -11,30 +11,28 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// Size is a number of bytes, written as 512MiB or 2GB.
+// Size is a number of bytes, written as 512MiB or 2GB. As for Docker, every unit is a power of 1024.
 type Size int64
 
 // A size has no comma, which could be a decimal mark.
-var sizeForm = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?(b?)$`)
+var sizeForm = regexp.MustCompile(`^([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])i?)?(b?)$`)
 
-// parseSize takes a bare K, M, G or T as a power of 1024, as Docker does.
-func parseSize(text string, decimal bool) (size Size, hasUnit, ok bool) {
+func parseSize(text string) (size Size, hasUnit, ok bool) {
 	m := sizeForm.FindStringSubmatch(strings.ToLower(text))
 	if m == nil {
 		return 0, false, false
 	}
-	number, prefix, i, b := m[1], m[2], m[3], m[4]
-	if prefix != "" && (!decimal || b == "") {
-		i = "i"
+	number, prefix, b := m[1], m[2], m[3]
+	if prefix != "" {
+		prefix += "i"
 	}
-	n, err := humanize.ParseBytes(number + prefix + i + b)
+	n, err := humanize.ParseBytes(number + prefix + b)
 	return Size(n), prefix+b != "", err == nil && n <= math.MaxInt64
 }
 
-// UnmarshalText takes KB, MB, GB and TB as powers of 1000. It needs a unit,
-// since 512 could mean bytes or megabytes.
+// UnmarshalText needs a unit, since 512 could mean bytes or megabytes.
 func (s *Size) UnmarshalText(text []byte) error {
-	size, hasUnit, ok := parseSize(string(text), true)
+	size, hasUnit, ok := parseSize(string(text))
 	if !ok || !hasUnit && string(text) != "0" {
 		return fmt.Errorf("%.64q is not a size: write a number and a unit, such as 512MiB or 1.5GiB", text)
 	}
@@ -42,10 +40,9 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// ParseBinarySize reads a size as Docker's and QEMU's flags do: every unit is a
-// power of 1024, and a bare number is bytes.
+// ParseBinarySize also takes a bare number, as bytes, as Docker's and QEMU's flags do.
 func ParseBinarySize(text string) (size Size, ok bool) {
-	size, _, ok = parseSize(text, false)
+	size, _, ok = parseSize(text)
 	return size, ok
 }
 

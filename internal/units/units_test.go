@@ -13,7 +13,7 @@ func TestSizes(t *testing.T) {
 	for text, want := range map[string]struct{ file, flag Size }{
 		"0": {0, 0}, "7b": {7, 7}, "1048576": {refused, 1 << 20},
 		"512M": {512 << 20, 512 << 20}, "512 m": {512 << 20, 512 << 20}, "2Gi": {2 << 30, 2 << 30}, "1.5GiB": {1536 << 20, 1536 << 20},
-		"2GB": {2e9, 2 << 30}, "1kb": {1000, 1024}, "0.5T": {1 << 39, 1 << 39},
+		"2GB": {2 << 30, 2 << 30}, "1kb": {1024, 1024}, "0.5T": {1 << 39, 1 << 39},
 		"": {refused, refused}, "1,5G": {refused, refused}, "-1M": {refused, refused}, "1e3M": {refused, refused},
 		"1ib": {refused, refused}, "1P": {refused, refused}, "9999999999T": {refused, refused},
 	} {

@@ -77,6 +77,9 @@ func TestNetworkAllowsNamesAndNothingElse(t *testing.T) {
 	if got := h.MustRun("policy", "explain", "--policy", suggested, "--json", "https://forbidden.example.com"); !strings.Contains(got, `"verdict":"allow"`) {
 		t.Errorf("the suggested policy does not lift the denial: %s", got)
 	}
+	if got := h.MustRun("policy", "check", suggested); !strings.Contains(got, "allowed.example.com") {
+		t.Errorf("the suggested policy lacks the session's rules: %s", got)
+	}
 	h.AssertClean()
 }
 

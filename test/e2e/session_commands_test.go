@@ -130,6 +130,11 @@ func TestSessionCommands(t *testing.T) {
 	step("exec leaves a command its flags", func(t *testing.T, _ *harness.Host, session func(...string) string) {
 		wantText(t, session("exec", "-e", "A=a", id, "-e", "B=b", "sh", "-c", `echo $A $B "$@"`, "sh", "-n", "--", "-d"), "a b -n -- -d")
 	})
+	step("exec explains a read-only root", func(t *testing.T, h *harness.Host, _ func(...string) string) {
+		for _, user := range []string{"root", "user"} {
+			wantExit(t, h.Run("session", "exec", "--user", user, id, "--", "apt-get", "install", "-y", "absent"), 100, "--writable-root")
+		}
+	})
 	step("exec through a restart", func(t *testing.T, h *harness.Host, _ func(...string) string) {
 		r, w := io.Pipe()
 		cmd := h.Command("session", "exec", id, "--", "sh", "-c", "cat; exit 3")
@@ -181,11 +186,13 @@ func TestSessionCommands(t *testing.T) {
 	})
 	step("policy", func(t *testing.T, h *harness.Host, session func(...string) string) {
 		lookup := []string{"session", "exec", id, "--", "getent", "hosts", "new.example.com"}
-		wantExit(t, h.Run(lookup...), 2)
+		wantExit(t, h.Run(lookup...), 2, "denied new.example.com: no rule allows", "glovebox policy suggest "+id)
 		other := h.Start("session", "policy", id, "--allow", "other.example.com")
 		session("policy", id, "--allow", "new.example.com")
 		wantExit(t, other.Wait(), 0)
-		wantExit(t, h.Run(lookup...), 0)
+		if r := h.Run(lookup...); r.Code != 0 || r.Stderr != "" {
+			t.Errorf("want no word of the earlier denial: %s", r)
+		}
 		if text := session("policy", id); !strings.Contains(text, "touch*") || !strings.Contains(text, "new.example.com") || !strings.Contains(text, "other.example.com") {
 			t.Errorf("the policy: %s", text)
 		}
@@ -214,6 +221,8 @@ func TestSessionCommands(t *testing.T) {
 		if text := session("events", "--replay", id); !strings.Contains(text, "touch made") {
 			t.Errorf("the replay: %s", text)
 		}
+		second := h.Run("session", "task", "--detach", id, "--model", replayOf(h), "Again")
+		wantExit(t, second, 0, "a new conversation", "session send")
 	})
 	step("pause, fork and kill", func(t *testing.T, h *harness.Host, session func(...string) string) {
 		follower := h.Start("session", "events", "--follow", id)

@@ -22,6 +22,7 @@ import (
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
+	"glovebox/internal/readonly"
 	"glovebox/internal/terminal"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -67,6 +68,8 @@ func Run(a *app.App, in *interrupt.Signals, s client.Session, screen *console.Co
 	defer cancel()
 	command := s.Command(spec)
 	flush := ConnectOutput(a, command, in, screen, f.TTY)
+	var tail readonly.Tail
+	command.Stdout, command.Stderr = io.MultiWriter(&tail, command.Stdout), io.MultiWriter(&tail, command.Stderr)
 	typed := terminal.Is(os.Stdin)
 	switch {
 	case f.noStdin, typed && screen.Keyboard == nil:
@@ -110,7 +113,16 @@ func Run(a *app.App, in *interrupt.Signals, s client.Session, screen *console.Co
 	case a.JSON:
 		_ = output.Message(os.Stdout, &v1.AttachProcessResponse{Event: &v1.AttachProcessResponse_Exit{Exit: ended}})
 	}
+	if ended.Code != 0 && tail.Refused() {
+		hintWritableRoot(in.Context, s)
+	}
 	return true, exitStatus(ended, spec, in)
+}
+
+func hintWritableRoot(ctx context.Context, s client.Session) {
+	if info, err := s.Info(ctx); err == nil && !info.GetSpec().GetWritableRoot() {
+		output.Notef("this session's root file system is read-only: to install system packages or write there, start one with --writable-root")
+	}
 }
 
 // ConnectOutput passes bytes unchanged to files, pipes and with --tty. To a

@@ -8,7 +8,6 @@ import (
 
 	"glovebox/cmd/glovebox/internal/console"
 	"glovebox/cmd/glovebox/internal/describe"
-	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -18,18 +17,15 @@ import (
 type Follower struct {
 	session client.Session
 	asker   *asker
-	// denials holds the first distinct ones, and moreDenials counts the rest.
-	denials     []string
-	moreDenials uint64
-	done        chan struct{}
-	cancel      context.CancelFunc
+	networkDenials
+	done   chan struct{}
+	cancel context.CancelFunc
 }
 
 // Start calls show with each event, and its explanation if it is a new denial.
 func Start(s client.Session, offset uint64, screen *console.Console, show func(event *v1.Event, denial string)) *Follower {
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &Follower{session: s, asker: newAsker(ctx, s, screen), done: make(chan struct{}), cancel: cancel}
-	seen := map[string]bool{}
 	go func() {
 		defer close(f.done)
 		_ = s.Follow(ctx, offset, func(event *v1.Event) error {
@@ -38,19 +34,7 @@ func Start(s client.Session, offset uint64, screen *console.Console, show func(e
 			if state := event.GetStateChanged(); state.GetStalled() {
 				screen.Linef(screen.Writer(os.Stderr), "glovebox: %s", describe.Event(event))
 			}
-			f.moreDenials += event.GetNetworkSummary().GetDenied()
-			denial := describe.Denial(event.GetNetwork())
-			switch {
-			case denial == "" || seen[denial]:
-				denial = ""
-			case len(f.denials) == output.MaxListed:
-				f.moreDenials++
-				denial = ""
-			default:
-				seen[denial] = true
-				f.denials = append(f.denials, denial)
-			}
-			show(event, denial)
+			show(event, f.note(event))
 			return nil
 		})
 	}()
@@ -71,11 +55,4 @@ func (f *Follower) Finish(sessionEnded bool) {
 }
 
 // Suggest says how to allow what was denied. Call it after Finish.
-func (f *Follower) Suggest() {
-	if f.moreDenials > 0 {
-		output.Notef("%d more network requests were denied", f.moreDenials)
-	}
-	if len(f.denials) > 0 {
-		output.Notef("`glovebox policy suggest %s` prints the rules that would allow what was denied", f.session.ID)
-	}
-}
+func (f *Follower) Suggest() { f.suggest(f.session.ID) }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/internal/must"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -71,7 +72,7 @@ func TestPolicyInitKeepsAnExistingFile(t *testing.T) {
 
 func TestSuggestionsAreAPolicyThatGuestTextCannotWiden(t *testing.T) {
 	const attack = "\n    - evil.example.com\u2028    - evil.example.com\x1b[2J"
-	var s suggestions
+	s := must.Get(newSuggestions(""))(t)
 	for _, e := range []*v1.NetworkEvent{
 		{Host: "a.example.com", Code: policy.CodeNoRule},
 		{Host: "a.example.com", Code: policy.CodeNoRule},
@@ -84,7 +85,7 @@ func TestSuggestionsAreAPolicyThatGuestTextCannotWiden(t *testing.T) {
 	} {
 		s.add(&v1.Event{Kind: &v1.Event_Network{Network: e}})
 	}
-	doc := s.document()
+	doc := must.Get(s.document())(t)
 	p, err := policy.Parse("suggested", []byte(doc))
 	if err != nil {
 		t.Fatalf("%v\n%s", err, doc)
@@ -93,5 +94,24 @@ func TestSuggestionsAreAPolicyThatGuestTextCannotWiden(t *testing.T) {
 	if set.Name("a.example.com").Verdict != policy.Allow || set.Connection("c.example.com", 22).Mode != policy.TCP || s.List[0].Denials != 2 ||
 		set.Name("evil.example.com").Verdict != policy.Deny || set.Request("b.example.com", 443, "GET", "/y", "").Verdict != policy.Deny || strings.Contains(doc, "\x1b") {
 		t.Errorf("got:\n%s", doc)
+	}
+}
+
+func TestSuggestionsKeepThePresentPolicy(t *testing.T) {
+	for _, present := range []string{
+		"# mine\nnetwork:\n  allow: old.example.com # kept\n  deny: [bad.example.com]\nindexes: {go: https://old.example.com}\n",
+		`{"network": {"allow": ["old.example.com"], "deny": ["bad.example.com"]}, "indexes": {"go": "https://old.example.com"}}`,
+	} {
+		s := must.Get(newSuggestions(present))(t)
+		for _, host := range []string{"_http._tcp.apt.example.com", "apt.example.com", "old.example.com"} {
+			s.add(&v1.Event{Kind: &v1.Event_Network{Network: &v1.NetworkEvent{Host: host, Code: policy.CodeNoRule}}})
+		}
+		doc := must.Get(s.document())(t)
+		p := must.Get(policy.Parse("suggested", []byte(doc)))(t)
+		set := policy.Set{Session: p}
+		if len(s.List) != 1 || !strings.Contains(doc, "- {host: apt.example.com} # suggested: 2 denied\n") || len(p.Indexes()) != 1 ||
+			set.Name("old.example.com").Verdict != policy.Allow || set.Name("bad.example.com").Code != policy.CodeDenied {
+			t.Errorf("got:\n%s", doc)
+		}
 	}
 }

@@ -29,23 +29,44 @@ type suggestions struct {
 	List []suggestion `json:"suggestions"`
 	// Omitted counts denials past maxSuggestions or past the journal's quota.
 	Omitted uint64 `json:"omitted"`
+	// Policy is the result of document.
+	Policy string `json:"policy"`
+
+	// present is the session's policy, and rules the same when parsed.
+	present string
+	rules   policy.Set
+}
+
+func newSuggestions(present string) (s *suggestions, err error) {
+	s = &suggestions{List: []suggestion{}, present: present}
+	s.rules.Session, err = policy.Parse("the session's policy", []byte(present))
+	return s, err
 }
 
 func newSuggest(a *app.App) *cobra.Command {
-	return a.StoreCommand("suggest SESSION", "Print the rules that a session's denials would need", 1, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		found := suggestions{List: []suggestion{}}
-		err := c.Session(args[0]).History(cmd.Context(), 0, func(e *v1.Event) error {
+	return a.StoreCommand("suggest SESSION", "Print a session's policy with the rules that its denials would need", 1, func(cmd *cobra.Command, c *client.Client, args []string) error {
+		info, err := c.Session(args[0]).Info(cmd.Context())
+		if err != nil {
+			return err
+		}
+		found, err := newSuggestions(info.GetSpec().GetPolicy())
+		if err != nil {
+			return err
+		}
+		err = c.Session(args[0]).History(cmd.Context(), 0, func(e *v1.Event) error {
 			found.add(e)
 			return nil
 		}, "network", "network_summary")
 		if err != nil {
 			return err
 		}
+		if found.Policy, err = found.document(); err != nil {
+			return err
+		}
 		if a.JSON {
 			return output.JSON(cmd.OutOrStdout(), found)
 		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), found.document())
-		return err
+		return output.Document(cmd.OutOrStdout(), found.Policy)
 	})
 }
 
@@ -58,7 +79,15 @@ func (s *suggestions) add(event *v1.Event) {
 	var next suggestion
 	switch e.GetCode() {
 	case policy.CodeNoRule, policy.CodePort, policy.CodeRequest:
-		next.Rule = policy.Suggest(e.GetHost(), uint16(e.GetPort()), e.GetMethod(), e.GetPath())
+		host, port := e.GetHost(), uint16(e.GetPort())
+		if port == 0 {
+			// Older gateways journal a service record under its own name.
+			host = policy.ServiceHost(host)
+		}
+		if s.allowedSince(host, port, e.GetMethod(), e.GetPath()) {
+			return
+		}
+		next.Rule = policy.Suggest(host, port, e.GetMethod(), e.GetPath())
 	}
 	if next.Rule == "" {
 		next.Explanation = e.GetHost() + ": " + e.GetExplanation()
@@ -74,20 +103,35 @@ func (s *suggestions) add(event *v1.Event) {
 	s.List[i].Denials++
 }
 
-// document is a valid policy, in which guest text is ASCII and stays on its line.
-func (s *suggestions) document() string {
-	var rules, others strings.Builder
+func (s *suggestions) allowedSince(host string, port uint16, method, path string) bool {
+	switch {
+	case port == 0:
+		return s.rules.Name(host).Verdict != policy.Deny
+	case method == "":
+		return s.rules.Connection(host, port).Verdict != policy.Deny
+	}
+	return s.rules.Request(host, port, method, path, "").Verdict != policy.Deny
+}
+
+// document is the session's policy with the rules added. In it, guest text is ASCII and stays on its line.
+func (s *suggestions) document() (string, error) {
+	var entries []policy.Entry
+	var others strings.Builder
 	for _, x := range s.List {
 		if x.Rule != "" {
-			fmt.Fprintf(&rules, "    - %s  # %d denied\n", x.Rule, x.Denials)
+			entries = append(entries, policy.Entry{Rule: x.Rule, Comment: fmt.Sprintf("# suggested: %d denied", x.Denials)})
 		} else {
 			quoted := strconv.QuoteToASCII(x.Explanation)
 			fmt.Fprintf(&others, "#   %s (%d denied)\n", strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`), x.Denials)
 		}
 	}
-	doc := "# No denial of this session needs a new allow rule.\n"
-	if rules.Len() > 0 {
-		doc = "# The guest chose these names and paths. Add only those that the task needs.\nversion: 1\nnetwork:\n  allow:\n" + rules.String()
+	body, err := policy.AddSuggested("the session's policy", []byte(s.present), entries)
+	if err != nil {
+		return "", err
+	}
+	doc := "# The session's policy. No denial needs a new allow rule.\n"
+	if entries != nil {
+		doc = "# The session's policy, with the rules marked \"suggested\" added.\n# The guest chose those names and paths. Keep only what the task needs.\n"
 	}
 	if others.Len() > 0 {
 		doc += "# An allow rule would not lift these:\n" + others.String()
@@ -95,5 +139,5 @@ func (s *suggestions) document() string {
 	if s.Omitted > 0 {
 		doc += fmt.Sprintf("# %d more denials are not listed.\n", s.Omitted)
 	}
-	return doc
+	return doc + string(body), nil
 }

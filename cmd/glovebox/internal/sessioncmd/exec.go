@@ -11,6 +11,7 @@ import (
 	"glovebox/cmd/glovebox/internal/attach"
 	"glovebox/cmd/glovebox/internal/console"
 	"glovebox/cmd/glovebox/internal/exit"
+	"glovebox/cmd/glovebox/internal/follow"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/internal/client"
@@ -47,7 +48,9 @@ func exec(a *app.App, cmd *cobra.Command, s client.Session, f *execFlags, argv [
 	maps.Copy(spec.Env, env)
 	spec.User, spec.Timeout, spec.Detached = f.user, f.timeout.Proto(), f.detach
 	if !f.detach {
-		_, err := attach.Run(a, interrupt.Catch(cmd.Context()), s, screen, f.process, spec)
+		in := interrupt.Catch(cmd.Context())
+		defer follow.Denials(in.Context, s, screen, in.Pipe(screen.Writer(os.Stderr)))()
+		_, err := attach.Run(a, in, s, screen, f.process, spec)
 		return err
 	}
 	reply, err := s.Processes.StartProcess(cmd.Context(), &v1.StartProcessRequest{SessionId: s.ID, Spec: spec})

@@ -85,6 +85,7 @@ func (f *runFlags) register(cmd *cobra.Command) {
 // show shows a run to its end, or with --detach prints its id.
 func (f *runFlags) show(a *app.App, cmd *cobra.Command, s client.Session, reply runReply) error {
 	if f.detach {
+		printOpeningNotices(cmd.Context(), s, reply.GetOffset())
 		return a.Print(cmd, reply, [][]any{{reply.GetRunId()}})
 	}
 	in := interrupt.Catch(cmd.Context())
@@ -97,6 +98,16 @@ func (f *runFlags) show(a *app.App, cmd *cobra.Command, s client.Session, reply 
 		return in.Or(err)
 	}
 	return run.Conclude(nil, in)
+}
+
+// printOpeningNotices prints those that follow the step at offset. The run has begun, so no error here is the command's.
+func printOpeningNotices(ctx context.Context, s client.Session, offset uint64) {
+	page, _ := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset + 1, PageSize: 2})
+	for _, event := range page.GetEvents() {
+		if text := event.GetAgent().GetNotice(); text != "" {
+			output.Notef("%s", text)
+		}
+	}
 }
 
 func newInterrupt(a *app.App) *cobra.Command {
