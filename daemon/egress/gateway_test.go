@@ -193,6 +193,22 @@ func TestAdoptedGatewayMakesWayOnceItIsIdle(t *testing.T) {
 	r.eventually("a new gateway answers", func() bool { _, err := r.get("https://web.example.com"); return err == nil })
 }
 
+// A gateway of an earlier release meets `mask` or `indexes` as this one meets the key here.
+func TestGatewayMakesWayForAPolicyThatItCannotRead(t *testing.T) {
+	r := newRig(t)
+	stream := r.open().stream("db.example.com")
+	unmasked := strings.Replace(testPolicy, "secret: token", "secret: token, mask: false", 1)
+	r.setRules(t, unmasked, "")
+	r.owner.mu.Lock()
+	r.owner.rules.PolicyText += "from_a_later_release: true\n"
+	r.owner.mu.Unlock()
+	must.Do(t, r.Sync())
+	wantReset(t, stream)
+
+	r.setRules(t, unmasked, "")
+	r.eventually("a new gateway gets the credential", func() bool { got, _ := r.get("https://api.example.com"); return got == "authorized: true" })
+}
+
 func TestWithdrawnIsClosedWhenSyncReturns(t *testing.T) {
 	const narrow = "version: 1\nnetwork: {allow: [{host: db.example.com, ports: [7], protocol: tcp}], private_ranges: [10.1.0.0/16]}"
 	for name, withdraw := range map[string]func(r *rig, endGrant func()){
