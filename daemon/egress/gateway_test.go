@@ -199,9 +199,9 @@ func TestGatewayMakesWayForAPolicyThatItCannotRead(t *testing.T) {
 	stream := r.open().stream("db.example.com")
 	unmasked := strings.Replace(testPolicy, "secret: token", "secret: token, mask: false", 1)
 	r.setRules(t, unmasked, "")
-	r.owner.mu.Lock()
-	r.owner.rules.PolicyText += "from_a_later_release: true\n"
-	r.owner.mu.Unlock()
+	r.mu.Lock()
+	r.rules.PolicyText += "from_a_later_release: true\n"
+	r.mu.Unlock()
 	must.Do(t, r.Sync())
 	wantReset(t, stream)
 

@@ -45,11 +45,18 @@ func newSuggestions(present string) (s *suggestions, err error) {
 
 func newSuggest(a *app.App) *cobra.Command {
 	return a.StoreCommand("suggest SESSION", "Print a session's policy with the rules that its denials would need", 1, func(cmd *cobra.Command, c *client.Client, args []string) error {
-		info, err := c.Session(args[0]).Info(cmd.Context())
+		// The journal can be read with no daemon, and the session's record cannot.
+		var present string
+		err := c.Session(args[0]).History(cmd.Context(), 0, func(e *v1.Event) error {
+			if changed := e.GetPolicyChanged(); changed != nil {
+				present = policy.Upgrade(changed.Policy)
+			}
+			return nil
+		}, "policy_changed")
 		if err != nil {
 			return err
 		}
-		found, err := newSuggestions(info.GetSpec().GetPolicy())
+		found, err := newSuggestions(present)
 		if err != nil {
 			return err
 		}
