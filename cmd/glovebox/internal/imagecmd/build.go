@@ -72,7 +72,7 @@ func runBuild(a *app.App, cmd *cobra.Command, c *client.Client, screen *console.
 		case len(reply.GetLog()) > 0:
 			_, err = stderr.Write(reply.Log)
 		case reply.GetSessionId() != "":
-			events = follow.Denials(c.Session(reply.SessionId), 0, screen, stderr)
+			events = follow.Own(c.Session(reply.SessionId), screen, stderr)
 		case reply.GetLoginFor() != "":
 			<-sent
 			_ = stream.Send(&v1.BuildImageRequest{Part: &v1.BuildImageRequest_Login{Login: loginIfAny(ctx, reply.LoginFor)}}) // Recv has any error

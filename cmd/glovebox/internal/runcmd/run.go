@@ -59,7 +59,7 @@ The exit status is the command's. 124 is a timeout, 125 a failure of Glovebox,
 
 func run(a *app.App, t *throwaway, screen *console.Console, process attach.Flags, spec *v1.ProcessSpec) error {
 	t.workspace.NeverCompared = !t.onDaemon && !t.workspace.WantsOut()
-	events := follow.Denials(t.Session, 0, screen, t.signals.Pipe(screen.Writer(os.Stderr)))
+	events := follow.Own(t.Session, screen, t.signals.Pipe(screen.Writer(os.Stderr)))
 	if err := t.prepare(t.signals.Context); err != nil {
 		t.kill()
 		events.Finish(t.killed)

@@ -88,7 +88,7 @@ func newCreate(a *app.App) *cobra.Command {
 // startService shows what the service is denied meanwhile, and ends the session if it fails.
 func startService(in *interrupt.Signals, s client.Session, service *sessionflags.Service) (*v1.Session, error) {
 	screen := console.Open()
-	events := follow.Denials(s, 0, screen, screen.Writer(os.Stderr))
+	events := follow.Own(s, screen, screen.Writer(os.Stderr))
 	info, err := service.Start(in.Context, s)
 	if err == nil {
 		events.Finish(false)
