@@ -33,6 +33,7 @@ func TestGuestContainersTrustTheGateway(t *testing.T) {
 	h.ServeWorld(heldReplies(arrived, nil), "held.example.com")
 	h.Serve("--config", h.WriteFile("config.yaml", "version: 1\npool_size: 0\n"))
 	g := createGuest(h, "--image", images.Docker, "--memory", "1G", "--allow", "web.example.com", "--allow", "held.example.com")
+	g.slow = true
 	h.MustRun("session", "cp", slim, g.id+":/tmp/slim.tar")
 	h.MustRun("session", "cp", h.WriteFile("Dockerfile", trustDockerfile), g.id+":")
 	g.run(t, "root", `dockerd >/tmp/dockerd.log 2>&1 &

@@ -22,15 +22,25 @@ import (
 type guestShell struct {
 	h  *harness.Host
 	id string
+	// slow lets a script take as long as the whole test may.
+	slow bool
 }
 
 func createGuest(h *harness.Host, flags ...string) guestShell {
-	return guestShell{h, strings.TrimSpace(h.MustRun(append([]string{"session", "create", "--timeout", "3h", "--allow-private", sealed.Range}, flags...)...))}
+	return guestShell{h: h, id: strings.TrimSpace(h.MustRun(append([]string{"session", "create", "--timeout", "3h", "--allow-private", sealed.Range}, flags...)...))}
 }
 
 func (g guestShell) run(t *testing.T, user, script string) string {
 	t.Helper()
-	return strings.TrimSpace(g.h.For(t).MustRun("session", "exec", "--user", user, g.id, "--", "sh", "-ec", "exec 2>&1\n"+script))
+	p := g.h.For(t).Start("session", "exec", "--user", user, g.id, "--", "sh", "-ec", "exec 2>&1\n"+script)
+	if g.slow {
+		<-p.Done()
+	}
+	r := p.Wait()
+	if r.Code != 0 {
+		t.Fatalf("%s\n%s", script, r)
+	}
+	return strings.TrimSpace(r.Stdout)
 }
 
 func (g guestShell) want(t *testing.T, user, script, want string) {
@@ -41,7 +51,7 @@ func (g guestShell) want(t *testing.T, user, script, want string) {
 }
 
 func (g guestShell) fork() guestShell {
-	return guestShell{g.h, strings.TrimSpace(g.h.MustRun("session", "fork", g.id))}
+	return guestShell{g.h, strings.TrimSpace(g.h.MustRun("session", "fork", g.id)), g.slow}
 }
 
 // commit returns a function that runs unsquashfs on the session's root, as an image.

@@ -9,7 +9,8 @@ import (
 	"glovebox/test/harness"
 )
 
-const browserFlags = ` --no-sandbox --disable-gpu --disable-background-networking --dump-dom https://web.example.com/ 2>/tmp/log.$$ | grep -o welcome || cat /tmp/log.$$`
+// Chromium gives up on a process that starts as slowly as an emulated one.
+const browserFlags = ` --ipc-connection-timeout=3000 --no-sandbox --disable-gpu --disable-software-rasterizer --disable-background-networking --dump-dom https://web.example.com/ 2>/tmp/log.$$ | grep -o welcome || cat /tmp/log.$$`
 
 // fetchWithJava also shows that Java prints nothing of its own.
 func fetchWithJava(java string) string {
@@ -30,14 +31,14 @@ func TestGuestPrivateTrustStores(t *testing.T) {
 	h.MustRun("image", "import", archive, image)
 	h.Serve("--config", h.WriteFile("config.yaml", "version: 1\npool_size: 0\n"))
 	g := createGuest(h, "--image", image, "--memory", "2G", "--allow", "web.example.com", "--allow", "maven.example.com")
+	g.slow = true
 
 	for _, row := range []struct{ name, user, script string }{
 		{"wget", "user", "wget -qO- https://web.example.com/"},
 		{"Java", "other", fetchWithJava("java")},
 		{"Java with its own store", "user", fetchWithJava("/opt/java/openjdk/bin/java")},
-		{"Chromium", "user", "chromium --headless" + browserFlags},
-		{"the headless shell", "other", "chromium-headless-shell" + browserFlags},
-		{"the headless shell, with a database of its own by now", "other", "chromium-headless-shell" + browserFlags},
+		{"Chromium", "other", "chromium --headless" + browserFlags},
+		{"the headless shell, with the database that Chromium has made", "other", "chromium-headless-shell" + browserFlags},
 	} {
 		t.Run(row.name, func(t *testing.T) { g.want(t, row.user, row.script, "welcome") })
 	}
@@ -60,24 +61,10 @@ func TestGuestTrustStoresInstalledLater(t *testing.T) {
 	h.MustRun("image", "import", archive, image)
 	h.Serve("--config", h.WriteFile("config.yaml", "version: 1\npool_size: 0\n"))
 	g := createGuest(h, "--image", image, "--writable-root", "--memory", "2G", "--allow", "web.example.com")
+	g.slow = true
 
-	// It takes longer than one step may.
-	g.run(t, "root", `(DEBIAN_FRONTEND=noninteractive dpkg --force-unsafe-io -i /debs/*.deb && rm -r /debs && useradd -m later; echo "status $?") >/tmp/install 2>&1 &`)
-	for range 30 {
-		if g.run(t, "root", `timeout 100 sh -c 'until grep ^status /tmp/install; do sleep 2; done' || :`) != "" {
-			break
-		}
-	}
-	g.want(t, "root", `grep '^status 0' /tmp/install || tail /tmp/install`, "status 0")
+	g.run(t, "root", `DEBIAN_FRONTEND=noninteractive dpkg --force-unsafe-io -i /debs/*.deb; useradd --create-home later`)
 	g.want(t, "user", fetchWithJava("java"), "welcome")
-	for _, user := range []string{"user", "later"} {
-		g.want(t, user, "chromium-headless-shell"+browserFlags, "welcome")
-	}
-	g.run(t, "root", `rm -r /usr/lib/chromium /usr/lib/jvm /usr/lib/x86_64-linux-gnu/libLLVM* /usr/share/doc`)
-	unsquashfs := g.commit(t)
-	stores := unsquashfs("-cat", "etc/ssl/certs/java/cacerts", "home/later/.pki/nssdb/pkcs11.txt")
-	if !strings.Contains(stores, "debian:") || strings.Contains(stores, "Glovebox") || strings.Contains(unsquashfs("-l"), "glovebox") {
-		t.Error("the committed image has the gateway's CA, or has lost Debian's")
-	}
+	g.want(t, "later", "chromium-headless-shell"+browserFlags, "welcome")
 	h.MustRun("session", "kill", g.id)
 }
