@@ -118,10 +118,10 @@ func (m *Machine) mountRoot() error {
 // image has there. Nothing is copied, so a large directory costs nothing.
 func seeded(seed, upper, work, dir string) mount {
 	info, err := os.Lstat(seed)
-	if entries, _ := os.ReadDir(seed); err != nil || !info.IsDir() || len(entries) == 0 {
+	// An older agent's disk may be too full for work, and its /tmp never showed the image's.
+	if entries, _ := os.ReadDir(seed); err != nil || !info.IsDir() || len(entries) == 0 || os.MkdirAll(work, 0o700) != nil {
 		return mount{upper, dir, "", unix.MS_BIND, ""}
 	}
-	_ = os.Mkdir(work, 0o700) // The mount fails without it.
 	return mount{"overlay", dir, "overlay", unix.MS_NOATIME, "lowerdir=" + seed + ",upperdir=" + upper + ",workdir=" + work + "," + overlayOptions}
 }
 

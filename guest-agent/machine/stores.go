@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -112,7 +113,8 @@ func (m *Machine) SetTrust(t Trust) {
 
 func (m *Machine) adoptKeystores(paths []string) (errs error) {
 	for _, path := range paths {
-		if slices.Contains(m.stores.keystores, path) {
+		// What is in the workspace is the user's work, and goes back to the host.
+		if slices.Contains(m.stores.keystores, path) || strings.HasPrefix(path, Workspace+"/") {
 			continue
 		}
 		if err := m.makeWritable(path); err != nil {

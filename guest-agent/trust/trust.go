@@ -50,6 +50,8 @@ func Env(bundle, ca string) map[string]string {
 	for _, name := range []string{
 		"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "CARGO_HTTP_CAINFO",
 		"GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "DENO_CERT", "NIX_SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+		// mamba reads none of the others, and prefers the bundle in its own prefix.
+		"MAMBA_SSL_VERIFY",
 	} {
 		env[name] = bundle
 	}

@@ -36,8 +36,9 @@ func TestGuestContainersTrustTheGateway(t *testing.T) {
 	g.slow = true
 	h.MustRun("session", "cp", slim, g.id+":/tmp/slim.tar")
 	h.MustRun("session", "cp", h.WriteFile("Dockerfile", trustDockerfile), g.id+":")
-	g.run(t, "root", `dockerd >/tmp/dockerd.log 2>&1 &
-		until docker version >/dev/null 2>&1; do kill -0 $! || { cat /tmp/dockerd.log; exit 1; }; sleep 1; done`+importCurl)
+	// dockerd would wait only 15 seconds for a containerd of its own.
+	g.run(t, "root", `start() { $1 >/tmp/$1.log 2>&1 & until $2 version >/dev/null 2>&1; do kill -0 $! || { cat /tmp/$1.log; exit 1; }; sleep 1; done; }
+		start containerd ctr; start dockerd docker`+importCurl)
 	g.run(t, "user", "docker load -qi /tmp/slim.tar")
 
 	const curl = " curl /usr/bin/curl -sS https://web.example.com/"

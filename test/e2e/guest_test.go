@@ -127,6 +127,7 @@ func TestGuestIsAnOrdinaryMachine(t *testing.T) {
 		{"the rest is read-only", "root", `for f in /a /etc/a /etc/passwd /var/a /usr/a; do touch $f 2>&1 | grep -c Read-only; done`, "1\n1\n1\n1\n1"},
 		{"a login shell", "app", `sh -lc 'echo $PATH'`, "/tool:/opt/tools/bin:/bin"},
 		{"Java", "app", keystoresTrust, "2"},
+		{"variables", "app", `for f in $SSL_CERT_FILE $REQUESTS_CA_BUNDLE $MAMBA_SSL_VERIFY; do grep -c "roots\|BEGIN" $f; done`, "2\n2\n2"},
 		{"nothing for what the image lacks", "root", `find /home /root /run/glovebox /usr/local/sbin -name '*nssdb' -o -name runc -o -name '*.json'`, ""},
 	} {
 		t.Run(row.name, func(t *testing.T) { g.want(t, row.user, row.script, row.want) })
