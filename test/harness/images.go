@@ -10,9 +10,7 @@ import (
 // the long tests it skips t.
 func LongImage(t testing.TB, name string) string {
 	t.Helper()
-	if os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
-		t.Skip("runs large programs for minutes; set GLOVEBOX_TEST_LONG=1")
-	}
+	Long(t, "runs large programs for minutes")
 	assets, err := assetsDir()
 	if err != nil {
 		t.Fatal(err)
