@@ -22,15 +22,25 @@ import (
 type guestShell struct {
 	h  *harness.Host
 	id string
+	// slow lets a script take as long as the whole test may.
+	slow bool
 }
 
 func createGuest(h *harness.Host, flags ...string) guestShell {
-	return guestShell{h, strings.TrimSpace(h.MustRun(append([]string{"session", "create", "--timeout", "3h", "--allow-private", sealed.Range}, flags...)...))}
+	return guestShell{h: h, id: strings.TrimSpace(h.MustRun(append([]string{"session", "create", "--timeout", "3h", "--allow-private", sealed.Range}, flags...)...))}
 }
 
 func (g guestShell) run(t *testing.T, user, script string) string {
 	t.Helper()
-	return strings.TrimSpace(g.h.For(t).MustRun("session", "exec", "--user", user, g.id, "--", "sh", "-ec", "exec 2>&1\n"+script))
+	p := g.h.For(t).Start("session", "exec", "--user", user, g.id, "--", "sh", "-ec", "exec 2>&1\n"+script)
+	if g.slow {
+		<-p.Done()
+	}
+	r := p.Wait()
+	if r.Code != 0 {
+		t.Fatalf("%s\n%s", script, r)
+	}
+	return strings.TrimSpace(r.Stdout)
 }
 
 func (g guestShell) want(t *testing.T, user, script, want string) {
@@ -41,7 +51,7 @@ func (g guestShell) want(t *testing.T, user, script, want string) {
 }
 
 func (g guestShell) fork() guestShell {
-	return guestShell{g.h, strings.TrimSpace(g.h.MustRun("session", "fork", g.id))}
+	return guestShell{g.h, strings.TrimSpace(g.h.MustRun("session", "fork", g.id)), g.slow}
 }
 
 // commit returns a function that runs unsquashfs on the session's root, as an image.
@@ -117,6 +127,7 @@ func TestGuestIsAnOrdinaryMachine(t *testing.T) {
 		{"the rest is read-only", "root", `for f in /a /etc/a /etc/passwd /var/a /usr/a; do touch $f 2>&1 | grep -c Read-only; done`, "1\n1\n1\n1\n1"},
 		{"a login shell", "app", `sh -lc 'echo $PATH'`, "/tool:/opt/tools/bin:/bin"},
 		{"Java", "app", keystoresTrust, "2"},
+		{"variables", "app", `for f in $SSL_CERT_FILE $REQUESTS_CA_BUNDLE $MAMBA_SSL_VERIFY; do grep -c "roots\|BEGIN" $f; done`, "2\n2\n2"},
 		{"nothing for what the image lacks", "root", `find /home /root /run/glovebox /usr/local/sbin -name '*nssdb' -o -name runc -o -name '*.json'`, ""},
 	} {
 		t.Run(row.name, func(t *testing.T) { g.want(t, row.user, row.script, row.want) })
