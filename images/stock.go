@@ -49,7 +49,7 @@ var recipes = map[string]recipe{
 	Docker: {
 		packages: []string{"docker-buildx", "docker-cli", "docker-compose", "docker.io"},
 		config: oci.Config{
-			Env: stockEnv, Cmd: []string{"dockerd"},
+			Env: stockEnv, Cmd: []string{"start-docker"},
 			Health: []string{"curl", "--fail", "--silent", "--show-error", "--unix-socket", "/run/docker.sock", "http://localhost/_ping"},
 		},
 	},

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/guest"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/text"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -83,12 +84,9 @@ func (v *VM) warm(ctx context.Context, req *guestv1.PrepareRequest, commands ...
 	bounded, done := v.bound(ctx)
 	defer done()
 	for _, argv := range commands {
-		stream, err := v.client.Processes.AttachProcess(bounded, &v1.AttachProcessRequest{ProcessId: "." + NewID(), Spec: &v1.ProcessSpec{Argv: argv}})
-		for err == nil {
-			_, err = stream.Recv()
-		}
+		_, err := guest.RunUnlisted(bounded, v.client.Processes, &v1.ProcessSpec{Argv: argv}, io.Discard)
 		// The guest may report the deadline before the context does.
-		if bounded.Err() != nil && !errors.Is(err, io.EOF) || status.Code(err) == codes.DeadlineExceeded {
+		if bounded.Err() != nil && err != nil || status.Code(err) == codes.DeadlineExceeded {
 			// A caller that gave up is no sign of a damaged template.
 			return cmp.Or(ctx.Err(), noAnswer(": the image's %q did not end", argv[0]))
 		}

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/daemon/fault"
-	"glovebox/daemon/machine"
+	"glovebox/daemon/guest"
 	"glovebox/internal/text"
 	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
@@ -30,12 +30,12 @@ const (
 func AwaitReady(ctx context.Context, s *v1.Service, timeout time.Duration, connect func(context.Context) (v1.ProcessServiceClient, error)) error {
 	w := watch{service: s, began: time.Now(), timeout: timeout}
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
-		guest, err := connect(ctx)
+		processes, err := connect(ctx)
 		if err != nil {
 			return err
 		}
 		// A pause or a snapshot drops the link.
-		if ready, err := w.poll(ctx, guest); ready || err != nil && (status.Code(err) != codes.Unavailable || w.left() <= 0) {
+		if ready, err := w.poll(ctx, processes); ready || err != nil && (status.Code(err) != codes.Unavailable || w.left() <= 0) {
 			return err
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
@@ -55,56 +55,49 @@ type watch struct {
 func (w *watch) left() time.Duration { return w.timeout - time.Since(w.began) }
 
 // poll lets a command that ends well have started what it left running.
-func (w *watch) poll(ctx context.Context, guest v1.ProcessServiceClient) (ready bool, err error) {
+func (w *watch) poll(ctx context.Context, processes v1.ProcessServiceClient) (ready bool, err error) {
 	ready = time.Since(w.began) >= settleTime
 	if len(w.service.ReadyCommand) > 0 {
-		if ready, err = w.check(ctx, guest); err != nil {
+		if ready, err = w.check(ctx, processes); err != nil {
 			return false, err
 		}
 	}
-	p, err := Find(ctx, guest, w.service)
+	p, err := Find(ctx, processes, w.service)
 	switch exit := p.GetExit(); {
 	case err != nil:
 		return false, err
 	case exit.GetOutOfMemory() && exit.GetCode() != 0:
-		return false, failure(ctx, guest, p, "ran out of memory: raise --memory")
+		return false, failure(ctx, processes, p, "ran out of memory: raise --memory")
 	case exit.GetCode() != 0:
-		return false, failure(ctx, guest, p, fmt.Sprintf("ended with status %d", exit.Code))
+		return false, failure(ctx, processes, p, fmt.Sprintf("ended with status %d", exit.Code))
 	case !ready && w.left() <= 0:
-		return false, failure(ctx, guest, p, fmt.Sprintf("was not ready within %s, which --ready-timeout sets%s", w.timeout, w.lastCheck))
+		return false, failure(ctx, processes, p, fmt.Sprintf("was not ready within %s, which --ready-timeout sets%s", w.timeout, w.lastCheck))
 	}
 	return ready, nil
 }
 
-// check runs under an id that keeps it out of the guest's list.
-func (w *watch) check(ctx context.Context, guest v1.ProcessServiceClient) (passed bool, _ error) {
+func (w *watch) check(ctx context.Context, processes v1.ProcessServiceClient) (passed bool, _ error) {
 	limit := min(checkTimeout, max(w.left(), time.Second))
 	// The guest's own timer is not trusted.
 	ctx, cancel := context.WithTimeout(ctx, limit+checkTimeout)
 	defer cancel()
 	spec := &v1.ProcessSpec{Argv: w.service.ReadyCommand, User: w.service.User, Cwd: w.service.Cwd, Timeout: durationpb.New(limit)}
 	var output text.Tail
-	stream, err := guest.AttachProcess(ctx, &v1.AttachProcessRequest{ProcessId: "." + machine.NewID(), Spec: spec})
-	for err == nil {
-		var reply *v1.AttachProcessResponse
-		reply, err = stream.Recv()
-		_, _ = output.Write(reply.GetOutput().GetData())
-		if exit := reply.GetExit(); exit != nil {
-			// One that the deadline cut short says less than the one before.
-			if !exit.TimedOut || w.lastCheck == "" {
-				w.lastCheck = fmt.Sprintf("; its check ended with status %d, and printed %q", exit.Code, text.Clip(output.String(), 500))
-			}
-			return exit.Code == 0, nil
-		}
-	}
+	exit, err := guest.RunUnlisted(ctx, processes, spec, &output)
 	if refused(err) {
 		return false, fault.ServiceFailed.New("the service's check cannot run: %s", status.Convert(err).Message())
+	} else if err != nil {
+		return false, err
 	}
-	return false, err
+	// One that the deadline cut short says less than the one before.
+	if !exit.TimedOut || w.lastCheck == "" {
+		w.lastCheck = fmt.Sprintf("; its check ended with status %d, and printed %q", exit.Code, text.Clip(output.String(), 500))
+	}
+	return exit.Code == 0, nil
 }
 
 // failure adds the end of the service's output, as far as that can be read.
-func failure(ctx context.Context, guest v1.ProcessServiceClient, p *v1.Process, what string) error {
+func failure(ctx context.Context, processes v1.ProcessServiceClient, p *v1.Process, what string) error {
 	size := p.GetOutputSize()
 	if size == 0 {
 		return fault.ServiceFailed.New("the service printed nothing, and %s", what)
@@ -113,7 +106,7 @@ func failure(ctx context.Context, guest v1.ProcessServiceClient, p *v1.Process, 
 	defer cancel()
 	var output text.Tail
 	at := size - min(size, tailBytes)
-	stream, err := guest.AttachProcess(ctx, &v1.AttachProcessRequest{ProcessId: p.Id, Offset: at})
+	stream, err := processes.AttachProcess(ctx, &v1.AttachProcessRequest{ProcessId: p.Id, Offset: at})
 	for err == nil && at < size {
 		var reply *v1.AttachProcessResponse
 		reply, err = stream.Recv()

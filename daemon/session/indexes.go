@@ -2,15 +2,12 @@ package session
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"time"
 
 	"glovebox/daemon/fault"
 	"glovebox/daemon/guest"
-	"glovebox/daemon/machine"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -50,18 +47,9 @@ const cargoTimeout = 30 * time.Second
 func (s *Session) configureCargo(ctx context.Context, client *guest.Client, config string) {
 	ctx, cancel := context.WithTimeout(ctx, cargoTimeout)
 	defer cancel()
-	// No caller's id starts with a dot.
-	stream, err := client.Processes.AttachProcess(ctx, &v1.AttachProcessRequest{
-		ProcessId: "." + machine.NewID(), Spec: &v1.ProcessSpec{Argv: []string{"/bin/sh", "-c", cargoScript, "sh", config}, Cwd: "/"},
-	})
-	for err == nil {
-		var reply *v1.AttachProcessResponse
-		if reply, err = stream.Recv(); reply.GetExit().GetCode() != 0 {
-			err = fmt.Errorf("exit status %d", reply.GetExit().GetCode())
-		}
-	}
-	if !errors.Is(err, io.EOF) {
-		s.engine.cfg.Logger.Warn("cargo's settings were not written in the guest", "session", s.id, "error", err)
+	spec := &v1.ProcessSpec{Argv: []string{"/bin/sh", "-c", cargoScript, "sh", config}, Cwd: "/"}
+	if exit, err := guest.RunUnlisted(ctx, client.Processes, spec, io.Discard); err != nil || exit.Code != 0 {
+		s.engine.cfg.Logger.Warn("cargo's settings were not written in the guest", "session", s.id, "status", exit.GetCode(), "error", err)
 	}
 }
 

@@ -25,6 +25,9 @@ const (
 	baseHosts       = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 )
 
+// indexVariables matches those through which a policy gives its package indexes.
+const indexVariables = "PIP_* UV_* npm_config_* pnpm_config_* YARN_* COREPACK_NPM_REGISTRY GOPROXY CARGO_REGISTRIES_*"
+
 // TrustEnv returns the variables that point tools with roots of their own at the
 // system's bundle.
 func TrustEnv() map[string]string { return trust.Env(trust.Bundle, identityDir+"/"+trust.CAFile) }
@@ -85,7 +88,7 @@ func (id *identity) generate(l *layer, dir string) error {
 	id.ca = create(trust.CAFile, "", anchors...)
 	errs = append(errs, l.link(trust.AnchorLink, trust.Anchor))
 
-	keep := strings.Join(slices.Sorted(maps.Keys(TrustEnv())), " ")
+	keep := strings.Join(slices.Sorted(maps.Keys(TrustEnv())), " ") + " " + indexVariables
 	errs = append(errs, l.file("/etc/sudoers.d/glovebox-trust", "Defaults env_keep += \""+keep+"\"\n", 0o440))
 	return errors.Join(errs...)
 }

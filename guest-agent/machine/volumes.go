@@ -40,7 +40,8 @@ func (m *Machine) placeVolumes() (err error) {
 		isCovered := slices.ContainsFunc(covered, func(above string) bool { return strings.HasPrefix(dir+"/", above+"/") })
 		// A mount would hide what an older agent's session wrote there.
 		isWritten := exists(m.stage + "/disk/rootfs/upper" + dir)
-		if dir == "/" || l.inImage(dir) && !isDir || isCovered || isWritten {
+		// What the agent generates in /etc would be hidden.
+		if dir == "/" || dir == "/etc" || l.inImage(dir) && !isDir || isCovered || isWritten {
 			continue
 		}
 		m.volumes, covered, err = append(m.volumes, dir), append(covered, dir), errors.Join(err, l.mkdir(dir))

@@ -46,8 +46,8 @@ func New(session *account.Session, cgroups *Cgroups) *Service {
 	return &Service{session: session, cgroups: cgroups}
 }
 
-// Used reports whether a session has started a process. The ids of warm-ups, and no
-// others, start with a dot.
+// Used reports whether a session has started a process. The ids of the host's own
+// commands, and no others, start with a dot.
 func (s *Service) Used() bool { return s.used.Load() }
 
 func (s *Service) start(id string, spec *v1.ProcessSpec) (*process, error) {

@@ -65,7 +65,15 @@ image-docker)
 	# Under the workload's cgroup, containers cannot starve the guest agent.
 	mkdir -p "$root/etc/docker"
 	echo '{"cgroup-parent": "/workload/docker", "log-driver": "local"}' >"$root/etc/docker/daemon.json"
-	chmod 755 "$root/etc/docker"
+	printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]\n' >"$root/etc/containerd/config.toml"
+	cat >"$root/usr/local/sbin/start-docker" <<-'END'
+		#!/bin/sh
+		# dockerd gives a containerd of its own only 15 seconds to start, which a busy host can miss.
+		containerd --log-level warn &
+		until [ -S /run/containerd/containerd.sock ]; do kill -0 $! || exit; sleep 0.05; done
+		exec dockerd --containerd /run/containerd/containerd.sock "$@"
+	END
+	chmod 755 "$root/etc/docker" "$root/usr/local/sbin/start-docker"
 	chmod 644 "$root/etc/docker/daemon.json"
 	;;
 esac

@@ -161,6 +161,7 @@ func TestNetworkOrdinaryClients(t *testing.T) {
 	})
 	t.Run("changed indexes", func(t *testing.T) {
 		const show = `echo "pip $PIP_INDEX_URL."; cat ~/.cargo/config.toml || echo no settings`
+		shell(t, "sudo printenv PIP_INDEX_URL", "https://index.example.com/simple")
 		shell(t, show, `index = "sparse+https://cargo.example.com/"`)
 		h.For(t).MustRun("session", "policy", id, "--policy", h.WriteFile("other.yaml", "indexes: {pip: https://other.example.com}"))
 		shell(t, show, "pip https://other.example.com.", "no settings")
