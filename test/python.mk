@@ -39,7 +39,7 @@ lint-python: .cache/inspect/installed python-messages
 
 python-messages: .cache/python-protoc/installed
 	.cache/python-protoc/bin/python -m grpc_tools.protoc -Iproto --python_out=.cache/python-protoc --pyi_out=.cache/python-protoc \
-		$(foreach name,session approval error process file,proto/glovebox/v1/$(name).proto)
+		$(foreach name,session approval error process file image snapshot,proto/glovebox/v1/$(name).proto)
 	sed -i 's/^from glovebox\.v1 import /from . import /' $(FRESH_MESSAGES)/*.py $(FRESH_MESSAGES)/*.pyi
 
 generate-python: python-messages

@@ -26,6 +26,22 @@ type inspectHost struct {
 	bin, tests string
 }
 
+// newInspectHost has tasks.py in its directory, and no daemon yet.
+func newInspectHost(t *testing.T) inspectHost {
+	root, _ := filepath.Abs("../..")
+	i := inspectHost{Host: harness.New(t), t: t, bin: root + "/.cache/inspect/bin", tests: root + "/integrations/inspect/tests"}
+	if _, err := os.Stat(i.bin + "/inspect"); err != nil {
+		t.Fatalf("%v: run `make inspect-client`", err)
+	}
+	tasks, err := os.ReadFile(i.tests + "/tasks.py")
+	if err != nil {
+		t.Fatal(err)
+	}
+	i.WriteFile("tasks.py", string(tasks))
+	i.Env = append(i.Env, "GLOVEBOX_TEST_LONG="+os.Getenv("GLOVEBOX_TEST_LONG"))
+	return i
+}
+
 func (i inspectHost) run(name string, long bool, test func(*testing.T, inspectHost)) {
 	i.t.Run(name, func(t *testing.T) {
 		if long && os.Getenv("GLOVEBOX_TEST_LONG") != "1" {
@@ -46,7 +62,11 @@ func (i inspectHost) start(program string, args ...string) *harness.Process {
 
 // eval starts one of the tasks in tasks.py, which logs to a directory of the test's own.
 func (i inspectHost) eval(task string, flags ...string) *harness.Process {
-	return i.start("inspect", append([]string{"eval", "tasks.py@" + task, "--sandbox", "glovebox",
+	return i.evalFrom("tasks.py", task, flags...)
+}
+
+func (i inspectHost) evalFrom(file, task string, flags ...string) *harness.Process {
+	return i.start("inspect", append([]string{"eval", file + "@" + task, "--sandbox", "glovebox",
 		"--display", "plain", "--log-format", "json", "--log-dir", i.t.Name()}, flags...)...)
 }
 
@@ -76,7 +96,7 @@ func (i inspectHost) scoresFully(eval *harness.Process, samples int) {
 
 func (i inspectHost) live() (ids []string) {
 	i.t.Helper()
-	list, err := i.sessions.ListSessions(i.Context(), &v1.ListSessionsRequest{})
+	list, err := i.sessions.ListSessions(i.Context(), &v1.ListSessionsRequest{AllTenants: true})
 	if err != nil {
 		i.t.Fatal(err)
 	}
@@ -125,17 +145,7 @@ func TestInspect(t *testing.T) {
 	if harness.Lab() {
 		t.Skip("Inspect runs on the host's Python, and the API does not depend on the VMM")
 	}
-	root, _ := filepath.Abs("../..")
-	i := inspectHost{Host: harness.New(t), t: t, bin: root + "/.cache/inspect/bin", tests: root + "/integrations/inspect/tests"}
-	if _, err := os.Stat(i.bin + "/inspect"); err != nil {
-		t.Fatalf("%v: run `make inspect-client`", err)
-	}
-	tasks, err := os.ReadFile(i.tests + "/tasks.py")
-	if err != nil {
-		t.Fatal(err)
-	}
-	i.WriteFile("tasks.py", string(tasks))
-	i.Env = append(i.Env, "GLOVEBOX_TEST_LONG="+os.Getenv("GLOVEBOX_TEST_LONG"))
+	i := newInspectHost(t)
 	// Without a pool, every VM is some sample's.
 	config := i.WriteFile("config.yaml", "{version: 1, pool_size: 0, limits: {vcpus: 20, memory: 10G, disk: 80G}}")
 	pair := i.keyPair("localhost")

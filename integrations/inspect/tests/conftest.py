@@ -7,12 +7,18 @@ from inspect_glovebox import GloveboxSandbox
 
 
 @asynccontextmanager
-async def _started(config=None):
-    environments = await GloveboxSandbox.sample_init("test", config, {})
+async def _started_all(config=None, metadata=None):
+    environments = await GloveboxSandbox.sample_init("test", config, metadata or {})
     try:
-        yield environments["default"]
+        yield environments
     finally:
         await GloveboxSandbox.sample_cleanup("test", config, environments, False)
+
+
+@asynccontextmanager
+async def _started(config=None, metadata=None):
+    async with _started_all(config, metadata) as environments:
+        yield environments["default"]
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +29,11 @@ def anyio_backend():
 @pytest.fixture(scope="session")
 def started():
     return _started
+
+
+@pytest.fixture(scope="session")
+def started_all():
+    return _started_all
 
 
 @pytest.fixture(scope="session")

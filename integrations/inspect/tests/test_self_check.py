@@ -5,15 +5,10 @@ import os
 import pytest
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 from inspect_glovebox import GloveboxConfig
+from self_check_cases import FAIL_FOR_ROOT
 
 LONG = os.environ.get("GLOVEBOX_TEST_LONG") == "1"
 
-# Root may read and write anything.
-FAIL_FOR_ROOT = {
-    "test_read_file_not_allowed",
-    "test_write_text_file_without_permissions",
-    "test_write_binary_file_without_permissions",
-}
 # Each moves 50 MiB, or sleeps for seven seconds.
 SLOW = {
     "test_read_and_write_large_file_binary",

@@ -1,6 +1,6 @@
 """Glovebox microVMs as a sandbox for Inspect evaluations."""
 
-from ._config import GloveboxConfig
+from ._config import BuildConfig, GloveboxConfig
 from ._sandbox import GloveboxSandbox
 
-__all__ = ["GloveboxConfig", "GloveboxSandbox"]
+__all__ = ["BuildConfig", "GloveboxConfig", "GloveboxSandbox"]

@@ -3,18 +3,32 @@
 import errno
 
 import grpc
-from inspect_ai.util import SandboxTimeoutError, SandboxUnavailableError, SandboxUserUnsupportedError
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
 
-from ._client import ApiError
+from ._daemon.client import ApiError
+
+
+def os_error(name: str, message: str, path: str) -> OSError:
+    """An errno from the guest becomes its OSError, such as IsADirectoryError."""
+    number = getattr(errno, name, errno.EIO)
+    return (PermissionError if number == errno.EROFS else OSError)(number, message, path)
+
+
+def file_too_large() -> OutputLimitExceededError:
+    return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
 
 
 def translate(error: ApiError, path: str) -> Exception:
-    """An errno from the guest becomes its OSError, such as IsADirectoryError."""
     if error.reason == "UNKNOWN_USER":
         return SandboxUserUnsupportedError(str(error))
     if error.errno:
-        number = getattr(errno, error.errno, errno.EIO)
-        return (PermissionError if number == errno.EROFS else OSError)(number, str(error), path)
+        return os_error(error.errno, str(error), path)
     match error.code:
         case grpc.StatusCode.DEADLINE_EXCEEDED:
             return SandboxTimeoutError("Glovebox did not answer in time", reason="no_response")

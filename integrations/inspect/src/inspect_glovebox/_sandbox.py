@@ -5,28 +5,32 @@ import os
 import posixpath
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal, overload
 
 from inspect_ai.util import (
     ExecResult,
-    OutputLimitExceededError,
     SandboxConnection,
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
-    SandboxEnvironmentLimits,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
     sandboxenv,
 )
 
-from . import _session
-from ._api import file_pb2 as files
-from ._api import process_pb2 as processes
-from ._client import CALL_SECONDS, CHUNK, ApiError, Client, persist
-from ._config import GloveboxConfig, load
-from ._errors import translate
-from ._process import Command
-from ._session import OWNER_LABEL, Session, owner
+from . import _docker_vm, _images, _launch
+from ._api.process_pb2 import ProcessSpec
+from ._compose.variables import NeedsSample
+from ._config import GloveboxConfig
+from ._container import Container
+from ._daemon import session as sessions
+from ._daemon.client import ApiError, Client
+from ._daemon.files import TooLargeError
+from ._daemon.process import OutputLostError
+from ._daemon.session import OWNER_LABEL, owner
+from ._errors import file_too_large, translate
+from ._plan import load
+from ._vm import VM
 
 
 def _file_user(user: str | None) -> str | None:
@@ -35,22 +39,33 @@ def _file_user(user: str | None) -> str | None:
     return user
 
 
+@contextmanager
+def _inspect_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        raise translate(error, path) from None
+    except TooLargeError:
+        raise file_too_large() from None
+    except OutputLostError as error:
+        raise SandboxUnavailableError(str(error)) from None
+
+
 @sandboxenv(name="glovebox")
 class GloveboxSandbox(SandboxEnvironment):
-    """A sample's microVM: one session on a Glovebox daemon."""
+    """A sample's microVM, which is one session on a Glovebox daemon, or one of the containers in it."""
 
-    def __init__(self, session: Session, working_dir: str) -> None:
+    def __init__(self, target: VM | Container) -> None:
         super().__init__()
-        self._session, self._client, self._working_dir = session, session.client, working_dir
+        self._target = target
 
     @property
     def session_id(self) -> str:
         """The id that `glovebox session` commands take."""
-        return self._session.id
+        return self._target.session.id
 
     @classmethod
     def config_files(cls) -> list[str]:
-        # A Dockerfile is listed so that it is refused, and not passed over.
         return [
             "glovebox.yaml",
             "compose.yaml",
@@ -70,14 +85,19 @@ class GloveboxSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        load(config)
+        try:
+            plan = load(config, None)
+        except NeedsSample:
+            plan = None
         try:
             asyncio.get_running_loop()
         except RuntimeError:
             raise RuntimeError("the glovebox sandbox needs asyncio: unset INSPECT_ASYNC_BACKEND") from None
         try:
             async with Client() as client:
-                await _session.find(client, {OWNER_LABEL: owner()})
+                await sessions.find(client, {OWNER_LABEL: owner()})
+            if plan and plan.project:
+                await _images.provide(plan.project, plan.config.build)
         except ApiError as error:
             raise SandboxUnavailableError(str(error)) from None
 
@@ -85,34 +105,13 @@ class GloveboxSandbox(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        settings = load(config)
+        plan = load(config, metadata)
         names = {OWNER_LABEL: owner(), "inspect.task": task_name, "inspect.sample": metadata.get("__sample_id__", "")}
         try:
-            session = await Session.create(settings.spec({key: str(name)[:200] for key, name in names.items()}))
-            sandbox = cls(session, settings.working_dir or "")
-            try:
-                await sandbox._prepare(settings)
-            except BaseException:
-                await session.kill()
-                raise
+            targets = await _launch.start(plan, {key: str(name)[:200] for key, name in names.items()})
         except ApiError as error:
             raise SandboxUnavailableError(f"Glovebox cannot start the sample's session: {error}") from None
-        return {"default": sandbox}
-
-    async def _prepare(self, settings: GloveboxConfig) -> None:
-        # This also waits for the VM, so that its start counts against no command's timeout.
-        folder = files.MakeDirectoryRequest(session_id=self.session_id, path=self._working_dir or ".")
-        try:
-            await self._client.call("FileService/MakeDirectory", folder, files.MakeDirectoryResponse)
-        except ApiError as error:
-            if error.errno != "EACCES":
-                raise
-            folder.user = "root"  # as Docker makes it
-            await self._client.call("FileService/MakeDirectory", folder, files.MakeDirectoryResponse)
-        if settings.command:
-            spec = processes.ProcessSpec(argv=settings.command, cwd=self._working_dir, detached=True)
-            start = processes.StartProcessRequest(session_id=self.session_id, process_id="inspect-command", spec=spec)
-            await self._client.call("ProcessService/StartProcess", start, processes.StartProcessResponse)
+        return {name: cls(target) for name, target in targets.items()}
 
     @classmethod
     async def sample_cleanup(
@@ -123,12 +122,14 @@ class GloveboxSandbox(SandboxEnvironment):
         interrupted: bool,
     ) -> None:
         for environment in environments.values():
-            await environment.as_type(cls)._session.kill()
+            await environment.as_type(cls)._target.session.kill()
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
-        left = list(_session.live.values())
+        left = list(sessions.live.values())
         await asyncio.gather(*(session.kill() if cleanup else session.release() for session in left))
+        await _docker_vm.delete_snapshots()
+        _images.forget()
         if left and not cleanup:
             print("These Glovebox sessions run until their leases end, or `inspect sandbox cleanup glovebox`:")
             for session in left:
@@ -138,18 +139,20 @@ class GloveboxSandbox(SandboxEnvironment):
     async def cli_cleanup(cls, id: str | None) -> None:
         try:
             async with Client() as client:
-                found = await _session.find(client, {} if id else {OWNER_LABEL: owner()})
+                found = await sessions.find(client, {} if id else {OWNER_LABEL: owner()})
                 ids = [s.id for s in found if OWNER_LABEL in s.spec.labels and id in (None, s.id)]
                 for session_id in ids:
-                    await _session.kill(client, session_id)
+                    await sessions.kill(client, session_id)
                     print(f"Ended Glovebox session {session_id}")
+                for name in [] if id else await _docker_vm.delete_abandoned_snapshots(client):
+                    print(f"Deleted Glovebox snapshot {name}")
         except (ApiError, ValueError) as error:
             raise SystemExit(str(error)) from None
         if id and not ids:
             raise SystemExit(f"{id} is not a live session that Inspect made: see `glovebox session list`")
 
     def _path(self, path: str) -> str:
-        return posixpath.join(self._working_dir, path)
+        return posixpath.join(self._target.working_dir, path)
 
     async def exec(
         self,
@@ -165,23 +168,14 @@ class GloveboxSandbox(SandboxEnvironment):
         """A command never runs twice, so `timeout_retry` has no effect."""
         if not cmd:
             raise ValueError("the command is empty")
-        spec = processes.ProcessSpec(argv=cmd, env=env, user=user, cwd=self._path(cwd) if cwd else self._working_dir)
-        stdin = input.encode() if isinstance(input, str) else input or b""
-        return await Command(self._client, self.session_id, spec, stdin).run(timeout)
+        spec = ProcessSpec(argv=cmd, env=env, user=user, cwd=self._path(cwd) if cwd else self._target.working_dir)
+        with _inspect_errors(cmd[0]):
+            return await self._target.exec(spec, input.encode() if isinstance(input, str) else input or b"", timeout)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
         data = contents.encode() if isinstance(contents, str) else contents
-        first = files.WriteFileRequest(session_id=self.session_id, path=self._path(file), user=_file_user(user))
-
-        def requests() -> Iterator[files.WriteFileRequest]:
-            yield first
-            for offset in range(0, len(data), CHUNK):
-                yield files.WriteFileRequest(data=data[offset : offset + CHUNK])
-
-        try:
-            await persist(lambda: self._client.upload("FileService/WriteFile", requests()))
-        except ApiError as error:
-            raise translate(error, file) from None
+        with _inspect_errors(file):
+            await self._target.write(self._path(file), _file_user(user), data)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -190,25 +184,9 @@ class GloveboxSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        request = files.ReadFileRequest(session_id=self.session_id, path=self._path(file), user=_file_user(user))
-        data = bytearray()
-
-        def take(piece: files.ReadFileResponse) -> None:
-            data.extend(piece.data)
-            if max(len(data), piece.info.size) > limit:
-                raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
-
-        async def attempt() -> None:
-            data.clear()
-            await self._client.download("FileService/ReadFile", request, files.ReadFileResponse, take, CALL_SECONDS)
-
-        try:
-            await persist(attempt)
-        except ApiError as error:
-            raise translate(error, file) from None
-        return data.decode() if text else bytes(data)
+        with _inspect_errors(file):
+            data = await self._target.read(self._path(file), _file_user(user))
+        return data.decode() if text else data
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        words = ["glovebox", "session", "shell", "--server", self._client.server, *(["--user", user] if user else [])]
-        return SandboxConnection(type="glovebox", command=shlex.join([*words, self.session_id]))
+        return SandboxConnection(type="glovebox", command=shlex.join(self._target.shell(user)))

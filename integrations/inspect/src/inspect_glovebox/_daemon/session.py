@@ -3,14 +3,17 @@
 import asyncio
 import getpass
 import logging
+import math
 import secrets
 import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import anyio
 import grpc
 
-from ._api import session_pb2 as api
-from ._client import ApiError, Client
+from .._api import session_pb2 as api
+from .client import ApiError, Client, T
 
 logger = logging.getLogger(__name__)
 
@@ -18,6 +21,23 @@ OWNER_LABEL = "inspect.owner"
 
 live: dict[str, "Session"] = {}
 """This process's sessions, by id."""
+
+builds: set[str] = set()
+"""The names of the images that this process is building, each in a session."""
+
+
+async def when_there_is_room(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Repeats what a full daemon refuses, while this process has a session that will end."""
+    while True:
+        held = bool(live or builds)
+        try:
+            return await attempt()
+        except ApiError as error:
+            if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED or error.reason == "LIFETIME_OVER_QUOTA":
+                raise
+            await anyio.sleep(1)
+            if not (held or live or builds):
+                raise
 
 
 def owner() -> str:
@@ -37,27 +57,38 @@ class Session:
         live[self.id] = self
 
     @classmethod
-    async def create(cls, spec: api.SessionSpec) -> "Session":
+    async def create(cls, spec: api.SessionSpec, snapshot: str = "") -> "Session":
         """Returns while the VM starts. On a full daemon it waits for one of this process's sessions to end."""
-        request = api.CreateSessionRequest(spec=spec, idempotency_key=secrets.token_hex(16), no_wait=True)
+        request = api.CreateSessionRequest(
+            spec=spec, idempotency_key=secrets.token_hex(16), no_wait=True, from_snapshot=snapshot
+        )
         client = Client()
+
+        async def attempt() -> "Session":
+            # A cancelled call could leave a session that no one knows of.
+            with anyio.CancelScope(shield=True):
+                reply = await client.call("SessionService/CreateSession", request, api.CreateSessionResponse)
+            return cls(client, reply.session)
+
         try:
-            while True:
-                held = bool(live)
-                try:
-                    # A cancelled call could leave a session that no one knows of.
-                    with anyio.CancelScope(shield=True):
-                        reply = await client.call("SessionService/CreateSession", request, api.CreateSessionResponse)
-                    return cls(client, reply.session)
-                except ApiError as error:
-                    if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED or error.reason == "LIFETIME_OVER_QUOTA":
-                        raise
-                    await anyio.sleep(1)
-                    if not held and not live:
-                        raise
+            return await when_there_is_room(attempt)
         except BaseException:
             with anyio.CancelScope(shield=True):
                 await client.close()
+            raise
+
+    async def start_service(self, service: api.Service, seconds: float) -> None:
+        """Returns once it is ready. An empty service is the image's own."""
+        request = api.StartServiceRequest(session_id=self.id, service=service)
+        request.ready_timeout.FromSeconds(math.ceil(seconds))
+        await self.client.call("SessionService/StartService", request, api.StartServiceResponse)
+
+    @asynccontextmanager
+    async def killed_on_failure(self) -> AsyncIterator[None]:
+        try:
+            yield
+        except BaseException:
+            await self.kill()
             raise
 
     async def _renew(self, spec: api.SessionSpec) -> None:

@@ -6,7 +6,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 from urllib.parse import quote, urlsplit
 
 import anyio
@@ -14,7 +14,7 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-from ._api import error_pb2
+from .._api import error_pb2
 
 Reply = TypeVar("Reply", bound=Message)
 T = TypeVar("T")
@@ -26,7 +26,10 @@ RESTART_SECONDS = 60
 """How long a daemon may be away before a call fails."""
 
 CALL_SECONDS = 600
-"""The limit on any call but a command's output. A first call waits for its VM."""
+"""The limit on most calls. A first call waits for its VM."""
+
+# These last as long as the guest takes to read its input, to start, or to unpack an image.
+_UNLIMITED = ("ProcessService/WriteStdin", "SessionService/StartService", "ImageService/LoadImage")
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 1000), ("grpc.keepalive_time_ms", 60_000)]
 
@@ -124,8 +127,7 @@ class Client:
         """Calls a method such as "SessionService/GetSession"."""
         send: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/glovebox.v1.{method}")
         with self._errors():
-            # Standard input is taken only as fast as a command reads it.
-            limit = None if method.endswith("/WriteStdin") else CALL_SECONDS
+            limit = None if method in _UNLIMITED else CALL_SECONDS
             return reply.FromString(await send(request.SerializeToString(), metadata=self._headers, timeout=limit))
 
     async def call(self, method: str, request: Message, reply: type[Reply]) -> Reply:
@@ -145,13 +147,34 @@ class Client:
             call.cancel()
 
     async def upload(self, method: str, requests: Iterable[Message]) -> None:
-        async def encoded() -> AsyncIterator[bytes]:
-            for request in requests:
-                yield request.SerializeToString()
-
         send: grpc.aio.StreamUnaryMultiCallable[bytes, bytes] = self._channel.stream_unary(f"/glovebox.v1.{method}")
         with self._errors():
-            await send(encoded(), metadata=self._headers, timeout=CALL_SECONDS)
+            await send(_encoded(requests), metadata=self._headers, timeout=CALL_SECONDS)
+
+    async def exchange(
+        self, method: str, requests: Iterable[Message], reply: type[Reply], take: Callable[[Reply], None]
+    ) -> None:
+        """Streams both ways, for as long as the daemon allows."""
+        send: grpc.aio.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(f"/glovebox.v1.{method}")
+        call = send(_encoded(requests), metadata=self._headers)
+        try:
+            with self._errors():
+                async for data in call:
+                    take(reply.FromString(data))
+        finally:
+            call.cancel()
+
+
+async def _encoded(requests: Iterable[Message]) -> AsyncIterator[bytes]:
+    for request in requests:
+        yield request.SerializeToString()
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    """All of a file from its start, so that a call can be repeated."""
+    file.seek(0)
+    while data := file.read(CHUNK):
+        yield data
 
 
 async def persist(attempt: Callable[[], Awaitable[T]]) -> T:

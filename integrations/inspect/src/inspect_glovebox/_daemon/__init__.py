@@ -1,0 +1,1 @@
+"""Calls to a Glovebox daemon. Nothing here knows of Inspect or of Compose."""
