@@ -5,7 +5,7 @@ import tarfile
 
 from inspect_glovebox._plan import load
 
-METADATA = {"db tag": 17, "price": "$5 {}", "empty": ""}
+METADATA = {"db tag": 17, "price": "$5 {}", "empty": "", "odd": '\x7f\x85\U0001f600: "\n'}
 
 TANGLED = {
     "compose.yaml": """
@@ -16,6 +16,7 @@ x-shared: &shared
   ports: [2222:22, 53:53/udp]
 services:
   helper:
+    labels: {odd: $SAMPLE_METADATA_ODD}
     <<: *shared
     extends: {file: common/base.yaml, service: tool}
     command: [new]

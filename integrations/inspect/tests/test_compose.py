@@ -65,7 +65,7 @@ def test_many_files_become_one(tmp_path, encoding):
     ],
 )
 def test_variables(text, filled):
-    assert Variables({"A": "a", "E": "", "D": "${A}"}, True).fill(text) == filled
+    assert Variables({"A": "a", "E": "", "D": "${A}"}.get, True).fill(text) == filled
 
 
 def test_no_variable_comes_from_the_host(tmp_path, monkeypatch):
@@ -75,6 +75,10 @@ def test_no_variable_comes_from_the_host(tmp_path, monkeypatch):
     assert plan.config.env == {"A": "", "B": ""}
     with pytest.raises(NeedsSample):
         load(str(tmp_path / "compose.yaml"), None)
+
+
+def test_a_dot_env_that_is_not_needed_is_not_read(tmp_path):
+    assert plan_of(tmp_path, one("user: me") | {".env": "LOGS=${HOME}/logs\nnot a line"}).config.user == "me"
 
 
 def doubling(lines):
@@ -119,7 +123,7 @@ ALIASES = "x-0: &0 {a: b}\n" + "".join(f"x-{n + 1}: &{n + 1} {{<<: [*{n}, *{n}]}
         (one("command: '${A:-x'"), "closing brace"),
         (one("command: '${1}'"), "starts no variable"),
         (one("command: '" + "${A:-" * 100 + "'"), "nest over 64"),
-        (one("init: true") | {".env": doubling(40)}, "over 16 MiB"),
+        (one("command: $A1") | {".env": doubling(40)}, "over 16 MiB"),
         ({"compose.yaml": "services: {a: {image: $SAMPLE_METADATA_X}}"}, "image: it is empty"),
         ({"compose.yaml": "services: {default: {image: x}, b: {init: true}}"}, "give b an image"),
         ({"compose.yaml": "services: [a]"}, "services: give a mapping"),
@@ -155,7 +159,7 @@ def test_a_file_that_is_found_by_name_may_not_lead_outside(tmp_path, name):
     (tmp_path / "task" / name).unlink(missing_ok=True)
     (tmp_path / "task" / name).symlink_to("../outside")
     with pytest.raises(ValueError, match=f"{name} is outside"):
-        plan_of(tmp_path / "task", one("build: ."))
+        plan_of(tmp_path / "task", one("build: ., user: '${A:-me}'"))
 
 
 def test_a_link_in_a_mounted_directory_goes_as_a_link(tmp_path):

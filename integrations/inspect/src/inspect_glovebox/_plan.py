@@ -60,9 +60,11 @@ def _defaults() -> GloveboxConfig:
 
 def _plan(config: GloveboxConfig, document: object, base: Path, task: TaskDirectory, variables: Variables) -> Plan:
     name = text(variables.fill(mapping(document).get("name") or "inspect"))
-    variables = variables.with_defaults({"COMPOSE_PROJECT_NAME": name})
-    profiles = (variables.get("COMPOSE_PROFILES") or "").split(",")
-    project = Project(Loader(task).load(document, base, variables), task, name, profiles)
+    variables = variables.with_defaults(lambda: {"COMPOSE_PROJECT_NAME": name})
+    model = Loader(task).load(document, base, variables)
+    has_profiles = any("profiles" in service for service in model["services"].values())
+    profiles = variables.get("COMPOSE_PROFILES") if has_profiles else None
+    project = Project(model, task, name, (profiles or "").split(","))
     if single := as_single(project):
         # No policy opens a network that the compose file shuts.
         closed: dict[str, object] = {} if single.config.policy is None else {"policy": {}}

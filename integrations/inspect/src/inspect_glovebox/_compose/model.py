@@ -1,5 +1,6 @@
 """Follows `include` and `extends`, to make one document of several files."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,11 @@ class Loader:
         return self._documents[path]
 
     def with_dot_env(self, base: Path, variables: Variables) -> Variables:
-        if not (base / ".env").is_file():
-            return variables
-        return variables.with_defaults(read_env_files(".env", base, self._task, variables))
+        """A .env is often Inspect's own, with a model's key, so it is read only if a variable is wanted."""
+        return self._with_env_files(".env", base, variables) if (base / ".env").is_file() else variables
+
+    def _with_env_files(self, names: object, base: Path, variables: Variables) -> Variables:
+        return variables.with_defaults(cache(lambda: read_env_files(names, base, self._task, variables)))
 
     def load(self, document: object, base: Path, variables: Variables, depth: int = 0) -> Model:
         given = mapping(document)
@@ -92,7 +95,7 @@ class Loader:
         if "project_directory" in entry:
             directory = self._task.resolve(base, entry["project_directory"])
         if "env_file" in entry:
-            variables = variables.with_defaults(read_env_files(entry["env_file"], base, self._task, variables))
+            variables = self._with_env_files(entry["env_file"], base, variables)
         else:
             variables = self.with_dot_env(directory, variables)
         included: Model = {section: {} for section in SECTIONS}

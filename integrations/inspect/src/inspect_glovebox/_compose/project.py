@@ -3,6 +3,7 @@
 import copy
 import json
 import posixpath
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,7 +54,7 @@ def _service(keys: dict[str, Any], secrets: dict[str, Any], task: TaskDirectory)
     with at("cpus"):
         cpus = values.cpus(keys.get("cpus") or limits.get("cpus") or reserved.get("cpus"))
     with at("image"):
-        image = text(keys["image"]) if "image" in keys else None
+        image = None if keys.get("image") is None else text(keys["image"])
         if image == "" and not build:
             raise ValueError("it is empty, perhaps for want of a sample's metadata")
     rest = {key: value for key, value in keys.items() if key not in _RESOLVED and not key.startswith("x-")}
@@ -71,6 +72,12 @@ def _escaped(value: Any) -> Any:
     if isinstance(value, list):
         return [_escaped(item) for item in value]
     return value.replace("$", "$$") if isinstance(value, str) else value
+
+
+def _encoded(document: dict[str, Any]) -> bytes:
+    """JSON that a YAML parser reads too. That takes no surrogate pair, and some characters only as escapes."""
+    text = json.dumps(_escaped(document), indent=1, ensure_ascii=False)
+    return re.sub(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda match: f"\\u{ord(match[0]):04x}", text).encode()
 
 
 def _without_cpu_limit(keys: dict[str, Any]) -> dict[str, Any]:
@@ -152,6 +159,6 @@ class Project:
             if service.cpus > vcpus:  # Docker would refuse it
                 keys = _without_cpu_limit(keys)
             document["services"][name] = keys
-        generated[COMPOSE_FILE] = json.dumps(_escaped(document), indent=1, ensure_ascii=False).encode()
+        generated[COMPOSE_FILE] = _encoded(document)
         copied = (entry for path in self._copies for entry in archive.walk(path, self._task.copy_name(path)))
         archive.pack(out, archive.within_limits(copied), generated)

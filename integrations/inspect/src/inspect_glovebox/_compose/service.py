@@ -24,7 +24,7 @@ def read_env_files(given: object, base: Path, task: TaskDirectory, variables: Va
         if flag(entry.get("required", True)) or task.resolve(base, name).exists():
             content = task.text(base, name)
             with at(name):
-                found |= variables.with_defaults(found).parse_env_file(content)
+                found.update(variables.with_defaults(lambda: found).parse_env_file(content))
     return found
 
 

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from dotenv.parser import parse_stream
@@ -23,21 +23,27 @@ class NeedsSample(Exception):
 
 
 class Variables:
-    def __init__(self, values: Mapping[str, str], has_sample: bool) -> None:
-        self._values, self._has_sample, self._filled = dict(values), has_sample, 0
+    def __init__(self, find: Callable[[str], str | None], has_sample: bool) -> None:
+        self._find, self._has_sample, self._filled = find, has_sample, 0
 
     @classmethod
     def of_sample(cls, metadata: Mapping[str, object] | None) -> "Variables":
         named = {METADATA_PREFIX + str(key).replace(" ", "_").upper(): str(v) for key, v in (metadata or {}).items()}
-        return cls(named, metadata is not None)
+        return cls(named.get, metadata is not None)
 
-    def with_defaults(self, defaults: Mapping[str, str]) -> "Variables":
-        return Variables({**defaults, **self._values}, self._has_sample)
+    def with_defaults(self, read: Callable[[], Mapping[str, str]]) -> "Variables":
+        """`read` is called only for a name that these lack."""
+
+        def find(name: str) -> str | None:
+            value = self._find(name)
+            return read().get(name) if value is None else value
+
+        return Variables(find, self._has_sample)
 
     def get(self, name: str) -> str | None:
         if name.startswith(METADATA_PREFIX) and not self._has_sample:
             raise NeedsSample(name)
-        value = self._values.get(name)
+        value = self._find(name)
         self._filled += len(value or "")
         if self._filled > _MAX_FILLED:
             raise ValueError(f"its variables come to over {_MAX_FILLED >> 20} MiB")
@@ -97,7 +103,7 @@ class Variables:
     def parse_env_file(self, text: str) -> dict[str, str]:
         """A line may use these variables, and those of the lines above it."""
         found: dict[str, str] = {}
-        scope = self.with_defaults({})
+        scope = self.with_defaults(lambda: found)
         for line in parse_stream(io.StringIO(text)):
             if line.error:
                 raise ValueError(f"line {line.original.line} is not NAME=VALUE")
@@ -111,5 +117,4 @@ class Variables:
                 value = scope.fill(line.value.replace("\\$", "$$") if written.startswith('"') else line.value)
             if value is not None:
                 found[line.key] = value
-                scope._values[line.key] = self._values.get(line.key, value)
         return found

@@ -26,7 +26,7 @@ async def pull(client: Client, reference: str) -> api.Image:
 
 
 async def build(client: Client, request: api.Build, context: IO[bytes], log: Callable[[bytes], None]) -> api.Image:
-    image = api.Image()
+    image, builder = api.Image(), ""
 
     def requests() -> Iterator[api.BuildImageRequest]:
         yield api.BuildImageRequest(build=request)
@@ -34,6 +34,8 @@ async def build(client: Client, request: api.Build, context: IO[bytes], log: Cal
             yield api.BuildImageRequest(context=data)
 
     def take(reply: api.BuildImageResponse) -> None:
+        nonlocal builder
+        builder = builder or reply.session_id
         log(reply.log)
         image.MergeFrom(reply.image)
 
@@ -44,7 +46,7 @@ async def build(client: Client, request: api.Build, context: IO[bytes], log: Cal
         finally:
             session.builds.discard(request.name)
 
-    await session.when_there_is_room(attempt)
+    await session.when_there_is_room(attempt, lambda: bool(builder))
     return image
 
 

@@ -26,14 +26,17 @@ builds: set[str] = set()
 """The names of the images that this process is building, each in a session."""
 
 
-async def when_there_is_room(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Repeats what a full daemon refuses, while this process has a session that will end."""
+async def when_there_is_room(attempt: Callable[[], Awaitable[T]], began: Callable[[], bool] = lambda: False) -> T:
+    """Repeats what a full daemon refuses, while this process has a session that will end.
+
+    Once the attempt `began` its work, it had room, and lacks something else.
+    """
     while True:
         held = bool(live or builds)
         try:
             return await attempt()
         except ApiError as error:
-            if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED or error.reason == "LIFETIME_OVER_QUOTA":
+            if error.code != grpc.StatusCode.RESOURCE_EXHAUSTED or error.reason == "LIFETIME_OVER_QUOTA" or began():
                 raise
             await anyio.sleep(1)
             if not (held or live or builds):
