@@ -24,7 +24,6 @@ const (
 	secretsDir = "/run/glovebox-secrets/"
 	// maxCachePercent leaves the next build most of the disk.
 	maxCachePercent = 50
-	dockerStarts    = 3
 )
 
 // Job is one build, whose Request has passed Check.
@@ -75,7 +74,7 @@ func (j Job) Run(ctx context.Context) (images.Image, error) {
 	defer func() { _ = b.Kill(ctx, "its build is over") }()
 	defer b.Busy()()
 	j.Started(b.Info().Id)
-	if err := b.startDocker(ctx); errors.Is(err, fault.ServiceFailed) {
+	if err := b.StartService(ctx, nil, Timeout(j.Request)); errors.Is(err, fault.ServiceFailed) {
 		return images.Image{}, errors.Join(fmt.Errorf("start Docker, whose cache is now dropped in case that is why: %w", err), b.RemoveBuildCache(ctx))
 	} else if err != nil {
 		return images.Image{}, err
@@ -89,16 +88,6 @@ func (j Job) Run(ctx context.Context) (images.Image, error) {
 		err = fault.BuildFailed.New("the builder failed, perhaps for want of --disk or --memory, with %v", failed)
 	}
 	return image, err
-}
-
-// startDocker tries more than once: on a busy host, dockerd gives up on containerd after 15 seconds.
-func (b *builder) startDocker(ctx context.Context) (err error) {
-	for range dockerStarts {
-		if err = b.StartService(ctx, nil, Timeout(b.Request)); !errors.Is(err, fault.ServiceFailed) {
-			break
-		}
-	}
-	return err
 }
 
 func (b *builder) say(format string, args ...any) {
