@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 MAX_SNAPSHOTS = 4
 DOCKER_START_SECONDS = 600
-DOCKER_STARTS = 3
 
 
 @dataclass
@@ -45,20 +44,10 @@ def _prefix() -> str:
     return f"inspect-{hashlib.sha256(owner().encode()).hexdigest()[:12]}-"
 
 
-async def _start_docker(session: Session) -> None:
-    """On a busy host, dockerd gives up on containerd after 15 seconds."""
-    for left in reversed(range(DOCKER_STARTS)):
-        try:
-            return await session.start_service(Service(), DOCKER_START_SECONDS)
-        except ApiError as error:
-            if error.reason != "SERVICE_FAILED" or not left:
-                raise
-
-
 async def _prepare(spec: SessionSpec, needed: dict[str, str]) -> Session:
     session = await Session.create(spec)
     async with session.killed_on_failure():
-        await _start_docker(session)
+        await session.start_service(Service(), DOCKER_START_SECONDS)
         for digest, name in needed.items():
             await images.load(session.client, session.id, digest, name)
     return session
