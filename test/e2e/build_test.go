@@ -57,7 +57,7 @@ const twoStages = `# syntax=docker/dockerfile:1
 ARG TOOLS
 FROM $TOOLS AS fetch
 RUN --mount=type=secret,id=token busybox wget -O /package --header "X-Token: $(cat /run/secrets/token)" http://index.example.com/package
-RUN ! busybox wget -T 20 http://forbidden.example.com/ && ! busybox wget -T 20 http://FORBIDDEN_ADDRESS/
+RUN for host in forbidden.example.com FORBIDDEN_ADDRESS; do busybox wget http://$host/; [ $? = 1 ] || exit; done
 
 FROM LOCAL AS app
 COPY --from=fetch /package /www/
