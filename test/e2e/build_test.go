@@ -157,6 +157,7 @@ func TestBuildOnBaseWithPip(t *testing.T) {
 	if !strings.Contains(log, "left out: forwardPorts") || forbidden.Connections() != 0 {
 		t.Errorf("the forbidden server got %d connections, and the log says:\n%s", forbidden.Connections(), log)
 	}
+	h.MustRun("snapshot", "rm", "build:shared-cache")
 	h.AssertClean()
 
 	s := serveOn(t, h)
@@ -164,7 +165,6 @@ func TestBuildOnBaseWithPip(t *testing.T) {
 	wantText(t, s.sh(session, `curl -fsS http://127.0.0.1:8000/fixture.py; echo "$MODE $(id -un) $PIP_INDEX_URL."`), "# from the wheel\ndev user .")
 	wantNoFileHolds(t, h, built, lineOfCA(t, h, session.ID))
 	s.kill(session)
-	h.MustRun("snapshot", "rm", "build:shared-cache")
 }
 
 func TestBuildThatFails(t *testing.T) {
@@ -182,6 +182,6 @@ func TestBuildThatFails(t *testing.T) {
 		wantExit(t, p.Wait(), 125, want...)
 	}
 	wantImageFailure(t, h.Run("image", "rm", name), "there is no image")
-	h.AssertClean()
 	h.MustRun("snapshot", "rm", "build:shared-cache")
+	h.AssertClean()
 }

@@ -37,7 +37,8 @@ const composeFile = `services:
       - |
         cd /etc/postgresql/*/main
         echo 'host all all all trust' >>pg_hba.conf
-        exec /usr/lib/postgresql/*/bin/postgres -c config_file=$$PWD/postgresql.conf -c listen_addresses=* -c ssl=off
+        exec /usr/lib/postgresql/*/bin/postgres -c config_file=$$PWD/postgresql.conf -c listen_addresses=* -c ssl=off \
+          -c unix_socket_directories=/tmp -c external_pid_file=/tmp/pid
     healthcheck: {test: [CMD, bash, -c, ': </dev/tcp/db/5432 && grep -q ready /var/lib/postgresql/*/main/postmaster.pid'], interval: 15s, timeout: 5m, retries: 100}
   app:
     image: postgres
@@ -59,7 +60,7 @@ func TestComposeCarriesOnInAFork(t *testing.T) {
 	source := s.api.Session(strings.TrimSpace(finished(t, create).Stdout))
 	wantImageFailure(t, h.Run("image", "load", source.ID, image), "lower case")
 	finished(t, h.Start("image", "load", "--tag", "postgres", source.ID, image))
-	finished(t, h.Start("session", "exec", source.ID, "--", "sh", "-ec", `docker compose up --detach
+	finished(t, h.Start("session", "exec", source.ID, "--", "sh", "-c", `docker compose up --detach &&
 		for i in $(seq 300); do curl -fs localhost:8000 && exit; sleep 1; done; docker compose logs; exit 1`))
 
 	wantText(t, s.sh(source, "curl -fsS localhost:8000/before"), "before")

@@ -136,7 +136,8 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		try("a key that claims another tenant", metadata.AppendToOutgoingContext(s.as(stranger), "glovebox-tenant", "default"), codes.PermissionDenied)
 
 		has := func(field protoreflect.Name) bool { return m.Input().Fields().ByName(field) != nil }
-		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && (has("session_id") || has("approval_id") || has("snapshot")) {
+		// These two name a session, and also use what is the whole tenant's.
+		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && method != "LoadImage" && (has("session_id") || has("approval_id") || has("snapshot")) {
 			try("another session's key", s.as(elsewhere), codes.NotFound)
 		} else if method != "GetServer" {
 			try("a session's key", s.as(bound), codes.PermissionDenied)
