@@ -4,4 +4,4 @@ TEST_IMAGES ?= $(basename $(notdir $(wildcard test/images/*.recipe)))
 .PHONY: test-images
 
 test-images: test-needs
-	@for name in $(TEST_IMAGES); do test/images/build $$name '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))/../images' || exit; done
+	@for name in $(TEST_IMAGES); do test/images/build $$name .cache/images || exit; done

@@ -11,11 +11,11 @@ import (
 func LongImage(t testing.TB, name string) string {
 	t.Helper()
 	Long(t, "runs large programs for minutes")
-	assets, err := assetsDir()
+	root, err := repository()
 	if err != nil {
 		t.Fatal(err)
 	}
-	path := filepath.Join(assets, "..", "images", name+".tar")
+	path := filepath.Join(root, ".cache", "images", name+".tar")
 	if _, err := os.Stat(path); err != nil {
 		t.Fatalf("%v: run `make test-images`", err)
 	}
