@@ -31,7 +31,7 @@ func readIgnoreRules(context, dockerfile string) (ignoreRules, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return ignoreRules{}, err
 	}
-	patterns, err := ignorefile.ReadAll(strings.NewReader(rules))
+	patterns, err := ignorefile.ReadAll(strings.NewReader(strings.ReplaceAll(rules, "\r", "\n")))
 	if err != nil {
 		return ignoreRules{}, fmt.Errorf("%s: %w", path, err)
 	}

@@ -45,7 +45,7 @@ func packed(t *testing.T, s *Source) string {
 
 func TestContextLeavesOutWhatIsIgnored(t *testing.T) {
 	dir := project(t, map[string]string{
-		"Dockerfile": "FROM base\n", ".dockerignore": "\uFEFF# no secrets\r\n**/.env\r\nbuild\r\n!build/keep\r\nDockerfile\r\n",
+		"Dockerfile": "FROM base\n", ".dockerignore": "\uFEFF# no secrets\r\n**/.env\rbuild\r\n!build/keep\r\nDockerfile\r\n",
 		".env": "", "src/.env": "", "src/main\xff.c": "", "build/out": "", "build/keep": "", "key": "-> /etc/shadow",
 		"other.Dockerfile": "FROM base\n", "other.Dockerfile.dockerignore": "*\n!src\n",
 	})
