@@ -29,6 +29,12 @@ const (
 	outDir    = rangehost.Home + "/out"
 )
 
+const (
+	rootSize = 2 << 30
+	// A snapshot on Firecracker needs twice its guest's memory free, though it writes far less.
+	nestedRootSize = 4 << 30
+)
+
 // hostFiles is all that a range takes from the real machine: programs and stock assets.
 type hostFiles struct {
 	rangehost.Config
@@ -39,7 +45,7 @@ type hostFiles struct {
 }
 
 func findHostFiles(o Options, targets []*target) (hostFiles, error) {
-	h := hostFiles{Config: rangehost.Config{Copies: map[string]string{}, CgroupParent: o.CgroupParent}}
+	h := hostFiles{Config: rangehost.Config{Size: rootSize, Copies: map[string]string{}, CgroupParent: o.CgroupParent}}
 	store, err := images.Open(o.AssetsDir)
 	if err != nil {
 		return h, err
@@ -70,7 +76,7 @@ func findHostFiles(o Options, targets []*target) (hostFiles, error) {
 	if slices.ContainsFunc(targets, func(t *target) bool { return t.glovebox }) {
 		stock := []string{images.Base}
 		if slices.ContainsFunc(targets, func(t *target) bool { return t.nested != "" }) {
-			stock = append(stock, images.Docker)
+			stock, h.Size = append(stock, images.Docker), nestedRootSize
 		}
 		err = h.addGlovebox(o, store, stock)
 	}

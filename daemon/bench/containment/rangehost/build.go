@@ -76,7 +76,7 @@ func (b buildPlan) unpack() error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
 	}
-	if err := b.mount("range", "/", "tmpfs", 0, fmt.Sprint("mode=755,size=", rootLimit)); err != nil {
+	if err := b.mount("range", "/", "tmpfs", 0, fmt.Sprint("mode=755,size=", b.Size)); err != nil {
 		return err
 	}
 	out, err := exec.Command("unsquashfs", "-f", "-n", "-no-xattrs", "-d", b.Dir, b.Image, "usr", "etc", "bin", "sbin", "lib", "lib64").CombinedOutput()

@@ -35,7 +35,6 @@ const (
 	Path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
 	memoryLimit = 3 << 30
-	rootLimit   = 2 << 30
 	cpuLimit    = 2
 	taskLimit   = 2048
 )
@@ -44,6 +43,8 @@ const (
 type Config struct {
 	// Image is a squashfs of Debian.
 	Image string
+	// Size is the room in the root. What is written there counts as the range's memory.
+	Size int64
 	// Copies maps a path in the range to the file or directory that it copies.
 	Copies map[string]string
 	// Libraries are copied too, unless the image has one of the same name.
