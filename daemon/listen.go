@@ -36,7 +36,7 @@ func (d *Daemon) listen() (err error) {
 			return err
 		}
 	}
-	l.ports, err = ports.Bind(d.Config.Listeners())
+	l.ports, err = ports.Bind(d.Config)
 	if d.onClose(l.ports.Close); err != nil {
 		return err
 	}

@@ -31,10 +31,16 @@ version: 1
 #  listen: 0.0.0.0:7070
 #  tls_cert: /etc/glovebox/tls/cert.pem
 #  tls_key: /etc/glovebox/tls/key.pem
+#http:                     # the same API, as HTTP and JSON
+#  listen: 127.0.0.1:7074
+#ingress:                  # links to sessions' ports
+#  listen: 127.0.0.1:7075
+#  domain: localhost       # links are PORT-ID.DOMAIN
 #mcp:
 #  listen: 127.0.0.1:7071
 #e2b:
 #  listen: 127.0.0.1:7073
+#  public_traffic: false   # true opens the ports of a sandbox that does not say, as E2B does
 #metrics:
 #  listen: 127.0.0.1:7072
 

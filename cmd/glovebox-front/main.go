@@ -57,7 +57,7 @@ func run() error {
 	if err := errors.Join(in.Decode(&orders), publicErr, privateErr); err != nil {
 		return err
 	}
-	f, err := front.New(front.Engine{Public: public.Dial, Private: private.Dial}, hclog.New(&hclog.LoggerOptions{DisableTime: true}))
+	f, err := front.New(front.Engine{Public: public.Dial, Private: private.Dial}, orders, hclog.New(&hclog.LoggerOptions{DisableTime: true}))
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,8 @@ func randomHex(bytes int) string {
 	return hex.EncodeToString(b)
 }
 
-func hash(token string) []byte {
+// Hash is what the store keeps of a random token.
+func Hash(token string) []byte {
 	sum := sha256.Sum256([]byte(token))
 	return sum[:]
 }
@@ -86,7 +87,7 @@ func (r *Registry) CreateKey(ctx context.Context, maker Identity, req *v1.Create
 		} else if count >= maxKeys {
 			return fault.OverLimit.New("a tenant has at most %d keys, and as many for each session: revoke one with `glovebox key revoke`", maxKeys)
 		}
-		return tx.AddKey(key, hash(token))
+		return tx.AddKey(key, Hash(token))
 	})
 	if err != nil {
 		return nil, "", err
@@ -98,7 +99,7 @@ func (r *Registry) CreateKey(ctx context.Context, maker Identity, req *v1.Create
 // its id. An empty tenant is any.
 func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id string, err error) {
 	err = r.store.WriteFor(ctx, tenant, 0, func(tx *store.Tx) (err error) {
-		id, err = tx.DeleteKey(tenant, idOrToken, hash(idOrToken))
+		id, err = tx.DeleteKey(tenant, idOrToken, Hash(idOrToken))
 		return err
 	})
 	if errors.Is(err, store.ErrNotFound) {
@@ -112,7 +113,7 @@ func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id 
 
 // Authenticate returns the holder of a token, or ErrBadKey.
 func (r *Registry) Authenticate(ctx context.Context, token string) (Identity, error) {
-	return holderOf(r.store.KeyByHash(ctx, hash(token)))
+	return holderOf(r.store.KeyByHash(ctx, Hash(token)))
 }
 
 // Holder returns who holds the key with this id, or ErrBadKey. An id is no

@@ -26,6 +26,7 @@ const (
 	secretFile         = "e2b.key"
 	secretPrefix       = "glovebox-e2b-v1:"
 	sandboxTokenPrefix = "v1."
+	trafficTokenPrefix = "t1."
 )
 
 // SandboxTokens are the E2B API's access tokens. One stands for a key's use of one
@@ -63,10 +64,28 @@ func createSecret(path string) ([]byte, error) {
 	return text, atomicfile.Write(path, text, 0o600)
 }
 
-func (t *SandboxTokens) token(session, keyID string) string {
+func (t *SandboxTokens) sign(text string) string {
 	mac := hmac.New(sha256.New, t.secret)
-	mac.Write([]byte(keyID + "\x00" + session))
-	return sandboxTokenPrefix + keyID + "." + hex.EncodeToString(mac.Sum(nil))
+	mac.Write([]byte(text))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+func (t *SandboxTokens) token(session, keyID string) string {
+	return sandboxTokenPrefix + keyID + "." + t.sign(keyID+"\x00"+session)
+}
+
+// TrafficToken stands for the key on the session's ports alone.
+func (t *SandboxTokens) TrafficToken(session, keyID string) string {
+	return trafficTokenPrefix + keyID + "." + t.sign("traffic\x00"+keyID+"\x00"+session)
+}
+
+// TrafficKeyID is KeyID for a request to a port, which takes either kind of token.
+func (t *SandboxTokens) TrafficKeyID(session, token string) (keyID string, valid bool) {
+	if keyID, err := t.KeyID(session, token); err == nil {
+		return keyID, true
+	}
+	keyID, _, _ = strings.Cut(strings.TrimPrefix(token, trafficTokenPrefix), ".")
+	return keyID, hmac.Equal([]byte(token), []byte(t.TrafficToken(session, keyID)))
 }
 
 // Issue returns a token, and records that it exists, so that FindSigner tries it.

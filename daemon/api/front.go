@@ -6,6 +6,7 @@ import (
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	"glovebox/daemon/front/link"
 	"glovebox/daemon/store"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 )
@@ -15,7 +16,8 @@ type Front struct {
 	Metrics     func() ([]byte, error)
 	Certificate func(listener string, version int64) (*frontv1.GetCertificateResponse, error)
 	// Tokens is nil unless the E2B API is on.
-	Tokens *access.SandboxTokens
+	Tokens  *access.SandboxTokens
+	Ingress link.Ingress
 }
 
 var errNoE2B = fault.Unsupported.New("the E2B API is off")
@@ -55,6 +57,10 @@ func (s frontService) GetMetrics(context.Context, *frontv1.GetMetricsRequest) (*
 	return &frontv1.GetMetricsResponse{Text: text}, err
 }
 
+func (s frontService) GetCaller(ctx context.Context, _ *frontv1.GetCallerRequest) (*frontv1.GetCallerResponse, error) {
+	return &frontv1.GetCallerResponse{Tenant: caller(ctx).Tenant}, nil
+}
+
 func (s frontService) GetSandboxToken(ctx context.Context, req *frontv1.GetSandboxTokenRequest) (*frontv1.GetSandboxTokenResponse, error) {
 	if s.Front.Tokens == nil {
 		return nil, errNoE2B
@@ -63,7 +69,7 @@ func (s frontService) GetSandboxToken(ctx context.Context, req *frontv1.GetSandb
 		return nil, err
 	}
 	token, err := s.Front.Tokens.Issue(ctx, req.SessionId, caller(ctx).KeyID)
-	return &frontv1.GetSandboxTokenResponse{Token: token}, err
+	return &frontv1.GetSandboxTokenResponse{Token: token, TrafficToken: s.Front.Tokens.TrafficToken(req.SessionId, caller(ctx).KeyID)}, err
 }
 
 func (s frontService) FindSigner(ctx context.Context, req *frontv1.FindSignerRequest) (*frontv1.FindSignerResponse, error) {

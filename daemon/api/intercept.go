@@ -103,7 +103,7 @@ func (s *Server) run(ctx context.Context, method string, stream bool, handler fu
 		}
 		err = s.finish(method, call.who, time.Since(start), err)
 	}()
-	if stream || call.right.endless {
+	if call.limits != nil && (stream || call.right.endless) {
 		if err := call.limits.openStream(); err != nil {
 			return err
 		}

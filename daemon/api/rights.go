@@ -22,7 +22,8 @@ type right struct {
 	endless bool
 	// storeOnly marks a method that needs no engine.
 	storeOnly bool
-	// unlimited marks a method that stops a session, which a tenant past its rate can still do.
+	// unlimited marks a method that stops a session, which a tenant past its rate can still do,
+	// or one that only leads to another call.
 	unlimited bool
 	// scans marks a method that may read many of the store's rows for a small reply. A tenant's
 	// take turns, which leaves readers for the key check that every call begins with.
@@ -47,25 +48,30 @@ func storeOnly(r right) right { r.storeOnly = true; return r }
 // rights is the whole of authorization by method. One that is absent is refused
 // to everyone. Handlers add only ownership, and what widens a policy or starts a process.
 var rights = map[string]right{
-	v1.SessionService_CreateSession_FullMethodName: use,
-	v1.SessionService_GetSession_FullMethodName:    bound(read),
-	v1.SessionService_ListSessions_FullMethodName:  scans(read),
-	v1.SessionService_ExtendSession_FullMethodName: bound(use),
-	v1.SessionService_KillSession_FullMethodName:   bound(unlimited(use)),
-	v1.SessionService_UpdatePolicy_FullMethodName:  bound(use),
-	v1.SessionService_PauseSession_FullMethodName:  bound(unlimited(use)),
-	v1.SessionService_ResumeSession_FullMethodName: bound(use),
-	v1.SessionService_ForkSession_FullMethodName:   use,
-	v1.SessionService_DiffSession_FullMethodName:   bound(read),
-	v1.SessionService_WatchSessions_FullMethodName: endless(read),
-	v1.SessionService_StartService_FullMethodName:  bound(endless(use)),
-	v1.SessionService_ForwardPort_FullMethodName:   bound(endless(use)),
+	v1.SessionService_CreateSession_FullMethodName:   use,
+	v1.SessionService_GetSession_FullMethodName:      bound(read),
+	v1.SessionService_ListSessions_FullMethodName:    scans(read),
+	v1.SessionService_GetSessionStats_FullMethodName: bound(scans(read)),
+	v1.SessionService_ExtendSession_FullMethodName:   bound(use),
+	v1.SessionService_KillSession_FullMethodName:     bound(unlimited(use)),
+	v1.SessionService_UpdatePolicy_FullMethodName:    bound(use),
+	v1.SessionService_PauseSession_FullMethodName:    bound(unlimited(use)),
+	v1.SessionService_ResumeSession_FullMethodName:   bound(use),
+	v1.SessionService_ForkSession_FullMethodName:     use,
+	v1.SessionService_DiffSession_FullMethodName:     bound(read),
+	v1.SessionService_WatchSessions_FullMethodName:   endless(read),
+	v1.SessionService_StartService_FullMethodName:    bound(endless(use)),
+	v1.SessionService_ForwardPort_FullMethodName:     bound(endless(use)),
 
 	v1.SnapshotService_CreateSnapshot_FullMethodName: bound(use),
 	v1.SnapshotService_GetSnapshot_FullMethodName:    bound(storeOnly(read)),
 	v1.SnapshotService_ListSnapshots_FullMethodName:  bound(scans(storeOnly(read))),
 	v1.SnapshotService_DeleteSnapshot_FullMethodName: bound(storeOnly(use)),
 	v1.SnapshotService_RewindSession_FullMethodName:  bound(use),
+
+	v1.LinkService_CreateLink_FullMethodName: bound(use),
+	v1.LinkService_ListLinks_FullMethodName:  bound(read),
+	v1.LinkService_DeleteLink_FullMethodName: bound(use),
 
 	v1.ProcessService_StartProcess_FullMethodName:   bound(use),
 	v1.ProcessService_AttachProcess_FullMethodName:  bound(endless(read)),
@@ -123,11 +129,15 @@ var rights = map[string]right{
 	v1.ServerService_GetDefaultPolicy_FullMethodName: storeOnly(read),
 	v1.ServerService_GetUsage_FullMethodName:         scans(storeOnly(read)),
 	v1.ServerService_ListTokenUsage_FullMethodName:   scans(storeOnly(read)),
+	v1.ServerService_ListMachineUsage_FullMethodName: scans(storeOnly(read)),
 	v1.ServerService_Drain_FullMethodName:            operatorOnly,
 
 	frontv1.FrontService_GetCertificate_FullMethodName:  front(right{public: true}),
 	frontv1.FrontService_GetMetrics_FullMethodName:      front(right{public: true}),
 	frontv1.FrontService_FindSigner_FullMethodName:      front(storeOnly(right{public: true})),
+	frontv1.FrontService_FindLink_FullMethodName:        front(right{public: true}),
+	frontv1.FrontService_Visit_FullMethodName:           front(endless(right{public: true})),
+	frontv1.FrontService_GetCaller_FullMethodName:       front(bound(unlimited(storeOnly(read)))),
 	frontv1.FrontService_GetSandboxToken_FullMethodName: front(bound(storeOnly(read))),
 	frontv1.FrontService_GetPauseWish_FullMethodName:    front(bound(storeOnly(read))),
 	frontv1.FrontService_SetPauseWish_FullMethodName:    front(bound(storeOnly(use))),

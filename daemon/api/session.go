@@ -24,7 +24,7 @@ type sessionService struct {
 }
 
 func engineCaller(ctx context.Context) session.Caller {
-	return session.Caller{Tenant: caller(ctx).Tenant, Operator: caller(ctx).Operator}
+	return session.Caller{Tenant: caller(ctx).Tenant, Operator: caller(ctx).Operator, Name: caller(ctx).Name}
 }
 
 // change applies fn to one of the caller's sessions, and describes it afterwards.
@@ -71,6 +71,17 @@ func (s sessionService) ListSessions(ctx context.Context, req *v1.ListSessionsRe
 		return nil, err
 	}
 	return s.Engine.List(ctx, "", req)
+}
+
+func (s sessionService) GetSessionStats(ctx context.Context, req *v1.GetSessionStatsRequest) (*v1.GetSessionStatsResponse, error) {
+	if err := checkBinding(ctx, req.SessionId); err != nil {
+		return nil, err
+	}
+	target, err := s.Engine.Get(ctx, caller(ctx).Tenant, req.SessionId)
+	if err != nil {
+		return nil, err
+	}
+	return target.Stats(ctx)
 }
 
 func (s sessionService) WatchSessions(_ *v1.WatchSessionsRequest, out grpc.ServerStreamingServer[v1.WatchSessionsResponse]) error {
@@ -134,7 +145,7 @@ func (s sessionService) ForkSession(ctx context.Context, req *v1.ForkSessionRequ
 	if size := proto.Size(parent.Info()) + proto.Size(req) + 1024; int(req.Count) > transport.MaxReply/size {
 		return nil, fault.OverLimit.New("%d copies of this session do not fit in one reply: ask for fewer at a time", req.Count)
 	}
-	options := session.ForkOptions{Count: req.Count, RequestID: req.RequestId, Labels: req.Labels}
+	options := session.ForkOptions{Count: req.Count, RequestID: req.RequestId, Labels: req.Labels, Creator: caller(ctx).Name}
 	if _, isStep := req.From.(*v1.ForkSessionRequest_Step); isStep || req.GetSnapshot() != "" {
 		options.From = &session.Target{Snapshot: req.GetSnapshot(), Step: req.GetStep()}
 	}

@@ -57,3 +57,21 @@ func (s serverService) ListTokenUsage(ctx context.Context, req *v1.ListTokenUsag
 	last := rows[limit-1]
 	return &v1.ListTokenUsageResponse{Usage: rows[:limit], NextPageToken: last.SessionId + "/" + last.Model}, nil
 }
+
+func (s serverService) ListMachineUsage(ctx context.Context, req *v1.ListMachineUsageRequest) (*v1.ListMachineUsageResponse, error) {
+	limit := pageSize(req.PageSize)
+	query := store.MachineQuery{Tenant: caller(ctx).Tenant, Since: req.StartTime.AsTime(), Label: req.Label, From: req.PageToken, Limit: limit + 1}
+	if req.EndTime != nil {
+		query.Until = req.EndTime.AsTime()
+	}
+	if s.Engine != nil && req.PageToken == "" {
+		if err := s.Engine.RecordUsage(ctx, query.Tenant); err != nil {
+			return nil, err
+		}
+	}
+	rows, err := s.Store.MachineUsage(ctx, query)
+	if len(rows) <= limit {
+		return &v1.ListMachineUsageResponse{Usage: rows}, err
+	}
+	return &v1.ListMachineUsageResponse{Usage: rows[:limit], NextPageToken: rows[limit].Group}, nil
+}

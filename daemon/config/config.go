@@ -34,8 +34,10 @@ type Config struct {
 	Log             Log       `yaml:"log"`
 	Socket          Socket    `yaml:"socket"`
 	API             Listener  `yaml:"api,omitempty"`
+	HTTP            Listener  `yaml:"http,omitempty"`
+	Ingress         Ingress   `yaml:"ingress,omitempty"`
 	MCP             Listener  `yaml:"mcp,omitempty"`
-	E2B             Listener  `yaml:"e2b,omitempty"`
+	E2B             E2B       `yaml:"e2b,omitempty"`
 	Metrics         Listener  `yaml:"metrics,omitempty"`
 	Defaults        Defaults  `yaml:"defaults"`
 	Limits          Limits    `yaml:"limits,omitempty"`
@@ -61,6 +63,23 @@ type Listener struct {
 	Listen  Address `yaml:"listen,omitempty"`
 	TLSCert Path    `yaml:"tls_cert,omitempty"`
 	TLSKey  Path    `yaml:"tls_key,omitempty"`
+}
+
+// Ingress is the Listener of sessions' links.
+type Ingress struct {
+	Listen  Address `yaml:"listen,omitempty"`
+	TLSCert Path    `yaml:"tls_cert,omitempty"`
+	TLSKey  Path    `yaml:"tls_key,omitempty"`
+	Domain  Domain  `yaml:"domain,omitempty"`
+}
+
+// E2B is the Listener of the E2B API.
+type E2B struct {
+	Listen  Address `yaml:"listen,omitempty"`
+	TLSCert Path    `yaml:"tls_cert,omitempty"`
+	TLSKey  Path    `yaml:"tls_key,omitempty"`
+	// PublicTraffic is allow_public_traffic for a sandbox that does not say.
+	PublicTraffic bool `yaml:"public_traffic,omitempty"`
 }
 
 // Defaults fill what a new session's request leaves unset.
@@ -139,7 +158,10 @@ func Load(path string) (Config, error) {
 }
 
 func (c Config) sections() map[string]Listener {
-	return map[string]Listener{"api": c.API, "mcp": c.MCP, "e2b": c.E2B, "metrics": c.Metrics}
+	return map[string]Listener{
+		"api": c.API, "http": c.HTTP, "mcp": c.MCP, "metrics": c.Metrics,
+		"e2b": {c.E2B.Listen, c.E2B.TLSCert, c.E2B.TLSKey}, "ingress": {c.Ingress.Listen, c.Ingress.TLSCert, c.Ingress.TLSKey},
+	}
 }
 
 // Listeners returns the ports that are on, by the name of their section. One with

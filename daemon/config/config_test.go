@@ -101,7 +101,7 @@ func TestThePackagedFileShowsEveryKey(t *testing.T) {
 func TestWhichListenersBorrowTLS(t *testing.T) {
 	c := Config{API: Listener{":3", "/c", "/k"}, MCP: Listener{Listen: ":1"}, Metrics: Listener{Listen: "[::1]:2"}}
 	want := map[string]Listener{"api": c.API, "mcp": {":1", "/c", "/k"}, "metrics": {Listen: "[::1]:2"}}
-	alone := Config{API: Listener{TLSCert: "/c", TLSKey: "/k"}, E2B: Listener{Listen: "127.0.0.1:4"}}
+	alone := Config{API: Listener{TLSCert: "/c", TLSKey: "/k"}, E2B: E2B{Listen: "127.0.0.1:4"}}
 	if got := alone.Listeners()["e2b"]; got.TLSCert != "/c" {
 		t.Errorf("with the API's port off, its certificate serves nothing: %+v", got)
 	}

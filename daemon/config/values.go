@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,6 +58,21 @@ func (a Address) Loopback() bool {
 	host, _, _ := net.SplitHostPort(string(a))
 	ip, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}
+
+// Domain is a DNS name in lower case, which may have a port.
+type Domain string
+
+var domainSyntax = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?(:[1-9][0-9]{0,4})?$`)
+
+// UnmarshalText refuses a URL, an address and a wildcard.
+func (d *Domain) UnmarshalText(text []byte) error {
+	name := strings.ToLower(string(text))
+	if name != "" && !domainSyntax.MatchString(name) {
+		return fmt.Errorf("%.64q is not a domain: write it like apps.example.com, or apps.example.com:8443", text)
+	}
+	*d = Domain(name)
+	return nil
 }
 
 type (

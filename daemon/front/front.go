@@ -1,5 +1,5 @@
-// Package front serves every TCP port: gRPC, E2B, MCP and metrics. It runs in a
-// confined process, and reaches the engine only with each caller's own rights.
+// Package front serves every TCP port: gRPC, HTTP, links, E2B, MCP and metrics. It runs
+// in a confined process, and reaches the engine only with each caller's own rights.
 package front
 
 import (
@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -20,6 +21,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/front/e2b"
+	"glovebox/daemon/front/httpapi"
+	"glovebox/daemon/front/ingress"
 	"glovebox/daemon/front/link"
 	"glovebox/daemon/front/mcp"
 	"glovebox/daemon/front/tenants"
@@ -35,7 +38,10 @@ type Engine struct {
 
 // Front is the servers of some ports.
 type Front struct {
-	engine  Engine
+	engine Engine
+	ports  *ingress.Handler
+	// e2b is nil unless its listener is on.
+	e2b     http.Handler
 	logger  hclog.Logger
 	conn    *grpc.ClientConn
 	service frontv1.FrontServiceClient
@@ -47,11 +53,16 @@ type Front struct {
 }
 
 // New returns a front with no port.
-func New(engine Engine, logger hclog.Logger) (f *Front, err error) {
+func New(engine Engine, orders link.Orders, logger hclog.Logger) (f *Front, err error) {
 	f = &Front{engine: engine, logger: logger, badKeys: newBadKeys(logger), Failed: make(chan error, 1)}
 	f.conn, err = f.dial()
 	f.service = frontv1.NewFrontServiceClient(f.conn)
 	f.tenants = tenants.NewTable(f.conn, func() (client.Conn, error) { return f.dial() })
+	f.ports = &ingress.Handler{Site: orders.Ingress, Front: f.service, Tenants: f.tenants}
+	if slices.ContainsFunc(orders.Listeners, func(l link.Listener) bool { return l.Name == "e2b" }) {
+		c := e2b.Config{Conn: f.conn, Tenants: f.tenants, Ingress: orders.Ingress, PublicTraffic: orders.PublicTraffic, Logger: logger.Named("e2b")}
+		f.e2b = f.badKeys.guard(e2b.New(c))
+	}
 	return f, err
 }
 
@@ -76,17 +87,22 @@ func (f *Front) Serve(port link.Listener, l net.Listener) error {
 	server.Protocols.SetUnencryptedHTTP2(true)
 	switch port.Name {
 	case "api":
-		server.Handler, server.HTTP2 = newGRPCProxy(f.engine.Public), grpcLimits()
+		server.Handler, server.HTTP2 = f.badKeys.guard(newGRPCProxy(f.engine.Public)), grpcLimits()
+	case "http":
+		server.Handler = f.badKeys.guard(httpapi.New(f.tenants))
+	case "ingress":
+		if server.Handler = f.ports; f.e2b != nil {
+			server.Handler = routeIngress(f.e2b, f.ports)
+		}
 	case "e2b":
-		server.Handler = e2b.New(e2b.Config{Conn: f.conn, Tenants: f.tenants, Logger: logger})
+		server.Handler = routeE2B(f.e2b, f.ports)
 	case "mcp":
-		server.Handler = mcp.NewHandler(f.tenants)
+		server.Handler = f.badKeys.guard(mcp.NewHandler(f.tenants))
 	case "metrics":
 		server.Handler = f.metrics()
 	default:
 		return fmt.Errorf("this front has no listener %q: install glovebox-front with the glovebox beside it", port.Name)
 	}
-	server.Handler = f.badKeys.guard(server.Handler)
 	l = limitConnections(server, l, maxConnections)
 	f.servers = append(f.servers, server)
 	go func() {

@@ -114,7 +114,7 @@ func (h *Host) retryUndo(chosen func(record) bool) error {
 	}
 	h.retrying.Lock()
 	defer h.retrying.Unlock()
-	return step.Each(pending(), h.undo)
+	return step.Each(pending(), func(r record) error { return h.undo(r, store.VMUsage{}) })
 }
 
 // NewID returns 100 random bits that are valid as a host name and a file name.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"glovebox/daemon/store"
 	"glovebox/jailer"
@@ -20,6 +21,8 @@ type record struct {
 	VMM         string `json:"vmm"`
 	ImageDigest string `json:"image_digest"`
 	Modules     string `json:"modules,omitempty"`
+	// Started is zero in what an earlier release stored.
+	Started time.Time `json:"started,omitzero"`
 	// Template or Snapshot is what the VM was restored from. With neither, it booted.
 	Template templateID `json:"template,omitzero"`
 	Snapshot SnapshotID `json:"snapshot,omitzero"`

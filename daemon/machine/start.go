@@ -109,7 +109,7 @@ func (h *Host) vmmFor(shape Shape, restored SnapshotID) (jailer.VMM, error) {
 func (h *Host) newRecord(l Launch, uid int) record {
 	return record{
 		Version: recordVersion, Dir: l.Dir, VMM: l.Shape.VMM, ImageDigest: l.Shape.ImageDigest, Modules: l.Shape.Modules,
-		Template: l.template, Snapshot: l.Snapshot,
+		Started: time.Now(), Template: l.template, Snapshot: l.Snapshot,
 		Spec: jailer.Spec{
 			ID: NewID(), UID: uid, VCPUs: int(l.Shape.VCPUs), MemoryBytes: int64(l.Shape.MemoryBytes),
 			DiskBytesPerSecond: h.cfg.DiskBytesPerSecond, DiskOpsPerSecond: h.cfg.DiskOpsPerSecond,
@@ -200,7 +200,7 @@ func (v *VM) Destroy() error {
 	defer v.releaseUID()
 	v.CloseGateway()
 	v.dropHandles()
-	return v.host.undo(v.record)
+	return v.host.undo(v.record, v.Usage().VMUsage)
 }
 
 // Discard is Destroy for a caller that has another error to report, or none to wait for.
@@ -211,7 +211,8 @@ func (v *VM) Discard() {
 }
 
 // undo is the one way that a VM goes: after a failed start, at a normal end, and in recovery.
-func (h *Host) undo(r record) (err error) {
+// last is zero unless this process has had the VM.
+func (h *Host) undo(r record, last store.VMUsage) (err error) {
 	defer func() {
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -234,6 +235,6 @@ func (h *Host) undo(r record) (err error) {
 		return err
 	}
 	return h.cfg.Steps.Do("forget the VM", func() error {
-		return h.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.DeleteVM(r.Spec.ID) })
+		return h.cfg.Store.Write(ctx, func(tx *store.Tx) error { return errors.Join(tx.RecordUsage(last), tx.DeleteVM(r.Spec.ID)) })
 	})
 }

@@ -7,6 +7,7 @@ import (
 
 	"glovebox/daemon/egress"
 	"glovebox/daemon/guest"
+	"glovebox/daemon/store"
 	"glovebox/jailer"
 	"glovebox/network/netns"
 )
@@ -33,6 +34,11 @@ type VM struct {
 	// stopsMu is held across each stop and start of the CPUs, and guards stops.
 	stopsMu sync.Mutex
 	stops   StopReason
+
+	usageMu sync.Mutex // guards the fields below
+	used    store.VMUsage
+	// meteredPID is the VMM's, from connect until the handles are dropped.
+	meteredPID int
 }
 
 // ID returns the VM's own id.
@@ -53,6 +59,7 @@ func (v *VM) Cause() string { return v.vmm.Cause() }
 func (v *VM) connect(vmm jailer.Info) {
 	ctx, cancel := context.WithCancel(context.Background())
 	v.client, v.ctx, v.disconnect = guest.Connect(v.vmm.Dial, vmm.Serial), ctx, cancel
+	v.startMeter()
 	exited := v.vmm.Done()
 	go func() {
 		select {
@@ -69,6 +76,7 @@ func (v *VM) dropHandles() {
 		v.gateway.Detach()
 	}
 	if v.disconnect != nil {
+		v.stopMeter()
 		v.disconnect()
 		v.client.Close()
 		v.vmm.Close()

@@ -120,11 +120,10 @@ func (f *Front) start() (await func() error, err error) {
 		files[i], given, kept = end, append(given, end), append(kept, l)
 		go f.api.Serve(netutil.LimitListener(l, maxLinkConnections), api.ListenerAuth{Front: i == link.PrivateFile}) //nolint:errcheck // it ends with the process
 	}
-	var o link.Orders
 	for _, p := range f.ports.ports {
-		files, o.Listeners = append(files, p.bound), append(o.Listeners, link.Listener{Name: p.name, TLS: p.pair != nil})
+		files = append(files, p.bound)
 	}
-	if err := json.NewEncoder(orders).Encode(o); err != nil {
+	if err := json.NewEncoder(orders).Encode(f.ports.orders); err != nil {
 		return nil, err
 	}
 	output, err := confine.LogOutput(f.logger, "the front printed")

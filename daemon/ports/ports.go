@@ -12,12 +12,15 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
 
 	"glovebox/daemon/config"
 	"glovebox/daemon/fault"
+	"glovebox/daemon/front/link"
 	"glovebox/internal/wait"
 	"glovebox/jailer/confine"
 	frontv1 "glovebox/proto/glovebox/front/v1"
@@ -39,6 +42,7 @@ type port struct {
 type Ports struct {
 	ports   []*port
 	program *os.File
+	orders  link.Orders
 }
 
 // Check finds the mistakes that only this host can show, such as a missing
@@ -77,15 +81,45 @@ func (p *port) resolve(c config.Listener) (err error) {
 }
 
 // Bind accepts no connection: they wait until Serve has started the front.
-func Bind(listeners map[string]config.Listener) (all *Ports, err error) {
+func Bind(c config.Config) (all *Ports, err error) {
 	all = &Ports{}
-	if all.ports, err = resolve(listeners); err != nil || len(all.ports) == 0 {
+	if all.ports, err = resolve(c.Listeners()); err != nil || len(all.ports) == 0 {
 		return all, err
 	}
 	if all.program, err = confine.OpenBeside("glovebox-front"); err != nil {
 		return all, err
 	}
-	return all, all.bind()
+	if err := all.bind(); err != nil {
+		return all, err
+	}
+	all.orders.PublicTraffic = c.E2B.PublicTraffic
+	for _, p := range all.ports {
+		all.orders.Listeners = append(all.orders.Listeners, link.Listener{Name: p.name, TLS: p.pair != nil})
+		if p.name == "ingress" {
+			all.orders.Ingress = ingressOf(c.Ingress.Domain, p.address.Port, p.pair != nil)
+		}
+	}
+	return all, nil
+}
+
+// Ingress is where links point.
+func (all *Ports) Ingress() link.Ingress { return all.orders.Ingress }
+
+// ingressOf takes a listener without TLS under a real domain to be behind a proxy that has it.
+func ingressOf(domain config.Domain, port int, hasTLS bool) link.Ingress {
+	name, shownPort, _ := strings.Cut(cmp.Or(string(domain), "localhost"), ":")
+	scheme, ownPort := "https", "443"
+	local := strings.HasSuffix("."+name, ".localhost")
+	if local && !hasTLS {
+		scheme, ownPort = "http", "80"
+	}
+	if shownPort == "" && (local || hasTLS) {
+		shownPort = strconv.Itoa(port)
+	}
+	if shownPort != "" && shownPort != ownPort {
+		name += ":" + shownPort
+	}
+	return link.Ingress{Scheme: scheme, Domain: name}
 }
 
 func (all *Ports) bind() error {

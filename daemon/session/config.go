@@ -98,6 +98,8 @@ type Secrets interface {
 type Caller struct {
 	Tenant   string
 	Operator bool
+	// Name is as in Session.creator.
+	Name string
 }
 
 // DefaultTenant always exists.

@@ -161,7 +161,7 @@ func (e *Engine) planSpec(ctx context.Context, caller Caller, asked *v1.SessionS
 		spec.Policy, trusted = tenant.DefaultPolicy, true
 	}
 	_, err = parsePolicy(spec.Policy, trusted)
-	return record{info: &v1.Session{Tenant: tenant.Name, Spec: spec}, detail: detail{Throwaway: !e.cfg.Daemon, Trusted: trusted}}, err
+	return record{info: &v1.Session{Tenant: tenant.Name, Spec: spec, Creator: caller.Name}, detail: detail{Throwaway: !e.cfg.Daemon, Trusted: trusted}}, err
 }
 
 // plan checks a request and returns the record of the session that it asks for.

@@ -140,7 +140,7 @@ func (e *Engine) housekeep() {
 		}
 	}
 	for e.warmDefault(); ; {
-		warn("housekeeping failed", errors.Join(e.snapshots.Sweep(e.ctx), e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
+		warn("housekeeping failed", errors.Join(e.meter(e.ctx), e.snapshots.Sweep(e.ctx), e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
 		if wait.Sleep(e.ctx, sweepInterval) != nil {
 			return
 		}

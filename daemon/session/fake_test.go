@@ -394,6 +394,7 @@ func (v *fakeVM) ID() string                  { return v.id }
 func (v *fakeVM) Dir() string                 { return v.dir }
 func (v *fakeVM) Client() *guest.Client       { return v.client }
 func (v *fakeVM) Context() context.Context    { return v.ctx }
+func (v *fakeVM) Usage() machine.Usage        { return machine.Usage{} }
 func (v *fakeVM) Cause() string               { return "the test killed it" }
 func (v *fakeVM) NeedsPrepare() bool          { return v.stoodStill.Load() }
 func (v *fakeVM) SnapshotSpace(string) uint64 { return 4096 }

@@ -23,6 +23,8 @@ type ForkOptions struct {
 	// From is nil for the session as it is now.
 	From   *Target
 	Labels map[string]string
+	// Creator is the caller's name.
+	Creator string
 }
 
 // Fork makes independent copies of the session's memory, disk and conversation,
@@ -141,6 +143,7 @@ func (s locked) planFork(o ForkOptions) (r record, saved *snapshot.Snapshot, err
 		return r, nil, err
 	}
 	r = s.record().clone()
+	r.info.Creator = o.Creator
 	if r.info.ParentId, r.info.SnapshotId, r.info.Spec.Labels = s.id, "", labels; saved != nil {
 		r.startFrom(*saved)
 	}

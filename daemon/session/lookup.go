@@ -18,6 +18,7 @@ const (
 	defaultPageSize = 100
 	maxPageSize     = 1000
 	maxPageBytes    = 2 << 20
+	maxListedPrompt = 256
 )
 
 // Get finds a tenant's session, or anyone's for the empty tenant. An ended
@@ -61,6 +62,9 @@ func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRe
 	page, bytes := &v1.ListSessionsResponse{}, 0
 	limit := int(min(cmp.Or(req.PageSize, defaultPageSize), maxPageSize))
 	err = e.cfg.Store.ListSessions(ctx, store.SessionFilter{Tenant: tenant, States: req.States, After: after}, func(row store.Session) bool {
+		if row.Info.CreateTime.AsTime().Before(req.Since.AsTime()) {
+			return true
+		}
 		for key, want := range req.Labels {
 			if have, ok := row.Info.Spec.GetLabels()[key]; !ok || have != want {
 				return true
@@ -74,5 +78,10 @@ func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRe
 		page.Sessions, after = append(page.Sessions, row.Info), row.Sequence
 		return true
 	})
+	for _, info := range page.Sessions {
+		if req.WithTasks && err == nil {
+			info.Task, err = e.cfg.Store.TaskSummary(ctx, info.Id, maxListedPrompt)
+		}
+	}
 	return page, step.Explain(err)
 }

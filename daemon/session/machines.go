@@ -45,6 +45,7 @@ type vm interface {
 	Client() *guest.Client
 	Context() context.Context
 	Cause() string
+	Usage() machine.Usage
 
 	OpenGateway(egress.Session) error
 	SyncGateway() error

@@ -30,6 +30,7 @@ type Session struct {
 	processes  *process.Ledger
 	calls      *calls
 	network    *network
+	visits     visits
 
 	// ctx ends when this engine stops serving the session. Its cause is the
 	// error that calls get from then on.
@@ -48,6 +49,10 @@ type Session struct {
 	// vm changes only under transitionLock too. It is set in every attached state.
 	vm       *sessionVM
 	activity activity
+	// latestVM stays once it is gone, since its last reading is stored only then.
+	latestVM vm
+	// earlierStats has one for each of the last sweeps.
+	earlierStats []*v1.SessionStats
 	// changed is closed and replaced when any of those changes.
 	changed chan struct{}
 }
@@ -69,6 +74,15 @@ func (e *Engine) newSession(r record) *Session {
 
 // ID returns the session's id.
 func (s *Session) ID() string { return s.id }
+
+// Tenant returns its owner's name.
+func (s *Session) Tenant() string { return s.tenant }
+
+// HasEnded reports whether it has.
+func (s *Session) HasEnded() bool { return s.record().State == ended }
+
+// IsPaused reports whether the API calls it paused.
+func (s *Session) IsPaused() bool { return s.record().info.State == apiPaused }
 
 // Info returns a copy of what the API says about the session.
 func (s *Session) Info() *v1.Session { return proto.CloneOf(s.record().info) }

@@ -176,7 +176,7 @@ func (tx *Tx) ChangeOwner(from, to string) error {
 
 // DisownSession records that an ended session holds nothing on the host any more.
 func (tx *Tx) DisownSession(id string) error {
-	_, err := tx.sql.Exec("DELETE FROM processes WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
+	_, err := tx.sql.Exec("DELETE FROM processes WHERE session = ?1; DELETE FROM links WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
 	return errors.Join(err, tx.DeleteNetwork(id))
 }
 

@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -96,6 +97,24 @@ func (s *Store) Conversation(ctx context.Context, t Timeline, each func(*v1.Even
 		}
 	}
 	return nil
+}
+
+// TaskSummary describes a session's latest task, or is nil if it has had none.
+func (s *Store) TaskSummary(ctx context.Context, session string, maxPrompt int) (*v1.TaskSummary, error) {
+	const steps = "SELECT position, body " + conversationSteps
+	task, err := s.readEvent(ctx, steps+"AND step = ? "+latest, session, taskStep)
+	if errors.Is(err, ErrNotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	prompt, promptErr := s.readEvent(ctx, steps+"AND step = ? AND position > ? ORDER BY position LIMIT 1", session, messageStep, task.Offset)
+	last, err := s.readEvent(ctx, steps+"AND step IN (?, ?, ?) "+latest, session, messageStep, continuedStep, runEndStep)
+	return &v1.TaskSummary{
+		Model:   text.Clip(task.GetAgent().GetTaskStarted().GetTask().GetModel(), maxPrompt),
+		Prompt:  text.Clip(prompt.GetAgent().GetUserMessage().GetText(), maxPrompt),
+		Outcome: last.GetAgent().GetRunEnded().GetReason(),
+	}, errors.Join(promptErr, err)
 }
 
 // InRun reports whether a timeline ends within a run, which may have been left off there.

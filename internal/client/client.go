@@ -26,6 +26,7 @@ const (
 type Client struct {
 	Sessions  v1.SessionServiceClient
 	Snapshots v1.SnapshotServiceClient
+	Links     v1.LinkServiceClient
 	Processes v1.ProcessServiceClient
 	Files     v1.FileServiceClient
 	Events    v1.EventServiceClient
@@ -51,6 +52,7 @@ func New(conn Conn) *Client {
 	return &Client{
 		Sessions:  v1.NewSessionServiceClient(conn),
 		Snapshots: v1.NewSnapshotServiceClient(conn),
+		Links:     v1.NewLinkServiceClient(conn),
 		Processes: v1.NewProcessServiceClient(conn),
 		Files:     v1.NewFileServiceClient(conn),
 		Events:    v1.NewEventServiceClient(conn),

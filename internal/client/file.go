@@ -77,9 +77,10 @@ func (s Session) ImportArchive(ctx context.Context, path, user string, baseline 
 	return upload(ctx, s.Files.ImportArchive, first, func(data []byte) *v1.ImportArchiveRequest { return &v1.ImportArchiveRequest{Data: data} }, write)
 }
 
-type streamWriter func([]byte) error
+// StreamWriter sends what is written to it, in parts that each fit a message.
+type StreamWriter func([]byte) error
 
-func (send streamWriter) Write(p []byte) (n int, err error) {
+func (send StreamWriter) Write(p []byte) (n int, err error) {
 	for chunk := range slices.Chunk(p, chunkSize) {
 		if err := send(chunk); err != nil {
 			return n, err
@@ -101,7 +102,7 @@ func upload[Request, Reply any](ctx context.Context, open func(context.Context, 
 	// Send fails with io.EOF when the server has ended; its reason comes from the reply.
 	sendErr := stream.Send(first)
 	if sendErr == nil {
-		err = write(streamWriter(func(data []byte) error {
+		err = write(StreamWriter(func(data []byte) error {
 			sendErr = stream.Send(wrap(data))
 			return sendErr
 		}))

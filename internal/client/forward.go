@@ -24,7 +24,7 @@ func (s Session) Forward(ctx context.Context, conn *net.TCPConn, port uint32) er
 		return err
 	}
 	go func() {
-		_, err := io.Copy(streamWriter(func(data []byte) error { return stream.Send(&v1.ForwardPortRequest{Data: data}) }), conn)
+		_, err := io.Copy(StreamWriter(func(data []byte) error { return stream.Send(&v1.ForwardPortRequest{Data: data}) }), conn)
 		if err != nil && !errors.Is(err, io.EOF) {
 			cancel()
 		}

@@ -9,12 +9,15 @@ import (
 const maxNarrowSteps = 5_000_000
 
 // Narrows reports whether next surely allows nothing more than old: no new name,
-// port, request, address or tool call, no use of a credential, no ask lifted and
+// port, request, address, tool call or link, no use of a credential, no ask lifted and
 // no inspection or masking lost. It may say false of a policy that is in fact narrower.
 //
 // Indexes have no say: they allow nothing, and whoever runs a command can set their variables.
 func Narrows(old, next *Policy) bool {
 	old, next = cmp.Or(old, &Policy{}), cmp.Or(next, &Policy{})
+	if old.deniesLink(true) && !next.deniesLink(true) || old.deniesLink(false) && !next.deniesLink(false) {
+		return false
+	}
 	for _, t := range old.tools {
 		if !slices.ContainsFunc(next.tools, func(u toolRule) bool {
 			return u.verdict <= t.verdict && matchText(u.tool, t.tool) && matchText(u.match, t.match)

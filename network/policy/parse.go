@@ -62,7 +62,8 @@ func (r *reader) document() {
 			r.Fail(key, "unknown key %q in the policy: indent it under `network:`", key.Value)
 		}
 	}
-	top := r.Fields(r.Root, "the policy", "version", "network", "tools", "indexes")
+	top := r.Fields(r.Root, "the policy", "version", "network", "tools", "indexes", "links")
+	r.links(top["links"])
 	r.packageIndexes(top["indexes"])
 	network := r.Fields(top["network"], "network", networkKeys...)
 	tools := r.Fields(top["tools"], "tools", "ask", "deny")

@@ -110,10 +110,11 @@ type Policy struct {
 	public bool
 	ranges []netip.Prefix
 	// rangesLine is where private_ranges is, for errors.
-	rangesLine int
-	tools      []toolRule
-	indexes    []Index
-	hosts      map[string]*hostRules
+	rangesLine  int
+	tools       []toolRule
+	indexes     []Index
+	hosts       map[string]*hostRules
+	deniedLinks deniedLinks
 }
 
 // CheckTenant refuses what only the host's operator may name.

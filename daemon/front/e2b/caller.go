@@ -17,8 +17,12 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// envdPort is the port at which the SDKs expect the guest's daemon.
-const envdPort = "49983"
+const (
+	// EnvdPort is the port at which the SDKs expect the guest's daemon.
+	EnvdPort = 49983
+	// SandboxHeader and PortHeader stand for a host's name where there is no wildcard DNS.
+	SandboxHeader, PortHeader = "E2b-Sandbox-Id", "E2b-Sandbox-Port"
+)
 
 // caller is the holder of a key or a token.
 type caller struct{ *tenants.Tenant }
@@ -80,7 +84,7 @@ func (h *Handler) inside(pattern string, serve sandboxFunc) {
 }
 
 func (h *Handler) enter(w http.ResponseWriter, r *http.Request, serve sandboxFunc) error {
-	id, token := r.Header.Get("E2b-Sandbox-Id"), r.Header.Get("X-Access-Token")
+	id, token := r.Header.Get(SandboxHeader), r.Header.Get("X-Access-Token")
 	if token == "" && r.URL.Path == "/files" && r.URL.Query().Has("signature") {
 		signature, err := parseSignature(r, time.Now())
 		if err != nil {
@@ -93,9 +97,6 @@ func (h *Handler) enter(w http.ResponseWriter, r *http.Request, serve sandboxFun
 		id, token = signer.SessionId, signer.Token
 	}
 	return h.act(r, metadata.Pairs(link.SandboxHeader, id, link.SandboxTokenHeader, token), func(r *http.Request, c caller) error {
-		if port := r.Header.Get("E2b-Sandbox-Port"); port != "" && port != envdPort {
-			return unsupported("E2b-Sandbox-Port", "reach a sandbox's ports with `glovebox session forward`")
-		}
 		s, err := c.find(r.Context(), id)
 		if status.Code(err) == codes.NotFound {
 			return notRunning(status.Convert(err).Message())

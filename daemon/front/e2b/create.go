@@ -7,20 +7,19 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/front/link"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // A sandbox's metadata is its session's labels, beside these.
 const (
 	// sandboxLabel marks a session as a sandbox. Its value is labelFormat.
-	sandboxLabel = "glovebox.e2b"
+	sandboxLabel = link.SandboxLabel
 	labelFormat  = "1"
 	// These are present or absent.
-	autoResumeLabel = sandboxLabel + ".auto-resume"
+	autoResumeLabel = link.AutoResumeLabel
 	coldPauseLabel  = sandboxLabel + ".auto-pause-cold"
 )
 
@@ -72,7 +71,7 @@ func isFalse(b *bool) bool { return b != nil && !*b }
 func (c *createRequest) spec() (*v1.SessionSpec, error) {
 	lifetime, timeoutErr := c.lifetime()
 	policy, networkErr := c.Network.policy(c.Internet)
-	err := cmp.Or(timeoutErr, networkErr, c.Network.check(),
+	err := cmp.Or(timeoutErr, networkErr,
 		asked(isFalse(c.Secure)).refuse("secure: false", "every sandbox has an access token"),
 		c.Retention.refuse("pausedRetentionSeconds", "a paused sandbox stays until it is killed"),
 		c.MCP.refuse("mcp", "put the servers in the image, and start them with a command"),
@@ -98,7 +97,7 @@ func (c *createRequest) spec() (*v1.SessionSpec, error) {
 		labels[coldPauseLabel] = "true"
 	}
 	return &v1.SessionSpec{
-		Image: c.Template, WritableRoot: true, Env: c.Env, Labels: labels, Policy: policy,
+		WritableRoot: true, Env: c.Env, Labels: labels, Policy: policy,
 		Vcpus: c.CPUs, MemoryBytes: uint64(c.MemoryMB) << 20, Lifetime: lifetime, PauseWhenExpired: c.AutoPause,
 	}, nil
 }
@@ -110,34 +109,38 @@ func (h *Handler) create(w http.ResponseWriter, r *http.Request, c caller) error
 		return err
 	}
 	spec, err := req.spec()
+	if err := cmp.Or(err, req.Network.check(h.config.PublicTraffic)); err != nil {
+		return err
+	}
+	ctx := r.Context()
+	t, err := c.findTemplate(ctx, req.Template)
 	if err != nil {
 		return err
 	}
-	created, err := c.API.Sessions.CreateSession(r.Context(), &v1.CreateSessionRequest{Spec: spec, IdempotencyKey: key})
-	if err != nil {
-		return err
+	s, err := h.createFrom(ctx, c, t, &v1.CreateSessionRequest{Spec: spec, IdempotencyKey: key})
+	var made handle
+	if err == nil {
+		err = h.openPorts(ctx, s, req.Network.ingressRequest)
 	}
-	s := &sandbox{c, created.Session}
-	if s.State == v1.SessionState_SESSION_STATE_ENDED {
-		return status.Errorf(codes.FailedPrecondition, "sandbox %s, which this request made, has ended (%s)", s.Id, s.Reason)
+	if err == nil {
+		made, err = h.handle(ctx, s)
 	}
-	handle, err := h.handle(r.Context(), s)
-	if err != nil {
-		// With a key, a repeat still finds it.
-		if key == "" {
-			s.discard(r.Context())
-		}
-		return err
+	if err == nil {
+		return reply(w, http.StatusCreated, made)
 	}
-	return reply(w, http.StatusCreated, handle)
+	// With a key, a repeat still finds it.
+	if s != nil && key == "" {
+		c.discard(ctx, s.Id)
+	}
+	return err
 }
 
-// discard ends a new sandbox whose id will not reach the client. If that fails
+// discard ends a new session whose id will not reach the client. If that fails
 // too, its timeout ends it.
-func (s *sandbox) discard(ctx context.Context) {
+func (c caller) discard(ctx context.Context, id string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
 	defer cancel()
-	_, _ = s.API.Sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: s.Id})
+	_, _ = c.API.Sessions.KillSession(ctx, &v1.KillSessionRequest{SessionId: id})
 }
 
 // fork makes all of the copies or none, though its reply could tell of each.
@@ -154,6 +157,10 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, s *sandbox) error
 		return err
 	}
 	ctx := r.Context()
+	public, err := s.publicLink(ctx)
+	if err != nil {
+		return err
+	}
 	forked, err := s.API.Sessions.ForkSession(ctx, &v1.ForkSessionRequest{SessionId: s.Id, Count: req.Count})
 	if err != nil {
 		return err
@@ -162,12 +169,16 @@ func (h *Handler) fork(w http.ResponseWriter, r *http.Request, s *sandbox) error
 		Sandbox handle `json:"sandbox"`
 	}, len(forked.Sessions))
 	for i, child := range forked.Sessions {
-		if _, err = s.API.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: child.Id, Lifetime: lifetime}); err == nil {
-			results[i].Sandbox, err = h.handle(ctx, &sandbox{s.caller, child})
+		fork := &sandbox{s.caller, child}
+		if _, err = s.API.Sessions.ExtendSession(ctx, &v1.ExtendSessionRequest{SessionId: child.Id, Lifetime: lifetime}); err == nil && public != nil {
+			err = fork.makePublic(ctx, public.HostHeader)
+		}
+		if err == nil {
+			results[i].Sandbox, err = h.handle(ctx, fork)
 		}
 		if err != nil {
 			for _, child := range forked.Sessions {
-				(&sandbox{s.caller, child}).discard(ctx)
+				s.discard(ctx, child.Id)
 			}
 			return err
 		}

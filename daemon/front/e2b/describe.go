@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/http"
@@ -15,9 +16,9 @@ const (
 	// envdVersion is the newest that the SDKs gate a feature on. A feature of it
 	// that is missing here is refused by name.
 	envdVersion = "0.6.4"
-	// domain never resolves. Without one the SDKs would take E2B's own, for a
+	// noDomain never resolves. Without one the SDKs would take E2B's own, for a
 	// port's host name, and for the access token if E2B_SANDBOX_URL is not set.
-	domain = "glovebox.invalid"
+	noDomain = "glovebox.invalid"
 )
 
 // identity is in every description of a sandbox.
@@ -38,13 +39,16 @@ func identify(s *v1.Session) identity {
 // handle is what a client needs to use a sandbox.
 type handle struct {
 	identity
-	Domain string `json:"domain"`
-	Token  string `json:"envdAccessToken"`
+	Domain       string `json:"domain"`
+	Token        string `json:"envdAccessToken"`
+	TrafficToken string `json:"trafficAccessToken"`
 }
+
+func (h *Handler) domain() string { return cmp.Or(h.config.Ingress.Domain, noDomain) }
 
 func (h *Handler) handle(ctx context.Context, s *sandbox) (handle, error) {
 	issued, err := h.front.GetSandboxToken(ctx, &frontv1.GetSandboxTokenRequest{SessionId: s.Id})
-	return handle{identify(s.Session), domain, issued.GetToken()}, err
+	return handle{identify(s.Session), h.domain(), issued.GetToken(), issued.GetTrafficToken()}, err
 }
 
 // summary is a sandbox in a list.
@@ -74,7 +78,16 @@ func summarize(s *v1.Session) summary {
 	return d
 }
 
-func (h *Handler) info(w http.ResponseWriter, _ *http.Request, s *sandbox) error {
+func (h *Handler) info(w http.ResponseWriter, r *http.Request, s *sandbox) error {
+	public, err := s.publicLink(r.Context())
+	if err != nil {
+		return err
+	}
+	type network struct {
+		egressLists
+		Public   bool   `json:"allowPublicTraffic,omitempty"`
+		MaskHost string `json:"maskRequestHost,omitempty"`
+	}
 	onTimeout := "kill"
 	if s.Spec.PauseWhenExpired {
 		onTimeout = "pause"
@@ -85,10 +98,10 @@ func (h *Handler) info(w http.ResponseWriter, _ *http.Request, s *sandbox) error
 		Domain    string         `json:"domain"`
 		Lifecycle map[string]any `json:"lifecycle"`
 		Internet  *bool          `json:"allowInternetAccess"`
-		Network   egressLists    `json:"network,omitzero"`
+		Network   network        `json:"network,omitzero"`
 	}{
-		summarize(s.Session), domain, map[string]any{"onTimeout": onTimeout, "autoResume": s.has(autoResumeLabel)},
-		options.Internet, options.egressLists,
+		summarize(s.Session), h.domain(), map[string]any{"onTimeout": onTimeout, "autoResume": s.has(autoResumeLabel)},
+		options.Internet, network{options.egressLists, public != nil, public.GetHostHeader()},
 	})
 }
 

@@ -9,7 +9,8 @@ import (
 	"net/http"
 	"path"
 	"strconv"
-	"time"
+
+	"glovebox/daemon/front/stall"
 )
 
 // headSize is read before a download's headers are sent. A file that ends within
@@ -49,9 +50,7 @@ func download(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Security-Policy", "sandbox")
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(name)}))
-	control := http.NewResponseController(w)
-	defer control.SetWriteDeadline(time.Time{}) //nolint:errcheck // the connection may have gone
-	if err := send(patientWriter{w, control}, r, body, length); err != nil {
+	if err := send(stall.Writer{ResponseWriter: w}, r, body, length); err != nil {
 		// Only a broken connection tells the client that the file is not whole.
 		panic(http.ErrAbortHandler)
 	}
@@ -81,15 +80,4 @@ func send(w http.ResponseWriter, r *http.Request, body io.Reader, length int64) 
 		return io.ErrUnexpectedEOF
 	}
 	return err
-}
-
-// patientWriter fails when its client stops reading.
-type patientWriter struct {
-	http.ResponseWriter
-	control *http.ResponseController
-}
-
-func (w patientWriter) Write(p []byte) (int, error) {
-	_ = w.control.SetWriteDeadline(time.Now().Add(stall))
-	return w.ResponseWriter.Write(p)
 }

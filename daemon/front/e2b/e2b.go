@@ -1,6 +1,6 @@
 // Package e2b serves the API that E2B's SDKs speak, as a translation onto
 // glovebox.v1. A sandbox is a session with a writable root, and a template is an
-// image.
+// image or a snapshot.
 //
 // One listener has both of that API's halves. Calls about a sandbox are REST
 // and carry an API key. Calls into one, which E2B's guest daemon envd would
@@ -12,10 +12,12 @@ import (
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/singleflight"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/front/link"
 	"glovebox/daemon/front/tenants"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 )
@@ -25,20 +27,27 @@ type Config struct {
 	// Conn has no rights of its own.
 	Conn    *grpc.ClientConn
 	Tenants *tenants.Table
-	Logger  hclog.Logger
+	Ingress link.Ingress
+	// PublicTraffic is for a sandbox that does not say.
+	PublicTraffic bool
+	Logger        hclog.Logger
 }
 
-// Handler is the front. Only polled watches are lost when it is replaced.
+// Handler is the front. Only polled watches and builds are lost when it is replaced.
 type Handler struct {
 	config  Config
 	front   frontv1.FrontServiceClient
 	watches watchTable
-	mux     *http.ServeMux
+	builds  buildTable
+	// starting makes each template's snapshot once.
+	starting singleflight.Group
+	mux      *http.ServeMux
 }
 
 // New returns a handler with every route.
 func New(c Config) *Handler {
 	h := &Handler{config: c, front: frontv1.NewFrontServiceClient(c.Conn), mux: http.NewServeMux()}
+	h.builds.byID, h.builds.waiting = map[string]*build{}, map[buildName]*build{}
 	for _, version := range []string{"", "/v2"} {
 		h.keyed("POST "+version+"/sandboxes", h.create)
 		h.about("POST "+version+"/sandboxes/{id}/connect", h.connect)
@@ -50,6 +59,17 @@ func New(c Config) *Handler {
 	h.about("POST /sandboxes/{id}/pause", h.pause)
 	h.about("POST /sandboxes/{id}/fork", h.fork)
 	h.about("PUT /sandboxes/{id}/network", h.updateNetwork)
+	h.about("GET /sandboxes/{id}/metrics", metrics)
+	h.about("POST /sandboxes/{id}/snapshots", createSnapshot)
+	h.keyed("GET /snapshots", listSnapshots)
+
+	h.keyed("POST /v3/templates", h.requestBuild)
+	h.keyed("GET /templates/{template}/files/{hash}", h.uploadURL)
+	h.mux.HandleFunc("PUT /uploads/{build}/{secret}/{hash}", func(w http.ResponseWriter, r *http.Request) { h.fail(w, h.upload(w, r)) })
+	h.keyed("POST /v2/templates/{template}/builds/{build}", h.startBuild)
+	h.keyed("GET /templates/{template}/builds/{build}/status", h.buildStatus)
+	h.keyed("GET /templates/aliases/{template}", templateExists)
+	h.keyed("DELETE /templates/{template}", deleteTemplate)
 
 	h.inside("GET /health", func(w http.ResponseWriter, _ *http.Request, _ *sandbox) error { return noContent(w) })
 	h.inside("GET /files", download)
@@ -82,8 +102,7 @@ func preflight(w http.ResponseWriter, _ *http.Request) {
 
 // alternatives are by a segment of a route's path.
 var alternatives = map[string]string{
-	"templates": "a template is an image, so use `glovebox image import`",
-	"snapshots": "fork the sandbox, or save its root with `glovebox image commit`",
+	"templates": "a template is an image, so see `glovebox image`",
 	"secrets":   "use `glovebox secret` and a credential in the tenant's default policy",
 	"logs":      "use `glovebox session events`",
 }

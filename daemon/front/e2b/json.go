@@ -9,21 +9,16 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
-	"time"
 
+	"glovebox/daemon/front/stall"
 	"glovebox/daemon/front/tenants"
 	"glovebox/internal/units"
 )
 
-const (
-	// maxBody is for a REST request.
-	maxBody = 1 << 20
-	// stall is how long a client may take over the next part of a body.
-	stall = 2 * time.Minute
-)
+// maxBody is for a REST request.
+const maxBody = 1 << 20
 
 // asked is an option that is only ever refused. It is true unless the client
 // sent null, false or something empty.
@@ -67,27 +62,11 @@ func decode(data []byte, into any) error {
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, into any) error {
-	data, err := io.ReadAll(http.MaxBytesReader(w, timedBody{r.Body, http.NewResponseController(w)}, maxBody))
+	data, err := io.ReadAll(http.MaxBytesReader(w, stall.Body(w, r.Body), maxBody))
 	if err != nil {
 		return bodyError(err)
 	}
 	return decode(data, into)
-}
-
-// timedBody fails when its client stalls, however long the whole body takes.
-type timedBody struct {
-	io.ReadCloser
-	control *http.ResponseController
-}
-
-func (b timedBody) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(stall))
-	n, err := b.ReadCloser.Read(p)
-	// On HTTP/1 a deadline that outlives the body would cancel the request.
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		_ = b.control.SetReadDeadline(time.Time{})
-	}
-	return n, err
 }
 
 // bodyError is for a failure to read what the client sent.

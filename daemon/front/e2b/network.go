@@ -34,21 +34,6 @@ type egressRequest struct {
 	DNS   asked `json:"dnsServers"`
 }
 
-// ingressRequest is about a sandbox's public URLs. It has none, so asking to
-// restrict them is met.
-type ingressRequest struct {
-	Public     asked `json:"allowPublicTraffic"`
-	Localhost  asked `json:"exposeLocalhostPorts"`
-	MaskHost   asked `json:"maskRequestHost"`
-	HTTPSPorts asked `json:"httpsPorts"`
-}
-
-func (i ingressRequest) check() error {
-	const instead = "a sandbox has no public URL, so reach its ports with `glovebox session forward`"
-	return cmp.Or(i.Public.refuse("allowPublicTraffic", instead), i.Localhost.refuse("exposeLocalhostPorts", instead),
-		i.MaskHost.refuse("maskRequestHost", instead), i.HTTPSPorts.refuse("httpsPorts", instead))
-}
-
 // everything is how the SDKs write all traffic.
 func everything(entry string) bool { return entry == "0.0.0.0/0" || entry == "::/0" }
 

@@ -10,6 +10,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"glovebox/daemon/front/stall"
 	"glovebox/daemon/front/tenants"
 )
 
@@ -63,7 +64,7 @@ func (h *Handler) serveRPC(procedure string, handler http.Handler, endless bool)
 		}
 		r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
 		if r.Body = c.hold.Body(r.Body); !endless {
-			r.Body = timedBody{r.Body, http.NewResponseController(w)}
+			r.Body = stall.Body(w, r.Body)
 		}
 		handler.ServeHTTP(w, r)
 		return nil

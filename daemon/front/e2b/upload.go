@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	v1 "glovebox/proto/glovebox/v1"
+
+	"glovebox/daemon/front/stall"
 )
 
 const (
@@ -68,7 +70,7 @@ func uploadBody(w http.ResponseWriter, r *http.Request, limit int64) (io.Reader,
 	if r.ContentLength > limit {
 		return nil, bodyError(&http.MaxBytesError{Limit: limit})
 	}
-	body := http.MaxBytesReader(w, timedBody{r.Body, http.NewResponseController(w)}, limit)
+	body := http.MaxBytesReader(w, stall.Body(w, r.Body), limit)
 	switch encoding := r.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 		return body, nil

@@ -35,7 +35,12 @@ const (
 )
 
 // Orders say what the front serves.
-type Orders struct{ Listeners []Listener }
+type Orders struct {
+	Listeners []Listener
+	Ingress   Ingress
+	// PublicTraffic is as in the config file's e2b section.
+	PublicTraffic bool
+}
 
 // Listener is one TCP port.
 type Listener struct {

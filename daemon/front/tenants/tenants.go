@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"glovebox/internal/client"
-	v1 "glovebox/proto/glovebox/v1"
+	frontv1 "glovebox/proto/glovebox/front/v1"
 )
 
 const (
@@ -30,8 +30,8 @@ var ErrFull = errors.New("a tenant's open requests may hold 256 MiB of input and
 
 // Table has each tenant that has made a request.
 type Table struct {
-	server v1.ServerServiceClient
-	dial   func() (client.Conn, error)
+	front frontv1.FrontServiceClient
+	dial  func() (client.Conn, error)
 
 	mu     sync.Mutex
 	byName map[string]*Tenant
@@ -40,16 +40,26 @@ type Table struct {
 // NewTable takes a connection with no rights of its own, and a way to open more like it.
 // Those last as long as the process.
 func NewTable(conn client.Conn, dial func() (client.Conn, error)) *Table {
-	return &Table{server: v1.NewServerServiceClient(conn), dial: dial, byName: map[string]*Tenant{}}
+	return &Table{front: frontv1.NewFrontServiceClient(conn), dial: dial, byName: map[string]*Tenant{}}
 }
 
 // Admit finds the tenant of the credentials that ctx sends, and counts one request until release.
 func (t *Table) Admit(ctx context.Context) (tenant *Tenant, release func(), err error) {
-	who, err := t.server.GetServer(ctx, &v1.GetServerRequest{})
+	who, err := t.front.GetCaller(ctx, &frontv1.GetCallerRequest{})
 	if err != nil {
 		return nil, nil, err
 	}
-	if tenant, err = t.named(who.Tenant); err != nil {
+	return t.admit(who.Tenant)
+}
+
+// AdmitVisitor is Admit for a request to one of a tenant's links. Strangers make those,
+// so they have a share apart from the tenant's own.
+func (t *Table) AdmitVisitor(name string) (visitors *Tenant, release func(), err error) {
+	return t.admit(name + "/visitors")
+}
+
+func (t *Table) admit(name string) (tenant *Tenant, release func(), err error) {
+	if tenant, err = t.named(name); err != nil {
 		return nil, nil, err
 	}
 	release, err = tenant.Reserve()
@@ -64,14 +74,15 @@ func (t *Table) named(name string) (*Tenant, error) {
 		if err != nil {
 			return nil, err
 		}
-		t.byName[name] = &Tenant{API: client.New(conn)}
+		t.byName[name] = &Tenant{Conn: conn, API: client.New(conn)}
 	}
 	return t.byName[name], nil
 }
 
 // Tenant is one tenant's share of the front.
 type Tenant struct {
-	// API is on a connection of its own, so that its streams cannot crowd out another's.
+	// Conn is its own, so that its streams cannot crowd out another's. API is on it.
+	Conn client.Conn
 	API  *client.Client
 	open atomic.Int32
 	held atomic.Int64

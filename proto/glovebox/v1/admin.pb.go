@@ -1577,6 +1577,208 @@ func (x *ListTokenUsageResponse) GetNextPageToken() string {
 	return ""
 }
 
+// The period includes start_time and not end_time. Unset is no bound.
+type ListMachineUsageRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	EndTime   *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// Sum by the values of this label, and not by session. A label whose key and
+	// value together pass 256 bytes counts as absent.
+	Label         string `protobuf:"bytes,3,opt,name=label,proto3" json:"label,omitempty"`
+	PageSize      uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMachineUsageRequest) Reset() {
+	*x = ListMachineUsageRequest{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMachineUsageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMachineUsageRequest) ProtoMessage() {}
+
+func (x *ListMachineUsageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMachineUsageRequest.ProtoReflect.Descriptor instead.
+func (*ListMachineUsageRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListMachineUsageRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ListMachineUsageRequest) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *ListMachineUsageRequest) GetLabel() string {
+	if x != nil {
+		return x.Label
+	}
+	return ""
+}
+
+func (x *ListMachineUsageRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListMachineUsageRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// MachineUsage counts the vCPUs and the memory that sessions were given, used or not.
+type MachineUsage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A session's id, or the label's value, which is empty for the sessions without it.
+	Group         string  `protobuf:"bytes,1,opt,name=group,proto3" json:"group,omitempty"`
+	VmSeconds     float64 `protobuf:"fixed64,2,opt,name=vm_seconds,json=vmSeconds,proto3" json:"vm_seconds,omitempty"`
+	VcpuSeconds   float64 `protobuf:"fixed64,3,opt,name=vcpu_seconds,json=vcpuSeconds,proto3" json:"vcpu_seconds,omitempty"`
+	GibSeconds    float64 `protobuf:"fixed64,4,opt,name=gib_seconds,json=gibSeconds,proto3" json:"gib_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineUsage) Reset() {
+	*x = MachineUsage{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineUsage) ProtoMessage() {}
+
+func (x *MachineUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineUsage.ProtoReflect.Descriptor instead.
+func (*MachineUsage) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *MachineUsage) GetGroup() string {
+	if x != nil {
+		return x.Group
+	}
+	return ""
+}
+
+func (x *MachineUsage) GetVmSeconds() float64 {
+	if x != nil {
+		return x.VmSeconds
+	}
+	return 0
+}
+
+func (x *MachineUsage) GetVcpuSeconds() float64 {
+	if x != nil {
+		return x.VcpuSeconds
+	}
+	return 0
+}
+
+func (x *MachineUsage) GetGibSeconds() float64 {
+	if x != nil {
+		return x.GibSeconds
+	}
+	return 0
+}
+
+type ListMachineUsageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By group.
+	Usage         []*MachineUsage `protobuf:"bytes,1,rep,name=usage,proto3" json:"usage,omitempty"`
+	NextPageToken string          `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMachineUsageResponse) Reset() {
+	*x = ListMachineUsageResponse{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMachineUsageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMachineUsageResponse) ProtoMessage() {}
+
+func (x *ListMachineUsageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMachineUsageResponse.ProtoReflect.Descriptor instead.
+func (*ListMachineUsageResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *ListMachineUsageResponse) GetUsage() []*MachineUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *ListMachineUsageResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 type DrainRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// From now on, refuse with FAILED_PRECONDITION whatever would start a VM. That
@@ -1590,7 +1792,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1602,7 +1804,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1615,7 +1817,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DrainRequest) GetHold() bool {
@@ -1642,7 +1844,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1856,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1869,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DrainResponse) GetPaused() uint32 {
@@ -1785,6 +1987,24 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x06tokens\x18\x03 \x01(\v2\x17.glovebox.v1.TokenUsageR\x06tokens\"v\n" +
 	"\x16ListTokenUsageResponse\x124\n" +
 	"\x05usage\x18\x01 \x03(\v2\x1e.glovebox.v1.SessionTokenUsageR\x05usage\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xdd\x01\n" +
+	"\x17ListMachineUsageRequest\x129\n" +
+	"\n" +
+	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x14\n" +
+	"\x05label\x18\x03 \x01(\tR\x05label\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\x87\x01\n" +
+	"\fMachineUsage\x12\x14\n" +
+	"\x05group\x18\x01 \x01(\tR\x05group\x12\x1d\n" +
+	"\n" +
+	"vm_seconds\x18\x02 \x01(\x01R\tvmSeconds\x12!\n" +
+	"\fvcpu_seconds\x18\x03 \x01(\x01R\vvcpuSeconds\x12\x1f\n" +
+	"\vgib_seconds\x18\x04 \x01(\x01R\n" +
+	"gibSeconds\"s\n" +
+	"\x18ListMachineUsageResponse\x12/\n" +
+	"\x05usage\x18\x01 \x03(\v2\x19.glovebox.v1.MachineUsageR\x05usage\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"<\n" +
 	"\fDrainRequest\x12\x12\n" +
 	"\x04hold\x18\x01 \x01(\bR\x04hold\x12\x18\n" +
@@ -1808,12 +2028,13 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\tGetTenant\x12\x1d.glovebox.v1.GetTenantRequest\x1a\x1e.glovebox.v1.GetTenantResponse\x12S\n" +
 	"\fUpdateTenant\x12 .glovebox.v1.UpdateTenantRequest\x1a!.glovebox.v1.UpdateTenantResponse\x12P\n" +
 	"\vListTenants\x12\x1f.glovebox.v1.ListTenantsRequest\x1a .glovebox.v1.ListTenantsResponse\x12S\n" +
-	"\fDeleteTenant\x12 .glovebox.v1.DeleteTenantRequest\x1a!.glovebox.v1.DeleteTenantResponse2\xa0\x03\n" +
+	"\fDeleteTenant\x12 .glovebox.v1.DeleteTenantRequest\x1a!.glovebox.v1.DeleteTenantResponse2\x81\x04\n" +
 	"\rServerService\x12J\n" +
 	"\tGetServer\x12\x1d.glovebox.v1.GetServerRequest\x1a\x1e.glovebox.v1.GetServerResponse\x12_\n" +
 	"\x10GetDefaultPolicy\x12$.glovebox.v1.GetDefaultPolicyRequest\x1a%.glovebox.v1.GetDefaultPolicyResponse\x12G\n" +
 	"\bGetUsage\x12\x1c.glovebox.v1.GetUsageRequest\x1a\x1d.glovebox.v1.GetUsageResponse\x12Y\n" +
-	"\x0eListTokenUsage\x12\".glovebox.v1.ListTokenUsageRequest\x1a#.glovebox.v1.ListTokenUsageResponse\x12>\n" +
+	"\x0eListTokenUsage\x12\".glovebox.v1.ListTokenUsageRequest\x1a#.glovebox.v1.ListTokenUsageResponse\x12_\n" +
+	"\x10ListMachineUsage\x12$.glovebox.v1.ListMachineUsageRequest\x1a%.glovebox.v1.ListMachineUsageResponse\x12>\n" +
 	"\x05Drain\x12\x19.glovebox.v1.DrainRequest\x1a\x1a.glovebox.v1.DrainResponseB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
@@ -1829,7 +2050,7 @@ func file_glovebox_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_glovebox_v1_admin_proto_goTypes = []any{
 	(Scope)(0),                       // 0: glovebox.v1.Scope
 	(*Key)(nil),                      // 1: glovebox.v1.Key
@@ -1859,68 +2080,76 @@ var file_glovebox_v1_admin_proto_goTypes = []any{
 	(*ListTokenUsageRequest)(nil),    // 25: glovebox.v1.ListTokenUsageRequest
 	(*SessionTokenUsage)(nil),        // 26: glovebox.v1.SessionTokenUsage
 	(*ListTokenUsageResponse)(nil),   // 27: glovebox.v1.ListTokenUsageResponse
-	(*DrainRequest)(nil),             // 28: glovebox.v1.DrainRequest
-	(*DrainResponse)(nil),            // 29: glovebox.v1.DrainResponse
-	(*timestamppb.Timestamp)(nil),    // 30: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 31: google.protobuf.Duration
-	(*Tenant)(nil),                   // 32: glovebox.v1.Tenant
-	(*fieldmaskpb.FieldMask)(nil),    // 33: google.protobuf.FieldMask
-	(*Quota)(nil),                    // 34: glovebox.v1.Quota
-	(*TokenUsage)(nil),               // 35: glovebox.v1.TokenUsage
+	(*ListMachineUsageRequest)(nil),  // 28: glovebox.v1.ListMachineUsageRequest
+	(*MachineUsage)(nil),             // 29: glovebox.v1.MachineUsage
+	(*ListMachineUsageResponse)(nil), // 30: glovebox.v1.ListMachineUsageResponse
+	(*DrainRequest)(nil),             // 31: glovebox.v1.DrainRequest
+	(*DrainResponse)(nil),            // 32: glovebox.v1.DrainResponse
+	(*timestamppb.Timestamp)(nil),    // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 34: google.protobuf.Duration
+	(*Tenant)(nil),                   // 35: glovebox.v1.Tenant
+	(*fieldmaskpb.FieldMask)(nil),    // 36: google.protobuf.FieldMask
+	(*Quota)(nil),                    // 37: glovebox.v1.Quota
+	(*TokenUsage)(nil),               // 38: glovebox.v1.TokenUsage
 }
 var file_glovebox_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: glovebox.v1.Key.scope:type_name -> glovebox.v1.Scope
-	30, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	30, // 2: glovebox.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	33, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	33, // 2: glovebox.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: glovebox.v1.CreateKeyRequest.scope:type_name -> glovebox.v1.Scope
-	31, // 4: glovebox.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
+	34, // 4: glovebox.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
 	1,  // 5: glovebox.v1.CreateKeyResponse.key:type_name -> glovebox.v1.Key
 	1,  // 6: glovebox.v1.ListKeysResponse.keys:type_name -> glovebox.v1.Key
-	32, // 7: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	32, // 8: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	32, // 9: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	32, // 10: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	33, // 11: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
-	32, // 12: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	32, // 13: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
+	35, // 7: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	35, // 8: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	35, // 9: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	35, // 10: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	36, // 11: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
+	35, // 12: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	35, // 13: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
 	0,  // 14: glovebox.v1.GetServerResponse.scope:type_name -> glovebox.v1.Scope
 	23, // 15: glovebox.v1.GetUsageResponse.usage:type_name -> glovebox.v1.Usage
-	34, // 16: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
-	30, // 17: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
-	30, // 18: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
-	35, // 19: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
+	37, // 16: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
+	33, // 17: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
+	33, // 18: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
+	38, // 19: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
 	26, // 20: glovebox.v1.ListTokenUsageResponse.usage:type_name -> glovebox.v1.SessionTokenUsage
-	2,  // 21: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
-	4,  // 22: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
-	6,  // 23: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
-	8,  // 24: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
-	10, // 25: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
-	12, // 26: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
-	14, // 27: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
-	16, // 28: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
-	18, // 29: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
-	20, // 30: glovebox.v1.ServerService.GetDefaultPolicy:input_type -> glovebox.v1.GetDefaultPolicyRequest
-	22, // 31: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
-	25, // 32: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
-	28, // 33: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
-	3,  // 34: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
-	5,  // 35: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
-	7,  // 36: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
-	9,  // 37: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
-	11, // 38: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
-	13, // 39: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
-	15, // 40: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
-	17, // 41: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
-	19, // 42: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
-	21, // 43: glovebox.v1.ServerService.GetDefaultPolicy:output_type -> glovebox.v1.GetDefaultPolicyResponse
-	24, // 44: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
-	27, // 45: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
-	29, // 46: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
-	34, // [34:47] is the sub-list for method output_type
-	21, // [21:34] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	33, // 21: glovebox.v1.ListMachineUsageRequest.start_time:type_name -> google.protobuf.Timestamp
+	33, // 22: glovebox.v1.ListMachineUsageRequest.end_time:type_name -> google.protobuf.Timestamp
+	29, // 23: glovebox.v1.ListMachineUsageResponse.usage:type_name -> glovebox.v1.MachineUsage
+	2,  // 24: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
+	4,  // 25: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
+	6,  // 26: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
+	8,  // 27: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
+	10, // 28: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
+	12, // 29: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
+	14, // 30: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
+	16, // 31: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
+	18, // 32: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
+	20, // 33: glovebox.v1.ServerService.GetDefaultPolicy:input_type -> glovebox.v1.GetDefaultPolicyRequest
+	22, // 34: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
+	25, // 35: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
+	28, // 36: glovebox.v1.ServerService.ListMachineUsage:input_type -> glovebox.v1.ListMachineUsageRequest
+	31, // 37: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
+	3,  // 38: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
+	5,  // 39: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
+	7,  // 40: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
+	9,  // 41: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
+	11, // 42: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
+	13, // 43: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
+	15, // 44: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
+	17, // 45: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
+	19, // 46: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
+	21, // 47: glovebox.v1.ServerService.GetDefaultPolicy:output_type -> glovebox.v1.GetDefaultPolicyResponse
+	24, // 48: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
+	27, // 49: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
+	30, // 50: glovebox.v1.ServerService.ListMachineUsage:output_type -> glovebox.v1.ListMachineUsageResponse
+	32, // 51: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
+	38, // [38:52] is the sub-list for method output_type
+	24, // [24:38] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_admin_proto_init() }
@@ -1936,7 +2165,7 @@ func file_glovebox_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_admin_proto_rawDesc), len(file_glovebox_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   29,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -471,6 +471,7 @@ const (
 	ServerService_GetDefaultPolicy_FullMethodName = "/glovebox.v1.ServerService/GetDefaultPolicy"
 	ServerService_GetUsage_FullMethodName         = "/glovebox.v1.ServerService/GetUsage"
 	ServerService_ListTokenUsage_FullMethodName   = "/glovebox.v1.ServerService/ListTokenUsage"
+	ServerService_ListMachineUsage_FullMethodName = "/glovebox.v1.ServerService/ListMachineUsage"
 	ServerService_Drain_FullMethodName            = "/glovebox.v1.ServerService/Drain"
 )
 
@@ -487,6 +488,9 @@ type ServerServiceClient interface {
 	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
 	ListTokenUsage(ctx context.Context, in *ListTokenUsageRequest, opts ...grpc.CallOption) (*ListTokenUsageResponse, error)
+	// ListMachineUsage exports how long the tenant's sessions had VMs in a period,
+	// by session or by label. It is kept for 400 days, whatever becomes of the sessions.
+	ListMachineUsage(ctx context.Context, in *ListMachineUsageRequest, opts ...grpc.CallOption) (*ListMachineUsageResponse, error)
 	// Drain pauses every session of every tenant, before a shutdown of the host.
 	// Without hold it refuses no later call, and one that uses a session wakes it.
 	Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error)
@@ -540,6 +544,16 @@ func (c *serverServiceClient) ListTokenUsage(ctx context.Context, in *ListTokenU
 	return out, nil
 }
 
+func (c *serverServiceClient) ListMachineUsage(ctx context.Context, in *ListMachineUsageRequest, opts ...grpc.CallOption) (*ListMachineUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListMachineUsageResponse)
+	err := c.cc.Invoke(ctx, ServerService_ListMachineUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *serverServiceClient) Drain(ctx context.Context, in *DrainRequest, opts ...grpc.CallOption) (*DrainResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DrainResponse)
@@ -563,6 +577,9 @@ type ServerServiceServer interface {
 	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// ListTokenUsage exports the tenant's model tokens, by session and model.
 	ListTokenUsage(context.Context, *ListTokenUsageRequest) (*ListTokenUsageResponse, error)
+	// ListMachineUsage exports how long the tenant's sessions had VMs in a period,
+	// by session or by label. It is kept for 400 days, whatever becomes of the sessions.
+	ListMachineUsage(context.Context, *ListMachineUsageRequest) (*ListMachineUsageResponse, error)
 	// Drain pauses every session of every tenant, before a shutdown of the host.
 	// Without hold it refuses no later call, and one that uses a session wakes it.
 	Drain(context.Context, *DrainRequest) (*DrainResponse, error)
@@ -587,6 +604,9 @@ func (UnimplementedServerServiceServer) GetUsage(context.Context, *GetUsageReque
 }
 func (UnimplementedServerServiceServer) ListTokenUsage(context.Context, *ListTokenUsageRequest) (*ListTokenUsageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTokenUsage not implemented")
+}
+func (UnimplementedServerServiceServer) ListMachineUsage(context.Context, *ListMachineUsageRequest) (*ListMachineUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMachineUsage not implemented")
 }
 func (UnimplementedServerServiceServer) Drain(context.Context, *DrainRequest) (*DrainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Drain not implemented")
@@ -684,6 +704,24 @@ func _ServerService_ListTokenUsage_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ServerService_ListMachineUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMachineUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ServerServiceServer).ListMachineUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ServerService_ListMachineUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ServerServiceServer).ListMachineUsage(ctx, req.(*ListMachineUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ServerService_Drain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(DrainRequest)
 	if err := dec(in); err != nil {
@@ -724,6 +762,10 @@ var ServerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTokenUsage",
 			Handler:    _ServerService_ListTokenUsage_Handler,
+		},
+		{
+			MethodName: "ListMachineUsage",
+			Handler:    _ServerService_ListMachineUsage_Handler,
 		},
 		{
 			MethodName: "Drain",

@@ -157,6 +157,9 @@ type Event struct {
 	//	*Event_FileChangeEnded
 	//	*Event_SnapshotTaken
 	//	*Event_Rewound
+	//	*Event_LinkCreated
+	//	*Event_LinkDeleted
+	//	*Event_LinkRequest
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -346,6 +349,33 @@ func (x *Event) GetRewound() *Snapshot {
 	return nil
 }
 
+func (x *Event) GetLinkCreated() *Link {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_LinkCreated); ok {
+			return x.LinkCreated
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetLinkDeleted() *Link {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_LinkDeleted); ok {
+			return x.LinkDeleted
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetLinkRequest() *LinkRequest {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_LinkRequest); ok {
+			return x.LinkRequest
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -411,6 +441,19 @@ type Event_Rewound struct {
 	Rewound *Snapshot `protobuf:"bytes,17,opt,name=rewound,proto3,oneof"`
 }
 
+type Event_LinkCreated struct {
+	LinkCreated *Link `protobuf:"bytes,18,opt,name=link_created,json=linkCreated,proto3,oneof"`
+}
+
+type Event_LinkDeleted struct {
+	// A link that expires, or goes with its key, has no such event.
+	LinkDeleted *Link `protobuf:"bytes,19,opt,name=link_deleted,json=linkDeleted,proto3,oneof"`
+}
+
+type Event_LinkRequest struct {
+	LinkRequest *LinkRequest `protobuf:"bytes,20,opt,name=link_request,json=linkRequest,proto3,oneof"`
+}
+
 func (*Event_StateChanged) isEvent_Kind() {}
 
 func (*Event_PolicyChanged) isEvent_Kind() {}
@@ -438,6 +481,12 @@ func (*Event_FileChangeEnded) isEvent_Kind() {}
 func (*Event_SnapshotTaken) isEvent_Kind() {}
 
 func (*Event_Rewound) isEvent_Kind() {}
+
+func (*Event_LinkCreated) isEvent_Kind() {}
+
+func (*Event_LinkDeleted) isEvent_Kind() {}
+
+func (*Event_LinkRequest) isEvent_Kind() {}
 
 type StateChanged struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1338,7 +1387,7 @@ var File_glovebox_v1_event_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1aglovebox/v1/snapshot.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9f\b\n" +
+	"\x17glovebox/v1/event.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x16glovebox/v1/link.proto\x1a\x19glovebox/v1/process.proto\x1a\x19glovebox/v1/session.proto\x1a\x1aglovebox/v1/snapshot.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xce\t\n" +
 	"\x05Event\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x19\n" +
@@ -1357,7 +1406,10 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x13file_change_started\x18\x0e \x01(\v2\x1e.glovebox.v1.FileChangeStartedH\x00R\x11fileChangeStarted\x12J\n" +
 	"\x11file_change_ended\x18\x0f \x01(\v2\x1c.glovebox.v1.FileChangeEndedH\x00R\x0ffileChangeEnded\x12>\n" +
 	"\x0esnapshot_taken\x18\x10 \x01(\v2\x15.glovebox.v1.SnapshotH\x00R\rsnapshotTaken\x121\n" +
-	"\arewound\x18\x11 \x01(\v2\x15.glovebox.v1.SnapshotH\x00R\arewoundB\x06\n" +
+	"\arewound\x18\x11 \x01(\v2\x15.glovebox.v1.SnapshotH\x00R\arewound\x126\n" +
+	"\flink_created\x18\x12 \x01(\v2\x11.glovebox.v1.LinkH\x00R\vlinkCreated\x126\n" +
+	"\flink_deleted\x18\x13 \x01(\v2\x11.glovebox.v1.LinkH\x00R\vlinkDeleted\x12=\n" +
+	"\flink_request\x18\x14 \x01(\v2\x18.glovebox.v1.LinkRequestH\x00R\vlinkRequestB\x06\n" +
 	"\x04kind\"\x91\x01\n" +
 	"\fStateChanged\x12/\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x19.glovebox.v1.SessionStateR\x05state\x12\x16\n" +
@@ -1487,8 +1539,10 @@ var file_glovebox_v1_event_proto_goTypes = []any{
 	(*ApprovalAnswer)(nil),        // 18: glovebox.v1.ApprovalAnswer
 	(*AgentEvent)(nil),            // 19: glovebox.v1.AgentEvent
 	(*Snapshot)(nil),              // 20: glovebox.v1.Snapshot
-	(SessionState)(0),             // 21: glovebox.v1.SessionState
-	(*ProcessExit)(nil),           // 22: glovebox.v1.ProcessExit
+	(*Link)(nil),                  // 21: glovebox.v1.Link
+	(*LinkRequest)(nil),           // 22: glovebox.v1.LinkRequest
+	(SessionState)(0),             // 23: glovebox.v1.SessionState
+	(*ProcessExit)(nil),           // 24: glovebox.v1.ProcessExit
 }
 var file_glovebox_v1_event_proto_depIdxs = []int32{
 	16, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -1506,22 +1560,25 @@ var file_glovebox_v1_event_proto_depIdxs = []int32{
 	8,  // 12: glovebox.v1.Event.file_change_ended:type_name -> glovebox.v1.FileChangeEnded
 	20, // 13: glovebox.v1.Event.snapshot_taken:type_name -> glovebox.v1.Snapshot
 	20, // 14: glovebox.v1.Event.rewound:type_name -> glovebox.v1.Snapshot
-	21, // 15: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
-	22, // 16: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
-	0,  // 17: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
-	1,  // 18: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
-	11, // 19: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
-	2,  // 20: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
-	2,  // 21: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
-	12, // 22: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
-	14, // 23: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
-	13, // 24: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
-	15, // 25: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
-	24, // [24:26] is the sub-list for method output_type
-	22, // [22:24] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	21, // 15: glovebox.v1.Event.link_created:type_name -> glovebox.v1.Link
+	21, // 16: glovebox.v1.Event.link_deleted:type_name -> glovebox.v1.Link
+	22, // 17: glovebox.v1.Event.link_request:type_name -> glovebox.v1.LinkRequest
+	23, // 18: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
+	24, // 19: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
+	0,  // 20: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
+	1,  // 21: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
+	11, // 22: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
+	2,  // 23: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
+	2,  // 24: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
+	12, // 25: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
+	14, // 26: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
+	13, // 27: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
+	15, // 28: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
+	27, // [27:29] is the sub-list for method output_type
+	25, // [25:27] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_event_proto_init() }
@@ -1531,6 +1588,7 @@ func file_glovebox_v1_event_proto_init() {
 	}
 	file_glovebox_v1_agent_proto_init()
 	file_glovebox_v1_approval_proto_init()
+	file_glovebox_v1_link_proto_init()
 	file_glovebox_v1_process_proto_init()
 	file_glovebox_v1_session_proto_init()
 	file_glovebox_v1_snapshot_proto_init()
@@ -1549,6 +1607,9 @@ func file_glovebox_v1_event_proto_init() {
 		(*Event_FileChangeEnded)(nil),
 		(*Event_SnapshotTaken)(nil),
 		(*Event_Rewound)(nil),
+		(*Event_LinkCreated)(nil),
+		(*Event_LinkDeleted)(nil),
+		(*Event_LinkRequest)(nil),
 	}
 	file_glovebox_v1_event_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}

@@ -459,7 +459,11 @@ type Session struct {
 	// The snapshot that the session was created or forked from, which may be gone.
 	SnapshotId string `protobuf:"bytes,23,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
 	// What StartService last started, with every default filled in.
-	Service       *Service `protobuf:"bytes,24,opt,name=service,proto3" json:"service,omitempty"`
+	Service *Service `protobuf:"bytes,24,opt,name=service,proto3" json:"service,omitempty"`
+	// Who made it: "operator", "key ID" or "uid N". Empty in a session of the first release.
+	Creator string `protobuf:"bytes,25,opt,name=creator,proto3" json:"creator,omitempty"`
+	// Its latest task, if it has one. Only ListSessions sets it, when asked to.
+	Task          *TaskSummary `protobuf:"bytes,26,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -620,6 +624,278 @@ func (x *Session) GetService() *Service {
 	return nil
 }
 
+func (x *Session) GetCreator() string {
+	if x != nil {
+		return x.Creator
+	}
+	return ""
+}
+
+func (x *Session) GetTask() *TaskSummary {
+	if x != nil {
+		return x.Task
+	}
+	return nil
+}
+
+type TaskSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first 256 bytes.
+	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
+	Model  string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
+	// How its latest run ended. Unspecified until then.
+	Outcome       RunEndReason `protobuf:"varint,3,opt,name=outcome,proto3,enum=glovebox.v1.RunEndReason" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TaskSummary) Reset() {
+	*x = TaskSummary{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TaskSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TaskSummary) ProtoMessage() {}
+
+func (x *TaskSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TaskSummary.ProtoReflect.Descriptor instead.
+func (*TaskSummary) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *TaskSummary) GetPrompt() string {
+	if x != nil {
+		return x.Prompt
+	}
+	return ""
+}
+
+func (x *TaskSummary) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *TaskSummary) GetOutcome() RunEndReason {
+	if x != nil {
+		return x.Outcome
+	}
+	return RunEndReason_RUN_END_REASON_UNSPECIFIED
+}
+
+// SessionStats is what a session had used at one time. The totals are over all of
+// its VMs: a rewind takes nothing from them, and a fork starts at zero.
+type SessionStats struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Time  *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	// How long it has had a VM.
+	VmTime *durationpb.Duration `protobuf:"bytes,2,opt,name=vm_time,json=vmTime,proto3" json:"vm_time,omitempty"`
+	// What its VMMs took of the host's CPUs.
+	CpuTime *durationpb.Duration `protobuf:"bytes,3,opt,name=cpu_time,json=cpuTime,proto3" json:"cpu_time,omitempty"`
+	// Through the guest's network device. Files, output and links do not use that.
+	SentBytes     uint64 `protobuf:"varint,4,opt,name=sent_bytes,json=sentBytes,proto3" json:"sent_bytes,omitempty"`
+	ReceivedBytes uint64 `protobuf:"varint,5,opt,name=received_bytes,json=receivedBytes,proto3" json:"received_bytes,omitempty"`
+	// The host's memory that its VMM has now, with pages that it shares with other sessions.
+	MemoryBytes uint64 `protobuf:"varint,6,opt,name=memory_bytes,json=memoryBytes,proto3" json:"memory_bytes,omitempty"`
+	// The blocks that its disk has now, likewise.
+	DiskBytes     uint64 `protobuf:"varint,7,opt,name=disk_bytes,json=diskBytes,proto3" json:"disk_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionStats) Reset() {
+	*x = SessionStats{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionStats) ProtoMessage() {}
+
+func (x *SessionStats) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionStats.ProtoReflect.Descriptor instead.
+func (*SessionStats) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *SessionStats) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *SessionStats) GetVmTime() *durationpb.Duration {
+	if x != nil {
+		return x.VmTime
+	}
+	return nil
+}
+
+func (x *SessionStats) GetCpuTime() *durationpb.Duration {
+	if x != nil {
+		return x.CpuTime
+	}
+	return nil
+}
+
+func (x *SessionStats) GetSentBytes() uint64 {
+	if x != nil {
+		return x.SentBytes
+	}
+	return 0
+}
+
+func (x *SessionStats) GetReceivedBytes() uint64 {
+	if x != nil {
+		return x.ReceivedBytes
+	}
+	return 0
+}
+
+func (x *SessionStats) GetMemoryBytes() uint64 {
+	if x != nil {
+		return x.MemoryBytes
+	}
+	return 0
+}
+
+func (x *SessionStats) GetDiskBytes() uint64 {
+	if x != nil {
+		return x.DiskBytes
+	}
+	return 0
+}
+
+type GetSessionStatsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSessionStatsRequest) Reset() {
+	*x = GetSessionStatsRequest{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSessionStatsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSessionStatsRequest) ProtoMessage() {}
+
+func (x *GetSessionStatsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSessionStatsRequest.ProtoReflect.Descriptor instead.
+func (*GetSessionStatsRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *GetSessionStatsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GetSessionStatsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Stats *SessionStats          `protobuf:"bytes,1,opt,name=stats,proto3" json:"stats,omitempty"`
+	// One for each minute of the last hour that it ran under this daemon, oldest first.
+	Earlier       []*SessionStats `protobuf:"bytes,2,rep,name=earlier,proto3" json:"earlier,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetSessionStatsResponse) Reset() {
+	*x = GetSessionStatsResponse{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetSessionStatsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetSessionStatsResponse) ProtoMessage() {}
+
+func (x *GetSessionStatsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetSessionStatsResponse.ProtoReflect.Descriptor instead.
+func (*GetSessionStatsResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetSessionStatsResponse) GetStats() *SessionStats {
+	if x != nil {
+		return x.Stats
+	}
+	return nil
+}
+
+func (x *GetSessionStatsResponse) GetEarlier() []*SessionStats {
+	if x != nil {
+		return x.Earlier
+	}
+	return nil
+}
+
 // Service is a session's main program. It starts again whenever the session boots
 // its disk, but not when it ends.
 type Service struct {
@@ -641,7 +917,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	mi := &file_glovebox_v1_session_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +929,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[2]
+	mi := &file_glovebox_v1_session_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +942,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Service) GetCommand() []string {
@@ -716,7 +992,7 @@ type StartServiceRequest struct {
 
 func (x *StartServiceRequest) Reset() {
 	*x = StartServiceRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	mi := &file_glovebox_v1_session_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -728,7 +1004,7 @@ func (x *StartServiceRequest) String() string {
 func (*StartServiceRequest) ProtoMessage() {}
 
 func (x *StartServiceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[3]
+	mi := &file_glovebox_v1_session_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -741,7 +1017,7 @@ func (x *StartServiceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartServiceRequest.ProtoReflect.Descriptor instead.
 func (*StartServiceRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{3}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StartServiceRequest) GetSessionId() string {
@@ -774,7 +1050,7 @@ type StartServiceResponse struct {
 
 func (x *StartServiceResponse) Reset() {
 	*x = StartServiceResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -786,7 +1062,7 @@ func (x *StartServiceResponse) String() string {
 func (*StartServiceResponse) ProtoMessage() {}
 
 func (x *StartServiceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[4]
+	mi := &file_glovebox_v1_session_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -799,7 +1075,7 @@ func (x *StartServiceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartServiceResponse.ProtoReflect.Descriptor instead.
 func (*StartServiceResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StartServiceResponse) GetSession() *Session {
@@ -829,7 +1105,7 @@ type CreateSessionRequest struct {
 
 func (x *CreateSessionRequest) Reset() {
 	*x = CreateSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -841,7 +1117,7 @@ func (x *CreateSessionRequest) String() string {
 func (*CreateSessionRequest) ProtoMessage() {}
 
 func (x *CreateSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[5]
+	mi := &file_glovebox_v1_session_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -854,7 +1130,7 @@ func (x *CreateSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSessionRequest.ProtoReflect.Descriptor instead.
 func (*CreateSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateSessionRequest) GetSpec() *SessionSpec {
@@ -894,7 +1170,7 @@ type CreateSessionResponse struct {
 
 func (x *CreateSessionResponse) Reset() {
 	*x = CreateSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[6]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -906,7 +1182,7 @@ func (x *CreateSessionResponse) String() string {
 func (*CreateSessionResponse) ProtoMessage() {}
 
 func (x *CreateSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[6]
+	mi := &file_glovebox_v1_session_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -919,7 +1195,7 @@ func (x *CreateSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateSessionResponse.ProtoReflect.Descriptor instead.
 func (*CreateSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateSessionResponse) GetSession() *Session {
@@ -938,7 +1214,7 @@ type GetSessionRequest struct {
 
 func (x *GetSessionRequest) Reset() {
 	*x = GetSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[7]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -950,7 +1226,7 @@ func (x *GetSessionRequest) String() string {
 func (*GetSessionRequest) ProtoMessage() {}
 
 func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[7]
+	mi := &file_glovebox_v1_session_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -963,7 +1239,7 @@ func (x *GetSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionRequest.ProtoReflect.Descriptor instead.
 func (*GetSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetSessionRequest) GetSessionId() string {
@@ -982,7 +1258,7 @@ type GetSessionResponse struct {
 
 func (x *GetSessionResponse) Reset() {
 	*x = GetSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1270,7 @@ func (x *GetSessionResponse) String() string {
 func (*GetSessionResponse) ProtoMessage() {}
 
 func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[8]
+	mi := &file_glovebox_v1_session_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1007,7 +1283,7 @@ func (x *GetSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSessionResponse.ProtoReflect.Descriptor instead.
 func (*GetSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetSessionResponse) GetSession() *Session {
@@ -1027,14 +1303,18 @@ type ListSessionsRequest struct {
 	PageSize  uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// The sessions of every tenant. For the operator only.
-	AllTenants    bool `protobuf:"varint,5,opt,name=all_tenants,json=allTenants,proto3" json:"all_tenants,omitempty"`
+	AllTenants bool `protobuf:"varint,5,opt,name=all_tenants,json=allTenants,proto3" json:"all_tenants,omitempty"`
+	// Only sessions that were created at or after this time.
+	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	// Set each session's task.
+	WithTasks     bool `protobuf:"varint,7,opt,name=with_tasks,json=withTasks,proto3" json:"with_tasks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1046,7 +1326,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[9]
+	mi := &file_glovebox_v1_session_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1059,7 +1339,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListSessionsRequest) GetLabels() map[string]string {
@@ -1097,6 +1377,20 @@ func (x *ListSessionsRequest) GetAllTenants() bool {
 	return false
 }
 
+func (x *ListSessionsRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListSessionsRequest) GetWithTasks() bool {
+	if x != nil {
+		return x.WithTasks
+	}
+	return false
+}
+
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Oldest first.
@@ -1109,7 +1403,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1415,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[10]
+	mi := &file_glovebox_v1_session_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1428,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -1159,7 +1453,7 @@ type WatchSessionsRequest struct {
 
 func (x *WatchSessionsRequest) Reset() {
 	*x = WatchSessionsRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1171,7 +1465,7 @@ func (x *WatchSessionsRequest) String() string {
 func (*WatchSessionsRequest) ProtoMessage() {}
 
 func (x *WatchSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[11]
+	mi := &file_glovebox_v1_session_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1184,7 +1478,7 @@ func (x *WatchSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionsRequest.ProtoReflect.Descriptor instead.
 func (*WatchSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
 }
 
 type WatchSessionsResponse struct {
@@ -1202,7 +1496,7 @@ type WatchSessionsResponse struct {
 
 func (x *WatchSessionsResponse) Reset() {
 	*x = WatchSessionsResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1508,7 @@ func (x *WatchSessionsResponse) String() string {
 func (*WatchSessionsResponse) ProtoMessage() {}
 
 func (x *WatchSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[12]
+	mi := &file_glovebox_v1_session_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1521,7 @@ func (x *WatchSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchSessionsResponse.ProtoReflect.Descriptor instead.
 func (*WatchSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WatchSessionsResponse) GetChange() isWatchSessionsResponse_Change {
@@ -1315,7 +1609,7 @@ type ExtendSessionRequest struct {
 
 func (x *ExtendSessionRequest) Reset() {
 	*x = ExtendSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1621,7 @@ func (x *ExtendSessionRequest) String() string {
 func (*ExtendSessionRequest) ProtoMessage() {}
 
 func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[13]
+	mi := &file_glovebox_v1_session_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1634,7 @@ func (x *ExtendSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionRequest.ProtoReflect.Descriptor instead.
 func (*ExtendSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ExtendSessionRequest) GetSessionId() string {
@@ -1366,7 +1660,7 @@ type ExtendSessionResponse struct {
 
 func (x *ExtendSessionResponse) Reset() {
 	*x = ExtendSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1672,7 @@ func (x *ExtendSessionResponse) String() string {
 func (*ExtendSessionResponse) ProtoMessage() {}
 
 func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[14]
+	mi := &file_glovebox_v1_session_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1685,7 @@ func (x *ExtendSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExtendSessionResponse.ProtoReflect.Descriptor instead.
 func (*ExtendSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ExtendSessionResponse) GetSession() *Session {
@@ -1410,7 +1704,7 @@ type KillSessionRequest struct {
 
 func (x *KillSessionRequest) Reset() {
 	*x = KillSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1716,7 @@ func (x *KillSessionRequest) String() string {
 func (*KillSessionRequest) ProtoMessage() {}
 
 func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[15]
+	mi := &file_glovebox_v1_session_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,7 +1729,7 @@ func (x *KillSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionRequest.ProtoReflect.Descriptor instead.
 func (*KillSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KillSessionRequest) GetSessionId() string {
@@ -1454,7 +1748,7 @@ type KillSessionResponse struct {
 
 func (x *KillSessionResponse) Reset() {
 	*x = KillSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1466,7 +1760,7 @@ func (x *KillSessionResponse) String() string {
 func (*KillSessionResponse) ProtoMessage() {}
 
 func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[16]
+	mi := &file_glovebox_v1_session_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1479,7 +1773,7 @@ func (x *KillSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillSessionResponse.ProtoReflect.Descriptor instead.
 func (*KillSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KillSessionResponse) GetSession() *Session {
@@ -1502,7 +1796,7 @@ type UpdatePolicyRequest struct {
 
 func (x *UpdatePolicyRequest) Reset() {
 	*x = UpdatePolicyRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1514,7 +1808,7 @@ func (x *UpdatePolicyRequest) String() string {
 func (*UpdatePolicyRequest) ProtoMessage() {}
 
 func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[17]
+	mi := &file_glovebox_v1_session_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1527,7 +1821,7 @@ func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *UpdatePolicyRequest) GetSessionId() string {
@@ -1560,7 +1854,7 @@ type UpdatePolicyResponse struct {
 
 func (x *UpdatePolicyResponse) Reset() {
 	*x = UpdatePolicyResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1572,7 +1866,7 @@ func (x *UpdatePolicyResponse) String() string {
 func (*UpdatePolicyResponse) ProtoMessage() {}
 
 func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[18]
+	mi := &file_glovebox_v1_session_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1585,7 +1879,7 @@ func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *UpdatePolicyResponse) GetSession() *Session {
@@ -1604,7 +1898,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1910,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[19]
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1923,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PauseSessionRequest) GetSessionId() string {
@@ -1648,7 +1942,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1954,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[20]
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1967,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PauseSessionResponse) GetSession() *Session {
@@ -1696,7 +1990,7 @@ type ResumeSessionRequest struct {
 
 func (x *ResumeSessionRequest) Reset() {
 	*x = ResumeSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1708,7 +2002,7 @@ func (x *ResumeSessionRequest) String() string {
 func (*ResumeSessionRequest) ProtoMessage() {}
 
 func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[21]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1721,7 +2015,7 @@ func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionRequest.ProtoReflect.Descriptor instead.
 func (*ResumeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResumeSessionRequest) GetSessionId() string {
@@ -1754,7 +2048,7 @@ type ResumeSessionResponse struct {
 
 func (x *ResumeSessionResponse) Reset() {
 	*x = ResumeSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1766,7 +2060,7 @@ func (x *ResumeSessionResponse) String() string {
 func (*ResumeSessionResponse) ProtoMessage() {}
 
 func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[22]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1779,7 +2073,7 @@ func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionResponse.ProtoReflect.Descriptor instead.
 func (*ResumeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{22}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResumeSessionResponse) GetSession() *Session {
@@ -1815,7 +2109,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +2121,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +2134,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -1928,7 +2222,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1940,7 +2234,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1953,7 +2247,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ForkSessionResponse) GetSessions() []*Session {
@@ -1976,7 +2270,7 @@ type ForwardPortRequest struct {
 
 func (x *ForwardPortRequest) Reset() {
 	*x = ForwardPortRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1988,7 +2282,7 @@ func (x *ForwardPortRequest) String() string {
 func (*ForwardPortRequest) ProtoMessage() {}
 
 func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2001,7 +2295,7 @@ func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortRequest.ProtoReflect.Descriptor instead.
 func (*ForwardPortRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForwardPortRequest) GetSessionId() string {
@@ -2037,7 +2331,7 @@ type ForwardPortResponse struct {
 
 func (x *ForwardPortResponse) Reset() {
 	*x = ForwardPortResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2049,7 +2343,7 @@ func (x *ForwardPortResponse) String() string {
 func (*ForwardPortResponse) ProtoMessage() {}
 
 func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2062,7 +2356,7 @@ func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortResponse.ProtoReflect.Descriptor instead.
 func (*ForwardPortResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ForwardPortResponse) GetData() []byte {
@@ -2089,7 +2383,7 @@ type DiffSessionRequest struct {
 
 func (x *DiffSessionRequest) Reset() {
 	*x = DiffSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2101,7 +2395,7 @@ func (x *DiffSessionRequest) String() string {
 func (*DiffSessionRequest) ProtoMessage() {}
 
 func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2114,7 +2408,7 @@ func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
 func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DiffSessionRequest) GetSessionId() string {
@@ -2146,7 +2440,7 @@ type DiffSessionResponse struct {
 
 func (x *DiffSessionResponse) Reset() {
 	*x = DiffSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[28]
+	mi := &file_glovebox_v1_session_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2452,7 @@ func (x *DiffSessionResponse) String() string {
 func (*DiffSessionResponse) ProtoMessage() {}
 
 func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[28]
+	mi := &file_glovebox_v1_session_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2465,7 @@ func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
 func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{28}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DiffSessionResponse) GetPatch() []byte {
@@ -2214,7 +2508,7 @@ type FileDiff struct {
 
 func (x *FileDiff) Reset() {
 	*x = FileDiff{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[29]
+	mi := &file_glovebox_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2226,7 +2520,7 @@ func (x *FileDiff) String() string {
 func (*FileDiff) ProtoMessage() {}
 
 func (x *FileDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[29]
+	mi := &file_glovebox_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2239,7 +2533,7 @@ func (x *FileDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDiff.ProtoReflect.Descriptor instead.
 func (*FileDiff) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{29}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FileDiff) GetPath() string {
@@ -2310,7 +2604,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[30]
+	mi := &file_glovebox_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2322,7 +2616,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[30]
+	mi := &file_glovebox_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2335,7 +2629,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{30}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DiffSummary) GetProjectDir() string {
@@ -2377,7 +2671,7 @@ var File_glovebox_v1_session_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
-	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x1aglovebox/v1/approval.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x05\n" +
+	"\x19glovebox/v1/session.proto\x12\vglovebox.v1\x1a\x17glovebox/v1/agent.proto\x1a\x1aglovebox/v1/approval.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe4\x05\n" +
 	"\vSessionSpec\x12\x14\n" +
 	"\x05image\x18\x01 \x01(\tR\x05image\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x123\n" +
@@ -2402,7 +2696,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x06\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -2427,7 +2721,29 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\bdeadline\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\x12\x1f\n" +
 	"\vsnapshot_id\x18\x17 \x01(\tR\n" +
 	"snapshotId\x12.\n" +
-	"\aservice\x18\x18 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\"\x8d\x01\n" +
+	"\aservice\x18\x18 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\x12\x18\n" +
+	"\acreator\x18\x19 \x01(\tR\acreator\x12,\n" +
+	"\x04task\x18\x1a \x01(\v2\x18.glovebox.v1.TaskSummaryR\x04task\"p\n" +
+	"\vTaskSummary\x12\x16\n" +
+	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x14\n" +
+	"\x05model\x18\x02 \x01(\tR\x05model\x123\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x19.glovebox.v1.RunEndReasonR\aoutcome\"\xb0\x02\n" +
+	"\fSessionStats\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x122\n" +
+	"\avm_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06vmTime\x124\n" +
+	"\bcpu_time\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\acpuTime\x12\x1d\n" +
+	"\n" +
+	"sent_bytes\x18\x04 \x01(\x04R\tsentBytes\x12%\n" +
+	"\x0ereceived_bytes\x18\x05 \x01(\x04R\rreceivedBytes\x12!\n" +
+	"\fmemory_bytes\x18\x06 \x01(\x04R\vmemoryBytes\x12\x1d\n" +
+	"\n" +
+	"disk_bytes\x18\a \x01(\x04R\tdiskBytes\"7\n" +
+	"\x16GetSessionStatsRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"\x7f\n" +
+	"\x17GetSessionStatsResponse\x12/\n" +
+	"\x05stats\x18\x01 \x01(\v2\x19.glovebox.v1.SessionStatsR\x05stats\x123\n" +
+	"\aearlier\x18\x02 \x03(\v2\x19.glovebox.v1.SessionStatsR\aearlier\"\x8d\x01\n" +
 	"\aService\x12\x18\n" +
 	"\acommand\x18\x01 \x03(\tR\acommand\x12#\n" +
 	"\rready_command\x18\x02 \x03(\tR\freadyCommand\x12\x12\n" +
@@ -2453,7 +2769,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"D\n" +
 	"\x12GetSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xa6\x02\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xf7\x02\n" +
 	"\x13ListSessionsRequest\x12D\n" +
 	"\x06labels\x18\x01 \x03(\v2,.glovebox.v1.ListSessionsRequest.LabelsEntryR\x06labels\x121\n" +
 	"\x06states\x18\x02 \x03(\x0e2\x19.glovebox.v1.SessionStateR\x06states\x12\x1b\n" +
@@ -2461,7 +2777,10 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\x04 \x01(\tR\tpageToken\x12\x1f\n" +
 	"\vall_tenants\x18\x05 \x01(\bR\n" +
-	"allTenants\x1a9\n" +
+	"allTenants\x120\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1d\n" +
+	"\n" +
+	"with_tasks\x18\a \x01(\bR\twithTasks\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -2575,12 +2894,13 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x1aFILE_DIFF_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILE_DIFF_KIND_ADDED\x10\x01\x12\x1b\n" +
 	"\x17FILE_DIFF_KIND_MODIFIED\x10\x02\x12\x1a\n" +
-	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xe3\b\n" +
+	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xc1\t\n" +
 	"\x0eSessionService\x12V\n" +
 	"\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n" +
 	"\n" +
 	"GetSession\x12\x1e.glovebox.v1.GetSessionRequest\x1a\x1f.glovebox.v1.GetSessionResponse\x12S\n" +
-	"\fListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12X\n" +
+	"\fListSessions\x12 .glovebox.v1.ListSessionsRequest\x1a!.glovebox.v1.ListSessionsResponse\x12\\\n" +
+	"\x0fGetSessionStats\x12#.glovebox.v1.GetSessionStatsRequest\x1a$.glovebox.v1.GetSessionStatsResponse\x12X\n" +
 	"\rWatchSessions\x12!.glovebox.v1.WatchSessionsRequest\x1a\".glovebox.v1.WatchSessionsResponse0\x01\x12V\n" +
 	"\rExtendSession\x12!.glovebox.v1.ExtendSessionRequest\x1a\".glovebox.v1.ExtendSessionResponse\x12P\n" +
 	"\vKillSession\x12\x1f.glovebox.v1.KillSessionRequest\x1a .glovebox.v1.KillSessionResponse\x12S\n" +
@@ -2605,122 +2925,137 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_glovebox_v1_session_proto_goTypes = []any{
-	(SessionState)(0),             // 0: glovebox.v1.SessionState
-	(AgentFeature)(0),             // 1: glovebox.v1.AgentFeature
-	(DiffDetail)(0),               // 2: glovebox.v1.DiffDetail
-	(FileDiffKind)(0),             // 3: glovebox.v1.FileDiffKind
-	(*SessionSpec)(nil),           // 4: glovebox.v1.SessionSpec
-	(*Session)(nil),               // 5: glovebox.v1.Session
-	(*Service)(nil),               // 6: glovebox.v1.Service
-	(*StartServiceRequest)(nil),   // 7: glovebox.v1.StartServiceRequest
-	(*StartServiceResponse)(nil),  // 8: glovebox.v1.StartServiceResponse
-	(*CreateSessionRequest)(nil),  // 9: glovebox.v1.CreateSessionRequest
-	(*CreateSessionResponse)(nil), // 10: glovebox.v1.CreateSessionResponse
-	(*GetSessionRequest)(nil),     // 11: glovebox.v1.GetSessionRequest
-	(*GetSessionResponse)(nil),    // 12: glovebox.v1.GetSessionResponse
-	(*ListSessionsRequest)(nil),   // 13: glovebox.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),  // 14: glovebox.v1.ListSessionsResponse
-	(*WatchSessionsRequest)(nil),  // 15: glovebox.v1.WatchSessionsRequest
-	(*WatchSessionsResponse)(nil), // 16: glovebox.v1.WatchSessionsResponse
-	(*ExtendSessionRequest)(nil),  // 17: glovebox.v1.ExtendSessionRequest
-	(*ExtendSessionResponse)(nil), // 18: glovebox.v1.ExtendSessionResponse
-	(*KillSessionRequest)(nil),    // 19: glovebox.v1.KillSessionRequest
-	(*KillSessionResponse)(nil),   // 20: glovebox.v1.KillSessionResponse
-	(*UpdatePolicyRequest)(nil),   // 21: glovebox.v1.UpdatePolicyRequest
-	(*UpdatePolicyResponse)(nil),  // 22: glovebox.v1.UpdatePolicyResponse
-	(*PauseSessionRequest)(nil),   // 23: glovebox.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),  // 24: glovebox.v1.PauseSessionResponse
-	(*ResumeSessionRequest)(nil),  // 25: glovebox.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil), // 26: glovebox.v1.ResumeSessionResponse
-	(*ForkSessionRequest)(nil),    // 27: glovebox.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),   // 28: glovebox.v1.ForkSessionResponse
-	(*ForwardPortRequest)(nil),    // 29: glovebox.v1.ForwardPortRequest
-	(*ForwardPortResponse)(nil),   // 30: glovebox.v1.ForwardPortResponse
-	(*DiffSessionRequest)(nil),    // 31: glovebox.v1.DiffSessionRequest
-	(*DiffSessionResponse)(nil),   // 32: glovebox.v1.DiffSessionResponse
-	(*FileDiff)(nil),              // 33: glovebox.v1.FileDiff
-	(*DiffSummary)(nil),           // 34: glovebox.v1.DiffSummary
-	nil,                           // 35: glovebox.v1.SessionSpec.EnvEntry
-	nil,                           // 36: glovebox.v1.SessionSpec.LabelsEntry
-	nil,                           // 37: glovebox.v1.ListSessionsRequest.LabelsEntry
-	nil,                           // 38: glovebox.v1.ForkSessionRequest.LabelsEntry
-	(*durationpb.Duration)(nil),   // 39: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
-	(*Approval)(nil),              // 41: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),        // 42: glovebox.v1.ApprovalAnswer
+	(SessionState)(0),               // 0: glovebox.v1.SessionState
+	(AgentFeature)(0),               // 1: glovebox.v1.AgentFeature
+	(DiffDetail)(0),                 // 2: glovebox.v1.DiffDetail
+	(FileDiffKind)(0),               // 3: glovebox.v1.FileDiffKind
+	(*SessionSpec)(nil),             // 4: glovebox.v1.SessionSpec
+	(*Session)(nil),                 // 5: glovebox.v1.Session
+	(*TaskSummary)(nil),             // 6: glovebox.v1.TaskSummary
+	(*SessionStats)(nil),            // 7: glovebox.v1.SessionStats
+	(*GetSessionStatsRequest)(nil),  // 8: glovebox.v1.GetSessionStatsRequest
+	(*GetSessionStatsResponse)(nil), // 9: glovebox.v1.GetSessionStatsResponse
+	(*Service)(nil),                 // 10: glovebox.v1.Service
+	(*StartServiceRequest)(nil),     // 11: glovebox.v1.StartServiceRequest
+	(*StartServiceResponse)(nil),    // 12: glovebox.v1.StartServiceResponse
+	(*CreateSessionRequest)(nil),    // 13: glovebox.v1.CreateSessionRequest
+	(*CreateSessionResponse)(nil),   // 14: glovebox.v1.CreateSessionResponse
+	(*GetSessionRequest)(nil),       // 15: glovebox.v1.GetSessionRequest
+	(*GetSessionResponse)(nil),      // 16: glovebox.v1.GetSessionResponse
+	(*ListSessionsRequest)(nil),     // 17: glovebox.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),    // 18: glovebox.v1.ListSessionsResponse
+	(*WatchSessionsRequest)(nil),    // 19: glovebox.v1.WatchSessionsRequest
+	(*WatchSessionsResponse)(nil),   // 20: glovebox.v1.WatchSessionsResponse
+	(*ExtendSessionRequest)(nil),    // 21: glovebox.v1.ExtendSessionRequest
+	(*ExtendSessionResponse)(nil),   // 22: glovebox.v1.ExtendSessionResponse
+	(*KillSessionRequest)(nil),      // 23: glovebox.v1.KillSessionRequest
+	(*KillSessionResponse)(nil),     // 24: glovebox.v1.KillSessionResponse
+	(*UpdatePolicyRequest)(nil),     // 25: glovebox.v1.UpdatePolicyRequest
+	(*UpdatePolicyResponse)(nil),    // 26: glovebox.v1.UpdatePolicyResponse
+	(*PauseSessionRequest)(nil),     // 27: glovebox.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),    // 28: glovebox.v1.PauseSessionResponse
+	(*ResumeSessionRequest)(nil),    // 29: glovebox.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil),   // 30: glovebox.v1.ResumeSessionResponse
+	(*ForkSessionRequest)(nil),      // 31: glovebox.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),     // 32: glovebox.v1.ForkSessionResponse
+	(*ForwardPortRequest)(nil),      // 33: glovebox.v1.ForwardPortRequest
+	(*ForwardPortResponse)(nil),     // 34: glovebox.v1.ForwardPortResponse
+	(*DiffSessionRequest)(nil),      // 35: glovebox.v1.DiffSessionRequest
+	(*DiffSessionResponse)(nil),     // 36: glovebox.v1.DiffSessionResponse
+	(*FileDiff)(nil),                // 37: glovebox.v1.FileDiff
+	(*DiffSummary)(nil),             // 38: glovebox.v1.DiffSummary
+	nil,                             // 39: glovebox.v1.SessionSpec.EnvEntry
+	nil,                             // 40: glovebox.v1.SessionSpec.LabelsEntry
+	nil,                             // 41: glovebox.v1.ListSessionsRequest.LabelsEntry
+	nil,                             // 42: glovebox.v1.ForkSessionRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 44: google.protobuf.Timestamp
+	(RunEndReason)(0),               // 45: glovebox.v1.RunEndReason
+	(*Approval)(nil),                // 46: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),          // 47: glovebox.v1.ApprovalAnswer
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
-	35, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	39, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	39, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
-	36, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	39, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	39, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
+	43, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	43, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	40, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
+	43, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
 	4,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	40, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	40, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	40, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	44, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	44, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	44, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: glovebox.v1.Session.agent_features:type_name -> glovebox.v1.AgentFeature
-	40, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
-	6,  // 12: glovebox.v1.Session.service:type_name -> glovebox.v1.Service
-	6,  // 13: glovebox.v1.StartServiceRequest.service:type_name -> glovebox.v1.Service
-	39, // 14: glovebox.v1.StartServiceRequest.ready_timeout:type_name -> google.protobuf.Duration
-	5,  // 15: glovebox.v1.StartServiceResponse.session:type_name -> glovebox.v1.Session
-	4,  // 16: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
-	5,  // 17: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 18: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
-	37, // 19: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
-	0,  // 20: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
-	5,  // 21: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
-	5,  // 22: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
-	41, // 23: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
-	42, // 24: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	39, // 25: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 26: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 27: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 28: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
-	5,  // 29: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	39, // 30: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 31: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	38, // 32: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
-	5,  // 33: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	2,  // 34: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
-	33, // 35: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
-	34, // 36: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
-	3,  // 37: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
-	9,  // 38: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	11, // 39: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	13, // 40: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	15, // 41: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
-	17, // 42: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	19, // 43: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	21, // 44: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	23, // 45: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	25, // 46: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	27, // 47: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	7,  // 48: glovebox.v1.SessionService.StartService:input_type -> glovebox.v1.StartServiceRequest
-	29, // 49: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	31, // 50: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
-	10, // 51: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	12, // 52: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	14, // 53: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	16, // 54: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
-	18, // 55: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	20, // 56: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	22, // 57: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	24, // 58: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	26, // 59: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	28, // 60: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	8,  // 61: glovebox.v1.SessionService.StartService:output_type -> glovebox.v1.StartServiceResponse
-	30, // 62: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	32, // 63: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
-	51, // [51:64] is the sub-list for method output_type
-	38, // [38:51] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	44, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	10, // 12: glovebox.v1.Session.service:type_name -> glovebox.v1.Service
+	6,  // 13: glovebox.v1.Session.task:type_name -> glovebox.v1.TaskSummary
+	45, // 14: glovebox.v1.TaskSummary.outcome:type_name -> glovebox.v1.RunEndReason
+	44, // 15: glovebox.v1.SessionStats.time:type_name -> google.protobuf.Timestamp
+	43, // 16: glovebox.v1.SessionStats.vm_time:type_name -> google.protobuf.Duration
+	43, // 17: glovebox.v1.SessionStats.cpu_time:type_name -> google.protobuf.Duration
+	7,  // 18: glovebox.v1.GetSessionStatsResponse.stats:type_name -> glovebox.v1.SessionStats
+	7,  // 19: glovebox.v1.GetSessionStatsResponse.earlier:type_name -> glovebox.v1.SessionStats
+	10, // 20: glovebox.v1.StartServiceRequest.service:type_name -> glovebox.v1.Service
+	43, // 21: glovebox.v1.StartServiceRequest.ready_timeout:type_name -> google.protobuf.Duration
+	5,  // 22: glovebox.v1.StartServiceResponse.session:type_name -> glovebox.v1.Session
+	4,  // 23: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
+	5,  // 24: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 25: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
+	41, // 26: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
+	0,  // 27: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
+	44, // 28: glovebox.v1.ListSessionsRequest.since:type_name -> google.protobuf.Timestamp
+	5,  // 29: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
+	5,  // 30: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
+	46, // 31: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
+	47, // 32: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	43, // 33: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 34: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 35: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 36: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
+	5,  // 37: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
+	43, // 38: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 39: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
+	42, // 40: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
+	5,  // 41: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	2,  // 42: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	37, // 43: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	38, // 44: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	3,  // 45: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	13, // 46: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	15, // 47: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	17, // 48: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	8,  // 49: glovebox.v1.SessionService.GetSessionStats:input_type -> glovebox.v1.GetSessionStatsRequest
+	19, // 50: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
+	21, // 51: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	23, // 52: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	25, // 53: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	27, // 54: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	29, // 55: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	31, // 56: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	11, // 57: glovebox.v1.SessionService.StartService:input_type -> glovebox.v1.StartServiceRequest
+	33, // 58: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	35, // 59: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	14, // 60: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	16, // 61: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	18, // 62: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	9,  // 63: glovebox.v1.SessionService.GetSessionStats:output_type -> glovebox.v1.GetSessionStatsResponse
+	20, // 64: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
+	22, // 65: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	24, // 66: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	26, // 67: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	28, // 68: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	30, // 69: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	32, // 70: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	12, // 71: glovebox.v1.SessionService.StartService:output_type -> glovebox.v1.StartServiceResponse
+	34, // 72: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	36, // 73: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	60, // [60:74] is the sub-list for method output_type
+	46, // [46:60] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -2728,15 +3063,16 @@ func file_glovebox_v1_session_proto_init() {
 	if File_glovebox_v1_session_proto != nil {
 		return
 	}
+	file_glovebox_v1_agent_proto_init()
 	file_glovebox_v1_approval_proto_init()
-	file_glovebox_v1_session_proto_msgTypes[12].OneofWrappers = []any{
+	file_glovebox_v1_session_proto_msgTypes[16].OneofWrappers = []any{
 		(*WatchSessionsResponse_Session)(nil),
 		(*WatchSessionsResponse_ApprovalRequested)(nil),
 		(*WatchSessionsResponse_ApprovalAnswered)(nil),
 		(*WatchSessionsResponse_Current)(nil),
 	}
-	file_glovebox_v1_session_proto_msgTypes[17].OneofWrappers = []any{}
-	file_glovebox_v1_session_proto_msgTypes[23].OneofWrappers = []any{
+	file_glovebox_v1_session_proto_msgTypes[21].OneofWrappers = []any{}
+	file_glovebox_v1_session_proto_msgTypes[27].OneofWrappers = []any{
 		(*ForkSessionRequest_Snapshot)(nil),
 		(*ForkSessionRequest_Step)(nil),
 	}
@@ -2746,7 +3082,7 @@ func file_glovebox_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   35,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,19 +22,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SessionService_CreateSession_FullMethodName = "/glovebox.v1.SessionService/CreateSession"
-	SessionService_GetSession_FullMethodName    = "/glovebox.v1.SessionService/GetSession"
-	SessionService_ListSessions_FullMethodName  = "/glovebox.v1.SessionService/ListSessions"
-	SessionService_WatchSessions_FullMethodName = "/glovebox.v1.SessionService/WatchSessions"
-	SessionService_ExtendSession_FullMethodName = "/glovebox.v1.SessionService/ExtendSession"
-	SessionService_KillSession_FullMethodName   = "/glovebox.v1.SessionService/KillSession"
-	SessionService_UpdatePolicy_FullMethodName  = "/glovebox.v1.SessionService/UpdatePolicy"
-	SessionService_PauseSession_FullMethodName  = "/glovebox.v1.SessionService/PauseSession"
-	SessionService_ResumeSession_FullMethodName = "/glovebox.v1.SessionService/ResumeSession"
-	SessionService_ForkSession_FullMethodName   = "/glovebox.v1.SessionService/ForkSession"
-	SessionService_StartService_FullMethodName  = "/glovebox.v1.SessionService/StartService"
-	SessionService_ForwardPort_FullMethodName   = "/glovebox.v1.SessionService/ForwardPort"
-	SessionService_DiffSession_FullMethodName   = "/glovebox.v1.SessionService/DiffSession"
+	SessionService_CreateSession_FullMethodName   = "/glovebox.v1.SessionService/CreateSession"
+	SessionService_GetSession_FullMethodName      = "/glovebox.v1.SessionService/GetSession"
+	SessionService_ListSessions_FullMethodName    = "/glovebox.v1.SessionService/ListSessions"
+	SessionService_GetSessionStats_FullMethodName = "/glovebox.v1.SessionService/GetSessionStats"
+	SessionService_WatchSessions_FullMethodName   = "/glovebox.v1.SessionService/WatchSessions"
+	SessionService_ExtendSession_FullMethodName   = "/glovebox.v1.SessionService/ExtendSession"
+	SessionService_KillSession_FullMethodName     = "/glovebox.v1.SessionService/KillSession"
+	SessionService_UpdatePolicy_FullMethodName    = "/glovebox.v1.SessionService/UpdatePolicy"
+	SessionService_PauseSession_FullMethodName    = "/glovebox.v1.SessionService/PauseSession"
+	SessionService_ResumeSession_FullMethodName   = "/glovebox.v1.SessionService/ResumeSession"
+	SessionService_ForkSession_FullMethodName     = "/glovebox.v1.SessionService/ForkSession"
+	SessionService_StartService_FullMethodName    = "/glovebox.v1.SessionService/StartService"
+	SessionService_ForwardPort_FullMethodName     = "/glovebox.v1.SessionService/ForwardPort"
+	SessionService_DiffSession_FullMethodName     = "/glovebox.v1.SessionService/DiffSession"
 )
 
 // SessionServiceClient is the client API for SessionService service.
@@ -51,6 +52,9 @@ type SessionServiceClient interface {
 	// It neither wakes a session nor counts against its idling.
 	GetSession(ctx context.Context, in *GetSessionRequest, opts ...grpc.CallOption) (*GetSessionResponse, error)
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// GetSessionStats reports what a session has used, as the host measures it. It
+	// neither wakes a session nor counts against its idling.
+	GetSessionStats(ctx context.Context, in *GetSessionStatsRequest, opts ...grpc.CallOption) (*GetSessionStatsResponse, error)
 	// WatchSessions sends the tenant's sessions that have not ended and its waiting
 	// approvals, then "current", and then each change once it is journaled. It
 	// neither wakes a session nor counts against its idling. A reader that falls
@@ -120,6 +124,16 @@ func (c *sessionServiceClient) ListSessions(ctx context.Context, in *ListSession
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListSessionsResponse)
 	err := c.cc.Invoke(ctx, SessionService_ListSessions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sessionServiceClient) GetSessionStats(ctx context.Context, in *GetSessionStatsRequest, opts ...grpc.CallOption) (*GetSessionStatsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetSessionStatsResponse)
+	err := c.cc.Invoke(ctx, SessionService_GetSessionStats_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -261,6 +275,9 @@ type SessionServiceServer interface {
 	// It neither wakes a session nor counts against its idling.
 	GetSession(context.Context, *GetSessionRequest) (*GetSessionResponse, error)
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// GetSessionStats reports what a session has used, as the host measures it. It
+	// neither wakes a session nor counts against its idling.
+	GetSessionStats(context.Context, *GetSessionStatsRequest) (*GetSessionStatsResponse, error)
 	// WatchSessions sends the tenant's sessions that have not ended and its waiting
 	// approvals, then "current", and then each change once it is journaled. It
 	// neither wakes a session nor counts against its idling. A reader that falls
@@ -314,6 +331,9 @@ func (UnimplementedSessionServiceServer) GetSession(context.Context, *GetSession
 }
 func (UnimplementedSessionServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedSessionServiceServer) GetSessionStats(context.Context, *GetSessionStatsRequest) (*GetSessionStatsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetSessionStats not implemented")
 }
 func (UnimplementedSessionServiceServer) WatchSessions(*WatchSessionsRequest, grpc.ServerStreamingServer[WatchSessionsResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchSessions not implemented")
@@ -416,6 +436,24 @@ func _SessionService_ListSessions_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SessionServiceServer).ListSessions(ctx, req.(*ListSessionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SessionService_GetSessionStats_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetSessionStatsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).GetSessionStats(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_GetSessionStats_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).GetSessionStats(ctx, req.(*GetSessionStatsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -593,6 +631,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSessions",
 			Handler:    _SessionService_ListSessions_Handler,
+		},
+		{
+			MethodName: "GetSessionStats",
+			Handler:    _SessionService_GetSessionStats_Handler,
 		},
 		{
 			MethodName: "ExtendSession",

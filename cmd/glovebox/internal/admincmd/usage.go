@@ -1,13 +1,13 @@
 package admincmd
 
 import (
+	"cmp"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/internal/client"
 	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
@@ -38,20 +38,14 @@ func Usage(a *app.App) *cobra.Command {
 			return a.Print(cmd, reply, rows)
 		})
 	}
-	usage.AddCommand(newTokenUsage(a))
+	usage.AddCommand(newTokenUsage(a), newMachineUsage(a))
 	return usage
 }
 
 func newTokenUsage(a *app.App) *cobra.Command {
-	var since, until string
-	cmd := a.StoreCommand("tokens", "List model tokens by session and model", 0, func(cmd *cobra.Command, c *client.Client, _ []string) (err error) {
-		req, all := &v1.ListTokenUsageRequest{PageSize: 1000}, &v1.ListTokenUsageResponse{}
-		if req.StartTime, err = usageTime("since", since); err != nil {
-			return err
-		}
-		if req.EndTime, err = usageTime("until", until); err != nil {
-			return err
-		}
+	var during period
+	cmd := a.StoreCommand("tokens", "List model tokens by session and model", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		req, all := &v1.ListTokenUsageRequest{StartTime: during.since.Value, EndTime: during.until.Value, PageSize: 1000}, &v1.ListTokenUsageResponse{}
 		for more := true; more; more = req.PageToken != "" {
 			page, err := c.Server.ListTokenUsage(cmd.Context(), req)
 			if err != nil {
@@ -66,19 +60,36 @@ func newTokenUsage(a *app.App) *cobra.Command {
 		}
 		return a.Print(cmd, all, rows)
 	})
-	cmd.Flags().StringVar(&since, "since", "", "from this `TIME`: 2026-01-31 (UTC) or 2026-01-31T09:00:00+01:00")
-	cmd.Flags().StringVar(&until, "until", "", "up to this `TIME`, which is left out")
+	during.addFlags(cmd)
 	return cmd
 }
 
-func usageTime(flag, text string) (*timestamppb.Timestamp, error) {
-	if text == "" {
-		return nil, nil
-	}
-	for _, layout := range []string{time.DateOnly, time.RFC3339} {
-		if t, err := time.Parse(layout, text); err == nil {
-			return timestamppb.New(t), nil
+func newMachineUsage(a *app.App) *cobra.Command {
+	var during period
+	var label string
+	cmd := a.StoreCommand("vms", "List VM-seconds and GiB-seconds by session or label", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
+		req, all := &v1.ListMachineUsageRequest{StartTime: during.since.Value, EndTime: during.until.Value, Label: label, PageSize: 1000}, &v1.ListMachineUsageResponse{}
+		for more := true; more; more = req.PageToken != "" {
+			page, err := c.Server.ListMachineUsage(cmd.Context(), req)
+			if err != nil {
+				return err
+			}
+			all.Usage, req.PageToken = append(all.Usage, page.Usage...), page.NextPageToken
 		}
-	}
-	return nil, fmt.Errorf("--%s %q is not a time: write 2026-01-31 or 2026-01-31T09:00:00Z", flag, text)
+		rows := [][]any{{cmp.Or(label, "SESSION"), "VM-SECONDS", "VCPU-SECONDS", "GIB-SECONDS"}}
+		for _, u := range all.Usage {
+			rows = append(rows, []any{cmp.Or(u.Group, "-"), fmt.Sprintf("%.1f", u.VmSeconds), fmt.Sprintf("%.1f", u.VcpuSeconds), fmt.Sprintf("%.1f", u.GibSeconds)})
+		}
+		return a.Print(cmd, all, rows)
+	})
+	during.addFlags(cmd)
+	cmd.Flags().StringVar(&label, "by-label", "", "sum by the values of the label `KEY`, and not by session")
+	return cmd
+}
+
+type period struct{ since, until input.Time }
+
+func (p *period) addFlags(cmd *cobra.Command) {
+	cmd.Flags().Var(&p.since, "since", "from this time: "+input.TimeHelp)
+	cmd.Flags().Var(&p.until, "until", "up to this time, which is left out")
 }

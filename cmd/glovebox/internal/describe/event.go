@@ -62,6 +62,17 @@ func Event(event *v1.Event) string {
 		return "saved " + snapshot(e.SnapshotTaken)
 	case *v1.Event_Rewound:
 		return fmt.Sprintf("rewound to %s, from before event %d", snapshot(e.Rewound), e.Rewound.Offset)
+	case *v1.Event_LinkCreated:
+		return fmt.Sprintf("%s made by %s", link(e.LinkCreated), e.LinkCreated.Creator)
+	case *v1.Event_LinkDeleted:
+		return link(e.LinkDeleted) + " removed"
+	case *v1.Event_LinkRequest:
+		r := e.LinkRequest
+		text := fmt.Sprintf("request to port %d by %s: %s %s", r.Port, cmp.Or(r.LinkId, "an E2B token"), r.Method, r.Path)
+		if r.Skipped > 0 {
+			text += fmt.Sprintf(", after %d that have no event", r.Skipped)
+		}
+		return text
 	case *v1.Event_Agent:
 		return agentStep(e.Agent)
 	}
@@ -92,6 +103,21 @@ func snapshot(s *v1.Snapshot) string {
 		return fmt.Sprintf("snapshot %s (%s)", s.Name, s.Id)
 	}
 	return "snapshot " + s.Id
+}
+
+// LinkAccess is "public" or "private".
+func LinkAccess(l *v1.Link) string {
+	if l.Public {
+		return "public"
+	}
+	return "private"
+}
+
+func link(l *v1.Link) string {
+	if l.Port == 0 {
+		return fmt.Sprintf("%s link %s to every port", LinkAccess(l), l.Id)
+	}
+	return fmt.Sprintf("%s link %s to port %d", LinkAccess(l), l.Id, l.Port)
 }
 
 func approvalRequest(a *v1.Approval) string {

@@ -20,8 +20,8 @@ func Session(a *app.App) *cobra.Command {
   glovebox session diff $id > work.patch
   glovebox session cp $id:/workspace/report.html .
   glovebox session kill $id`
-	group.AddCommand(newCreate(a), newList(a), newShow(a), newWatch(a), newExec(a), newShell(a), newProcesses(a), newLogs(a),
-		newCopy(a), newDiff(a), newForward(a), newTask(a), newSend(a), newInterrupt(a), newEvents(a),
+	group.AddCommand(newCreate(a), newList(a), newShow(a), newStats(a), newWatch(a), newExec(a), newShell(a), newProcesses(a), newLogs(a),
+		newCopy(a), newDiff(a), newForward(a), newExpose(a), newTask(a), newSend(a), newInterrupt(a), newEvents(a),
 		newPolicy(a), newExtend(a), newPause(a), newResume(a), newSnapshot(a), newSnapshots(a), newRewind(a), newFork(a), newKill(a))
 	return group
 }

@@ -7,6 +7,7 @@
 package frontv1
 
 import (
+	v1 "glovebox/proto/glovebox/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -267,6 +268,86 @@ func (x *GetMetricsResponse) GetText() []byte {
 	return nil
 }
 
+type GetCallerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerRequest) Reset() {
+	*x = GetCallerRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerRequest) ProtoMessage() {}
+
+func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
+func (*GetCallerRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{4}
+}
+
+type GetCallerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tenant        string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerResponse) Reset() {
+	*x = GetCallerResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerResponse) ProtoMessage() {}
+
+func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
+func (*GetCallerResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *GetCallerResponse) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
 type GetSandboxTokenRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -276,7 +357,7 @@ type GetSandboxTokenRequest struct {
 
 func (x *GetSandboxTokenRequest) Reset() {
 	*x = GetSandboxTokenRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[4]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +369,7 @@ func (x *GetSandboxTokenRequest) String() string {
 func (*GetSandboxTokenRequest) ProtoMessage() {}
 
 func (x *GetSandboxTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[4]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +382,7 @@ func (x *GetSandboxTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxTokenRequest.ProtoReflect.Descriptor instead.
 func (*GetSandboxTokenRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetSandboxTokenRequest) GetSessionId() string {
@@ -312,15 +393,17 @@ func (x *GetSandboxTokenRequest) GetSessionId() string {
 }
 
 type GetSandboxTokenResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// It opens the session's ports, and nothing else.
+	TrafficToken  string `protobuf:"bytes,2,opt,name=traffic_token,json=trafficToken,proto3" json:"traffic_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetSandboxTokenResponse) Reset() {
 	*x = GetSandboxTokenResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[5]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -332,7 +415,7 @@ func (x *GetSandboxTokenResponse) String() string {
 func (*GetSandboxTokenResponse) ProtoMessage() {}
 
 func (x *GetSandboxTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[5]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -345,12 +428,19 @@ func (x *GetSandboxTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetSandboxTokenResponse.ProtoReflect.Descriptor instead.
 func (*GetSandboxTokenResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetSandboxTokenResponse) GetToken() string {
 	if x != nil {
 		return x.Token
+	}
+	return ""
+}
+
+func (x *GetSandboxTokenResponse) GetTrafficToken() string {
+	if x != nil {
+		return x.TrafficToken
 	}
 	return ""
 }
@@ -367,7 +457,7 @@ type FindSignerRequest struct {
 
 func (x *FindSignerRequest) Reset() {
 	*x = FindSignerRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[6]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -379,7 +469,7 @@ func (x *FindSignerRequest) String() string {
 func (*FindSignerRequest) ProtoMessage() {}
 
 func (x *FindSignerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[6]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -392,7 +482,7 @@ func (x *FindSignerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSignerRequest.ProtoReflect.Descriptor instead.
 func (*FindSignerRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FindSignerRequest) GetBefore() []byte {
@@ -426,7 +516,7 @@ type FindSignerResponse struct {
 
 func (x *FindSignerResponse) Reset() {
 	*x = FindSignerResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[7]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +528,7 @@ func (x *FindSignerResponse) String() string {
 func (*FindSignerResponse) ProtoMessage() {}
 
 func (x *FindSignerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[7]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +541,7 @@ func (x *FindSignerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindSignerResponse.ProtoReflect.Descriptor instead.
 func (*FindSignerResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *FindSignerResponse) GetSessionId() string {
@@ -477,7 +567,7 @@ type GetPauseWishRequest struct {
 
 func (x *GetPauseWishRequest) Reset() {
 	*x = GetPauseWishRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[8]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +579,7 @@ func (x *GetPauseWishRequest) String() string {
 func (*GetPauseWishRequest) ProtoMessage() {}
 
 func (x *GetPauseWishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[8]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +592,7 @@ func (x *GetPauseWishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPauseWishRequest.ProtoReflect.Descriptor instead.
 func (*GetPauseWishRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetPauseWishRequest) GetSessionId() string {
@@ -521,7 +611,7 @@ type GetPauseWishResponse struct {
 
 func (x *GetPauseWishResponse) Reset() {
 	*x = GetPauseWishResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[9]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -533,7 +623,7 @@ func (x *GetPauseWishResponse) String() string {
 func (*GetPauseWishResponse) ProtoMessage() {}
 
 func (x *GetPauseWishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[9]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -546,7 +636,7 @@ func (x *GetPauseWishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPauseWishResponse.ProtoReflect.Descriptor instead.
 func (*GetPauseWishResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetPauseWishResponse) GetWish() PauseWish {
@@ -566,7 +656,7 @@ type SetPauseWishRequest struct {
 
 func (x *SetPauseWishRequest) Reset() {
 	*x = SetPauseWishRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[10]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -578,7 +668,7 @@ func (x *SetPauseWishRequest) String() string {
 func (*SetPauseWishRequest) ProtoMessage() {}
 
 func (x *SetPauseWishRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[10]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -591,7 +681,7 @@ func (x *SetPauseWishRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPauseWishRequest.ProtoReflect.Descriptor instead.
 func (*SetPauseWishRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SetPauseWishRequest) GetSessionId() string {
@@ -616,7 +706,7 @@ type SetPauseWishResponse struct {
 
 func (x *SetPauseWishResponse) Reset() {
 	*x = SetPauseWishResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[11]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +718,7 @@ func (x *SetPauseWishResponse) String() string {
 func (*SetPauseWishResponse) ProtoMessage() {}
 
 func (x *SetPauseWishResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[11]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,14 +731,286 @@ func (x *SetPauseWishResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPauseWishResponse.ProtoReflect.Descriptor instead.
 func (*SetPauseWishResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{13}
+}
+
+// Visitor is what an HTTP request to a session's port claims.
+type Visitor struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Port      uint32                 `protobuf:"varint,2,opt,name=port,proto3" json:"port,omitempty"`
+	// A link's token, or one of a sandbox's. A public link needs none.
+	Token         string `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Visitor) Reset() {
+	*x = Visitor{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Visitor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Visitor) ProtoMessage() {}
+
+func (x *Visitor) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Visitor.ProtoReflect.Descriptor instead.
+func (*Visitor) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Visitor) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Visitor) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *Visitor) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+type FindLinkRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Visitor       *Visitor               `protobuf:"bytes,1,opt,name=visitor,proto3" json:"visitor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindLinkRequest) Reset() {
+	*x = FindLinkRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindLinkRequest) ProtoMessage() {}
+
+func (x *FindLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindLinkRequest.ProtoReflect.Descriptor instead.
+func (*FindLinkRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *FindLinkRequest) GetVisitor() *Visitor {
+	if x != nil {
+		return x.Visitor
+	}
+	return nil
+}
+
+type FindLinkResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
+	// One with no id stands for a sandbox's token.
+	Link          *v1.Link `protobuf:"bytes,2,opt,name=link,proto3" json:"link,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindLinkResponse) Reset() {
+	*x = FindLinkResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindLinkResponse) ProtoMessage() {}
+
+func (x *FindLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindLinkResponse.ProtoReflect.Descriptor instead.
+func (*FindLinkResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *FindLinkResponse) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *FindLinkResponse) GetLink() *v1.Link {
+	if x != nil {
+		return x.Link
+	}
+	return nil
+}
+
+// Fields other than data count in the first message only.
+type VisitRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Visitor       *Visitor               `protobuf:"bytes,1,opt,name=visitor,proto3" json:"visitor,omitempty"`
+	Method        string                 `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	Path          string                 `protobuf:"bytes,3,opt,name=path,proto3" json:"path,omitempty"`
+	Data          []byte                 `protobuf:"bytes,4,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VisitRequest) Reset() {
+	*x = VisitRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VisitRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VisitRequest) ProtoMessage() {}
+
+func (x *VisitRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VisitRequest.ProtoReflect.Descriptor instead.
+func (*VisitRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *VisitRequest) GetVisitor() *Visitor {
+	if x != nil {
+		return x.Visitor
+	}
+	return nil
+}
+
+func (x *VisitRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *VisitRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *VisitRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type VisitResponse struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Forwarded     *v1.ForwardPortResponse `protobuf:"bytes,1,opt,name=forwarded,proto3" json:"forwarded,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VisitResponse) Reset() {
+	*x = VisitResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VisitResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VisitResponse) ProtoMessage() {}
+
+func (x *VisitResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VisitResponse.ProtoReflect.Descriptor instead.
+func (*VisitResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *VisitResponse) GetForwarded() *v1.ForwardPortResponse {
+	if x != nil {
+		return x.Forwarded
+	}
+	return nil
 }
 
 var File_glovebox_front_v1_front_proto protoreflect.FileDescriptor
 
 const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\n" +
-	"\x1dglovebox/front/v1/front.proto\x12\x11glovebox.front.v1\"M\n" +
+	"\x1dglovebox/front/v1/front.proto\x12\x11glovebox.front.v1\x1a\x16glovebox/v1/link.proto\x1a\x19glovebox/v1/session.proto\"M\n" +
 	"\x15GetCertificateRequest\x12\x1a\n" +
 	"\blistener\x18\x01 \x01(\tR\blistener\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\"y\n" +
@@ -658,12 +1020,16 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\akey_pem\x18\x03 \x01(\fB\x03\x80\x01\x01R\x06keyPem\"\x13\n" +
 	"\x11GetMetricsRequest\"(\n" +
 	"\x12GetMetricsResponse\x12\x12\n" +
-	"\x04text\x18\x01 \x01(\fR\x04text\"7\n" +
+	"\x04text\x18\x01 \x01(\fR\x04text\"\x12\n" +
+	"\x10GetCallerRequest\"+\n" +
+	"\x11GetCallerResponse\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"7\n" +
 	"\x16GetSandboxTokenRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"4\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"^\n" +
 	"\x17GetSandboxTokenResponse\x12\x19\n" +
-	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"Y\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12(\n" +
+	"\rtraffic_token\x18\x02 \x01(\tB\x03\x80\x01\x01R\ftrafficToken\"Y\n" +
 	"\x11FindSignerRequest\x12\x16\n" +
 	"\x06before\x18\x01 \x01(\fR\x06before\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\fR\x05after\x12\x16\n" +
@@ -681,20 +1047,40 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x120\n" +
 	"\x04wish\x18\x02 \x01(\x0e2\x1c.glovebox.front.v1.PauseWishR\x04wish\"\x16\n" +
-	"\x14SetPauseWishResponse*X\n" +
+	"\x14SetPauseWishResponse\"W\n" +
+	"\aVisitor\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04port\x18\x02 \x01(\rR\x04port\x12\x19\n" +
+	"\x05token\x18\x03 \x01(\tB\x03\x80\x01\x01R\x05token\"G\n" +
+	"\x0fFindLinkRequest\x124\n" +
+	"\avisitor\x18\x01 \x01(\v2\x1a.glovebox.front.v1.VisitorR\avisitor\"Q\n" +
+	"\x10FindLinkResponse\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12%\n" +
+	"\x04link\x18\x02 \x01(\v2\x11.glovebox.v1.LinkR\x04link\"\x84\x01\n" +
+	"\fVisitRequest\x124\n" +
+	"\avisitor\x18\x01 \x01(\v2\x1a.glovebox.front.v1.VisitorR\avisitor\x12\x16\n" +
+	"\x06method\x18\x02 \x01(\tR\x06method\x12\x12\n" +
+	"\x04path\x18\x03 \x01(\tR\x04path\x12\x12\n" +
+	"\x04data\x18\x04 \x01(\fR\x04data\"O\n" +
+	"\rVisitResponse\x12>\n" +
+	"\tforwarded\x18\x01 \x01(\v2 .glovebox.v1.ForwardPortResponseR\tforwarded*X\n" +
 	"\tPauseWish\x12\x1a\n" +
 	"\x16PAUSE_WISH_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16PAUSE_WISH_KEEP_MEMORY\x10\x01\x12\x13\n" +
-	"\x0fPAUSE_WISH_COLD\x10\x022\xd7\x04\n" +
+	"\x0fPAUSE_WISH_COLD\x10\x022\xd4\x06\n" +
 	"\fFrontService\x12e\n" +
 	"\x0eGetCertificate\x12(.glovebox.front.v1.GetCertificateRequest\x1a).glovebox.front.v1.GetCertificateResponse\x12Y\n" +
 	"\n" +
-	"GetMetrics\x12$.glovebox.front.v1.GetMetricsRequest\x1a%.glovebox.front.v1.GetMetricsResponse\x12h\n" +
+	"GetMetrics\x12$.glovebox.front.v1.GetMetricsRequest\x1a%.glovebox.front.v1.GetMetricsResponse\x12V\n" +
+	"\tGetCaller\x12#.glovebox.front.v1.GetCallerRequest\x1a$.glovebox.front.v1.GetCallerResponse\x12h\n" +
 	"\x0fGetSandboxToken\x12).glovebox.front.v1.GetSandboxTokenRequest\x1a*.glovebox.front.v1.GetSandboxTokenResponse\x12Y\n" +
 	"\n" +
 	"FindSigner\x12$.glovebox.front.v1.FindSignerRequest\x1a%.glovebox.front.v1.FindSignerResponse\x12_\n" +
 	"\fGetPauseWish\x12&.glovebox.front.v1.GetPauseWishRequest\x1a'.glovebox.front.v1.GetPauseWishResponse\x12_\n" +
-	"\fSetPauseWish\x12&.glovebox.front.v1.SetPauseWishRequest\x1a'.glovebox.front.v1.SetPauseWishResponseB*Z(glovebox/proto/glovebox/front/v1;frontv1b\x06proto3"
+	"\fSetPauseWish\x12&.glovebox.front.v1.SetPauseWishRequest\x1a'.glovebox.front.v1.SetPauseWishResponse\x12S\n" +
+	"\bFindLink\x12\".glovebox.front.v1.FindLinkRequest\x1a#.glovebox.front.v1.FindLinkResponse\x12N\n" +
+	"\x05Visit\x12\x1f.glovebox.front.v1.VisitRequest\x1a .glovebox.front.v1.VisitResponse(\x010\x01B*Z(glovebox/proto/glovebox/front/v1;frontv1b\x06proto3"
 
 var (
 	file_glovebox_front_v1_front_proto_rawDescOnce sync.Once
@@ -709,42 +1095,61 @@ func file_glovebox_front_v1_front_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_front_v1_front_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_glovebox_front_v1_front_proto_goTypes = []any{
 	(PauseWish)(0),                  // 0: glovebox.front.v1.PauseWish
 	(*GetCertificateRequest)(nil),   // 1: glovebox.front.v1.GetCertificateRequest
 	(*GetCertificateResponse)(nil),  // 2: glovebox.front.v1.GetCertificateResponse
 	(*GetMetricsRequest)(nil),       // 3: glovebox.front.v1.GetMetricsRequest
 	(*GetMetricsResponse)(nil),      // 4: glovebox.front.v1.GetMetricsResponse
-	(*GetSandboxTokenRequest)(nil),  // 5: glovebox.front.v1.GetSandboxTokenRequest
-	(*GetSandboxTokenResponse)(nil), // 6: glovebox.front.v1.GetSandboxTokenResponse
-	(*FindSignerRequest)(nil),       // 7: glovebox.front.v1.FindSignerRequest
-	(*FindSignerResponse)(nil),      // 8: glovebox.front.v1.FindSignerResponse
-	(*GetPauseWishRequest)(nil),     // 9: glovebox.front.v1.GetPauseWishRequest
-	(*GetPauseWishResponse)(nil),    // 10: glovebox.front.v1.GetPauseWishResponse
-	(*SetPauseWishRequest)(nil),     // 11: glovebox.front.v1.SetPauseWishRequest
-	(*SetPauseWishResponse)(nil),    // 12: glovebox.front.v1.SetPauseWishResponse
+	(*GetCallerRequest)(nil),        // 5: glovebox.front.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),       // 6: glovebox.front.v1.GetCallerResponse
+	(*GetSandboxTokenRequest)(nil),  // 7: glovebox.front.v1.GetSandboxTokenRequest
+	(*GetSandboxTokenResponse)(nil), // 8: glovebox.front.v1.GetSandboxTokenResponse
+	(*FindSignerRequest)(nil),       // 9: glovebox.front.v1.FindSignerRequest
+	(*FindSignerResponse)(nil),      // 10: glovebox.front.v1.FindSignerResponse
+	(*GetPauseWishRequest)(nil),     // 11: glovebox.front.v1.GetPauseWishRequest
+	(*GetPauseWishResponse)(nil),    // 12: glovebox.front.v1.GetPauseWishResponse
+	(*SetPauseWishRequest)(nil),     // 13: glovebox.front.v1.SetPauseWishRequest
+	(*SetPauseWishResponse)(nil),    // 14: glovebox.front.v1.SetPauseWishResponse
+	(*Visitor)(nil),                 // 15: glovebox.front.v1.Visitor
+	(*FindLinkRequest)(nil),         // 16: glovebox.front.v1.FindLinkRequest
+	(*FindLinkResponse)(nil),        // 17: glovebox.front.v1.FindLinkResponse
+	(*VisitRequest)(nil),            // 18: glovebox.front.v1.VisitRequest
+	(*VisitResponse)(nil),           // 19: glovebox.front.v1.VisitResponse
+	(*v1.Link)(nil),                 // 20: glovebox.v1.Link
+	(*v1.ForwardPortResponse)(nil),  // 21: glovebox.v1.ForwardPortResponse
 }
 var file_glovebox_front_v1_front_proto_depIdxs = []int32{
 	0,  // 0: glovebox.front.v1.GetPauseWishResponse.wish:type_name -> glovebox.front.v1.PauseWish
 	0,  // 1: glovebox.front.v1.SetPauseWishRequest.wish:type_name -> glovebox.front.v1.PauseWish
-	1,  // 2: glovebox.front.v1.FrontService.GetCertificate:input_type -> glovebox.front.v1.GetCertificateRequest
-	3,  // 3: glovebox.front.v1.FrontService.GetMetrics:input_type -> glovebox.front.v1.GetMetricsRequest
-	5,  // 4: glovebox.front.v1.FrontService.GetSandboxToken:input_type -> glovebox.front.v1.GetSandboxTokenRequest
-	7,  // 5: glovebox.front.v1.FrontService.FindSigner:input_type -> glovebox.front.v1.FindSignerRequest
-	9,  // 6: glovebox.front.v1.FrontService.GetPauseWish:input_type -> glovebox.front.v1.GetPauseWishRequest
-	11, // 7: glovebox.front.v1.FrontService.SetPauseWish:input_type -> glovebox.front.v1.SetPauseWishRequest
-	2,  // 8: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
-	4,  // 9: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
-	6,  // 10: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
-	8,  // 11: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
-	10, // 12: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
-	12, // 13: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
-	8,  // [8:14] is the sub-list for method output_type
-	2,  // [2:8] is the sub-list for method input_type
-	2,  // [2:2] is the sub-list for extension type_name
-	2,  // [2:2] is the sub-list for extension extendee
-	0,  // [0:2] is the sub-list for field type_name
+	15, // 2: glovebox.front.v1.FindLinkRequest.visitor:type_name -> glovebox.front.v1.Visitor
+	20, // 3: glovebox.front.v1.FindLinkResponse.link:type_name -> glovebox.v1.Link
+	15, // 4: glovebox.front.v1.VisitRequest.visitor:type_name -> glovebox.front.v1.Visitor
+	21, // 5: glovebox.front.v1.VisitResponse.forwarded:type_name -> glovebox.v1.ForwardPortResponse
+	1,  // 6: glovebox.front.v1.FrontService.GetCertificate:input_type -> glovebox.front.v1.GetCertificateRequest
+	3,  // 7: glovebox.front.v1.FrontService.GetMetrics:input_type -> glovebox.front.v1.GetMetricsRequest
+	5,  // 8: glovebox.front.v1.FrontService.GetCaller:input_type -> glovebox.front.v1.GetCallerRequest
+	7,  // 9: glovebox.front.v1.FrontService.GetSandboxToken:input_type -> glovebox.front.v1.GetSandboxTokenRequest
+	9,  // 10: glovebox.front.v1.FrontService.FindSigner:input_type -> glovebox.front.v1.FindSignerRequest
+	11, // 11: glovebox.front.v1.FrontService.GetPauseWish:input_type -> glovebox.front.v1.GetPauseWishRequest
+	13, // 12: glovebox.front.v1.FrontService.SetPauseWish:input_type -> glovebox.front.v1.SetPauseWishRequest
+	16, // 13: glovebox.front.v1.FrontService.FindLink:input_type -> glovebox.front.v1.FindLinkRequest
+	18, // 14: glovebox.front.v1.FrontService.Visit:input_type -> glovebox.front.v1.VisitRequest
+	2,  // 15: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
+	4,  // 16: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
+	6,  // 17: glovebox.front.v1.FrontService.GetCaller:output_type -> glovebox.front.v1.GetCallerResponse
+	8,  // 18: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
+	10, // 19: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
+	12, // 20: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
+	14, // 21: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
+	17, // 22: glovebox.front.v1.FrontService.FindLink:output_type -> glovebox.front.v1.FindLinkResponse
+	19, // 23: glovebox.front.v1.FrontService.Visit:output_type -> glovebox.front.v1.VisitResponse
+	15, // [15:24] is the sub-list for method output_type
+	6,  // [6:15] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_front_v1_front_proto_init() }
@@ -758,7 +1163,7 @@ func file_glovebox_front_v1_front_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_front_v1_front_proto_rawDesc), len(file_glovebox_front_v1_front_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -21,10 +21,13 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	FrontService_GetCertificate_FullMethodName  = "/glovebox.front.v1.FrontService/GetCertificate"
 	FrontService_GetMetrics_FullMethodName      = "/glovebox.front.v1.FrontService/GetMetrics"
+	FrontService_GetCaller_FullMethodName       = "/glovebox.front.v1.FrontService/GetCaller"
 	FrontService_GetSandboxToken_FullMethodName = "/glovebox.front.v1.FrontService/GetSandboxToken"
 	FrontService_FindSigner_FullMethodName      = "/glovebox.front.v1.FrontService/FindSigner"
 	FrontService_GetPauseWish_FullMethodName    = "/glovebox.front.v1.FrontService/GetPauseWish"
 	FrontService_SetPauseWish_FullMethodName    = "/glovebox.front.v1.FrontService/SetPauseWish"
+	FrontService_FindLink_FullMethodName        = "/glovebox.front.v1.FrontService/FindLink"
+	FrontService_Visit_FullMethodName           = "/glovebox.front.v1.FrontService/Visit"
 )
 
 // FrontServiceClient is the client API for FrontService service.
@@ -38,6 +41,8 @@ type FrontServiceClient interface {
 	// GetCertificate follows a listener's files as they are renewed.
 	GetCertificate(ctx context.Context, in *GetCertificateRequest, opts ...grpc.CallOption) (*GetCertificateResponse, error)
 	GetMetrics(ctx context.Context, in *GetMetricsRequest, opts ...grpc.CallOption) (*GetMetricsResponse, error)
+	// GetCaller checks a caller's credentials, and does not count against its rate.
+	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 	// GetSandboxToken returns the token that stands for the caller's key on one
 	// session. Only this link takes it, so it opens no more than the E2B API does.
 	GetSandboxToken(ctx context.Context, in *GetSandboxTokenRequest, opts ...grpc.CallOption) (*GetSandboxTokenResponse, error)
@@ -45,6 +50,11 @@ type FrontServiceClient interface {
 	FindSigner(ctx context.Context, in *FindSignerRequest, opts ...grpc.CallOption) (*FindSignerResponse, error)
 	GetPauseWish(ctx context.Context, in *GetPauseWishRequest, opts ...grpc.CallOption) (*GetPauseWishResponse, error)
 	SetPauseWish(ctx context.Context, in *SetPauseWishRequest, opts ...grpc.CallOption) (*SetPauseWishResponse, error)
+	// FindLink says what lets a visitor reach a port. It wakes nothing.
+	FindLink(ctx context.Context, in *FindLinkRequest, opts ...grpc.CallOption) (*FindLinkResponse, error)
+	// Visit judges the visitor again, journals one HTTP request, and carries its
+	// connection as ForwardPort does. It ends once FindLink would refuse.
+	Visit(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[VisitRequest, VisitResponse], error)
 }
 
 type frontServiceClient struct {
@@ -69,6 +79,16 @@ func (c *frontServiceClient) GetMetrics(ctx context.Context, in *GetMetricsReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetMetricsResponse)
 	err := c.cc.Invoke(ctx, FrontService_GetMetrics_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *frontServiceClient) GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallerResponse)
+	err := c.cc.Invoke(ctx, FrontService_GetCaller_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -115,6 +135,29 @@ func (c *frontServiceClient) SetPauseWish(ctx context.Context, in *SetPauseWishR
 	return out, nil
 }
 
+func (c *frontServiceClient) FindLink(ctx context.Context, in *FindLinkRequest, opts ...grpc.CallOption) (*FindLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindLinkResponse)
+	err := c.cc.Invoke(ctx, FrontService_FindLink_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *frontServiceClient) Visit(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[VisitRequest, VisitResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &FrontService_ServiceDesc.Streams[0], FrontService_Visit_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[VisitRequest, VisitResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FrontService_VisitClient = grpc.BidiStreamingClient[VisitRequest, VisitResponse]
+
 // FrontServiceServer is the server API for FrontService service.
 // All implementations must embed UnimplementedFrontServiceServer
 // for forward compatibility.
@@ -126,6 +169,8 @@ type FrontServiceServer interface {
 	// GetCertificate follows a listener's files as they are renewed.
 	GetCertificate(context.Context, *GetCertificateRequest) (*GetCertificateResponse, error)
 	GetMetrics(context.Context, *GetMetricsRequest) (*GetMetricsResponse, error)
+	// GetCaller checks a caller's credentials, and does not count against its rate.
+	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	// GetSandboxToken returns the token that stands for the caller's key on one
 	// session. Only this link takes it, so it opens no more than the E2B API does.
 	GetSandboxToken(context.Context, *GetSandboxTokenRequest) (*GetSandboxTokenResponse, error)
@@ -133,6 +178,11 @@ type FrontServiceServer interface {
 	FindSigner(context.Context, *FindSignerRequest) (*FindSignerResponse, error)
 	GetPauseWish(context.Context, *GetPauseWishRequest) (*GetPauseWishResponse, error)
 	SetPauseWish(context.Context, *SetPauseWishRequest) (*SetPauseWishResponse, error)
+	// FindLink says what lets a visitor reach a port. It wakes nothing.
+	FindLink(context.Context, *FindLinkRequest) (*FindLinkResponse, error)
+	// Visit judges the visitor again, journals one HTTP request, and carries its
+	// connection as ForwardPort does. It ends once FindLink would refuse.
+	Visit(grpc.BidiStreamingServer[VisitRequest, VisitResponse]) error
 	mustEmbedUnimplementedFrontServiceServer()
 }
 
@@ -149,6 +199,9 @@ func (UnimplementedFrontServiceServer) GetCertificate(context.Context, *GetCerti
 func (UnimplementedFrontServiceServer) GetMetrics(context.Context, *GetMetricsRequest) (*GetMetricsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetMetrics not implemented")
 }
+func (UnimplementedFrontServiceServer) GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCaller not implemented")
+}
 func (UnimplementedFrontServiceServer) GetSandboxToken(context.Context, *GetSandboxTokenRequest) (*GetSandboxTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetSandboxToken not implemented")
 }
@@ -160,6 +213,12 @@ func (UnimplementedFrontServiceServer) GetPauseWish(context.Context, *GetPauseWi
 }
 func (UnimplementedFrontServiceServer) SetPauseWish(context.Context, *SetPauseWishRequest) (*SetPauseWishResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetPauseWish not implemented")
+}
+func (UnimplementedFrontServiceServer) FindLink(context.Context, *FindLinkRequest) (*FindLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindLink not implemented")
+}
+func (UnimplementedFrontServiceServer) Visit(grpc.BidiStreamingServer[VisitRequest, VisitResponse]) error {
+	return status.Error(codes.Unimplemented, "method Visit not implemented")
 }
 func (UnimplementedFrontServiceServer) mustEmbedUnimplementedFrontServiceServer() {}
 func (UnimplementedFrontServiceServer) testEmbeddedByValue()                      {}
@@ -214,6 +273,24 @@ func _FrontService_GetMetrics_Handler(srv interface{}, ctx context.Context, dec 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(FrontServiceServer).GetMetrics(ctx, req.(*GetMetricsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FrontService_GetCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FrontServiceServer).GetCaller(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FrontService_GetCaller_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FrontServiceServer).GetCaller(ctx, req.(*GetCallerRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -290,6 +367,31 @@ func _FrontService_SetPauseWish_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _FrontService_FindLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FrontServiceServer).FindLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FrontService_FindLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FrontServiceServer).FindLink(ctx, req.(*FindLinkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FrontService_Visit_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(FrontServiceServer).Visit(&grpc.GenericServerStream[VisitRequest, VisitResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FrontService_VisitServer = grpc.BidiStreamingServer[VisitRequest, VisitResponse]
+
 // FrontService_ServiceDesc is the grpc.ServiceDesc for FrontService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -304,6 +406,10 @@ var FrontService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetMetrics",
 			Handler:    _FrontService_GetMetrics_Handler,
+		},
+		{
+			MethodName: "GetCaller",
+			Handler:    _FrontService_GetCaller_Handler,
 		},
 		{
 			MethodName: "GetSandboxToken",
@@ -321,7 +427,18 @@ var FrontService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "SetPauseWish",
 			Handler:    _FrontService_SetPauseWish_Handler,
 		},
+		{
+			MethodName: "FindLink",
+			Handler:    _FrontService_FindLink_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Visit",
+			Handler:       _FrontService_Visit_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "glovebox/front/v1/front.proto",
 }
