@@ -19,7 +19,7 @@ func withStep(t *testing.T, statements string) fs.FS {
 	for _, name := range must.Get(fs.Glob(schema, "schema/*"))(t) {
 		files[name] = &fstest.MapFile{Data: must.Get(fs.ReadFile(schema, name))(t)}
 	}
-	files["schema/4_later.sql"] = &fstest.MapFile{Data: []byte(statements)}
+	files["schema/5_later.sql"] = &fstest.MapFile{Data: []byte(statements)}
 	return files
 }
 
@@ -40,7 +40,7 @@ func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 	s.Close()
 
 	before := must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)
-	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "format 4") {
+	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "format 5") {
 		t.Errorf("Open of a newer format = %v", err)
 	}
 	if !bytes.Equal(before, must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)) {

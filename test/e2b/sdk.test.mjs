@@ -131,7 +131,6 @@ test('signed URLs', async () => {
 test('unsupported options are refused by name', async () => {
   await assert.rejects(Sandbox.create({ network: { allowOut: ['192.0.2.0/24'] } }), /192\.0\.2\.0\/24.* is not supported/)
   await assert.rejects(files.write('f', 'x', { metadata: { a: 'b' } }), /metadata is not supported/)
-  await assert.rejects(sandbox.getMetrics(), /metrics is not supported/)
 })
 
 test("a sandbox's life", async () => {

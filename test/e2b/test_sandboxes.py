@@ -45,7 +45,7 @@ def test_info_and_list(sandbox: Sandbox) -> None:
         {"started_after": later},
     ]:
         assert ids(SandboxQuery(metadata=info.metadata, **other)) == []
-    assert sandbox.get_host(80).endswith(".invalid")
+    assert sandbox.get_host(80) == f"80-{sandbox.sandbox_id}.boxes.example.com"
 
 
 def test_default_policy(sandbox: Sandbox) -> None:
@@ -137,8 +137,7 @@ def test_pause_at_the_timeout_and_resume_on_use(eventually) -> None:
         ("rules", {"network": {"rules": {"one.example.com": [{}]}}}),
         ("egressProxy", {"network": {"egress_proxy": {"address": "example.com:1"}}}),
         ("dnsServers", {"network": {"dns_servers": ["192.0.2.1"]}}),
-        ("allowPublicTraffic", {"network": {"allow_public_traffic": True}}),
-        ("exposeLocalhostPorts", {"network": {"expose_localhost_ports": True}}),
+        ("exposeLocalhostPorts", {"network": {"allow_public_traffic": True, "expose_localhost_ports": False}}),
         ("maskRequestHost", {"network": {"mask_request_host": "example.com"}}),
         ("httpsPorts", {"network": {"https_ports": [8443]}}),
         ("pausedRetention", {"lifecycle": {"paused_retention": 3600}}),
@@ -154,8 +153,7 @@ def test_options_are_refused_by_name(named: str, options: dict) -> None:
 
 def test_calls_are_refused_by_name(sandbox: Sandbox) -> None:
     for named, call in {
-        "metrics": sandbox.get_metrics,
-        "snapshots": sandbox.create_snapshot,
+        "file system alone": lambda: sandbox.create_snapshot(mode="filesystem"),
         "paused-retention": lambda: sandbox.set_paused_retention(3600),
         "cpuCount": lambda: sandbox.connect(on_resume={"cpu_count": 2}),
     }.items():

@@ -132,7 +132,7 @@ func testE2BGuards(t *testing.T, h *harness.Host, key string) {
 	if got := c.want(200, ours.signed("id"), ""); got != ours.ID {
 		t.Errorf("after two broken uploads the file holds %.40q", got)
 	}
-	c.want(400, "GET /health", "", ours.headers("E2b-Sandbox-Port", "8080")...)
+	c.want(502, "GET /health", "", ours.headers("E2b-Sandbox-Port", "8080")...)
 	if got := c.want(400, "POST /filesystem.Filesystem/Stat", `{"newOption": 1}`, ours.headers()...); !strings.Contains(got, "newOption") {
 		t.Errorf("an unknown option gave %s", got)
 	}

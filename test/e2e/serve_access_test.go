@@ -27,11 +27,11 @@ import (
 var rpcsByScope = []struct{ scope, methods string }{
 	{"read", `GetSession ListSessions DiffSession WatchSessions AttachProcess ListProcesses ReadFile StatFile ListFiles WatchFiles
 		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage
-		GetSnapshot ListSnapshots`},
+		GetSnapshot ListSnapshots GetSessionStats ListMachineUsage ListLinks`},
 	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
 		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
 		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession
-		StartService LoadImage`},
+		StartService LoadImage CreateLink DeleteLink`},
 	{"approve", `AnswerApproval`},
 	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
@@ -50,32 +50,42 @@ func publicRPCs() (all []protoreflect.MethodDescriptor) {
 	return all
 }
 
+// firstReply is a way to send one request, with the metadata of ctx. Its error is a status.
+type firstReply func(ctx context.Context, m protoreflect.MethodDescriptor, req *dynamicpb.Message) (*dynamicpb.Message, error)
+
+func overGRPC(conn *grpc.ClientConn) firstReply {
+	return func(ctx context.Context, m protoreflect.MethodDescriptor, req *dynamicpb.Message) (*dynamicpb.Message, error) {
+		desc, reply := &grpc.StreamDesc{ClientStreams: m.IsStreamingClient(), ServerStreams: m.IsStreamingServer()}, dynamicpb.NewMessage(m.Output())
+		stream, err := conn.NewStream(ctx, desc, fmt.Sprintf("/%s/%s", m.Parent().FullName(), m.Name()))
+		if err != nil {
+			return reply, err
+		}
+		if err := errors.Join(stream.SendMsg(req), stream.CloseSend()); err != nil && !errors.Is(err, io.EOF) {
+			return reply, err
+		}
+		return reply, stream.RecvMsg(reply)
+	}
+}
+
 // tryRPC sends one request, with the string fields that it has among these, and
 // returns the first reply as text.
-func tryRPC(ctx context.Context, conn *grpc.ClientConn, m protoreflect.MethodDescriptor, fields map[string]string) (string, error) {
+func tryRPC(ctx context.Context, send firstReply, m protoreflect.MethodDescriptor, fields map[string]string) (string, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	req, reply := dynamicpb.NewMessage(m.Input()), dynamicpb.NewMessage(m.Output())
+	req := dynamicpb.NewMessage(m.Input())
 	for name, value := range fields {
 		if field := m.Input().Fields().ByName(protoreflect.Name(name)); field != nil {
 			req.Set(field, protoreflect.ValueOfString(value))
 		}
 	}
-	desc := &grpc.StreamDesc{ClientStreams: m.IsStreamingClient(), ServerStreams: m.IsStreamingServer()}
-	stream, err := conn.NewStream(ctx, desc, fmt.Sprintf("/%s/%s", m.Parent().FullName(), m.Name()))
-	if err != nil {
-		return "", err
-	}
-	if err := errors.Join(stream.SendMsg(req), stream.CloseSend()); err != nil && !errors.Is(err, io.EOF) {
-		return "", err
-	}
-	err = stream.RecvMsg(reply)
+	reply, err := send(ctx, m, req)
 	return reply.String(), err
 }
 
 func TestServeGuardsEveryRPC(t *testing.T) {
 	t.Parallel()
-	s := newServed(t)
+	s := newServed(t, "--http-listen", servedHTTP)
+	expired := s.key("--scope", "administer", "--lifetime", "1ms")
 	ctx, conn := s.h.Context(), s.h.DialGRPC(servedAPI)
 	s.h.MustRun("tenant", "create", "stranger", "--max-memory", "1MiB") // so that it boots nothing
 	revoked, stranger := s.key("--scope", "administer"), s.key("--scope", "administer", "--tenant", "stranger")
@@ -115,21 +125,22 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 	if len(rpcs) != listed {
 		t.Errorf("glovebox.v1 has %d RPCs, and rpcsByScope %d", len(rpcs), listed)
 	}
-	for _, m := range rpcs {
+	guarded := func(over string, send firstReply, m protoreflect.MethodDescriptor) {
 		method := string(m.Name())
 		level := slices.IndexFunc(rpcsByScope, func(row struct{ scope, methods string }) bool {
 			return slices.Contains(strings.Fields(row.methods), method)
 		})
 		if level < 0 {
 			t.Errorf("%s is not in rpcsByScope", method)
-			continue
+			return
 		}
 		try := func(who string, ctx context.Context, want codes.Code) {
-			_, err := tryRPC(ctx, conn, m, owned)
-			s.wantCode(method+" with "+who, err, want)
+			_, err := tryRPC(ctx, send, m, owned)
+			s.wantCode(method+" over "+over+" with "+who, err, want)
 		}
 		try("no key", ctx, codes.Unauthenticated)
 		try("a revoked key", s.as(revoked), codes.Unauthenticated)
+		try("an expired key", s.as(expired), codes.Unauthenticated)
 		for lower, key := range keys[:level] {
 			try("the scope "+rpcsByScope[lower].scope, s.as(key), codes.PermissionDenied)
 		}
@@ -142,18 +153,18 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		} else if method != "GetServer" {
 			try("a session's key", s.as(bound), codes.PermissionDenied)
 		}
-		if reply, _ := tryRPC(s.as(elsewhere), conn, m, nil); strings.Contains(reply, session.ID) {
+		if reply, _ := tryRPC(s.as(elsewhere), send, m, nil); strings.Contains(reply, session.ID) {
 			t.Errorf("%s showed another session's key %s", method, reply)
 		}
 		switch {
 		case level == len(keys):
 			try("another tenant's key", s.as(stranger), codes.PermissionDenied)
-			continue
+			return
 		case has("session_id"), has("snapshot"), has("approval_id"), has("id"), has("name") && strings.HasPrefix(method, "Delete"):
 			try("another tenant's key", s.as(stranger), codes.NotFound)
 		}
 		// With no object named, it sees nothing of the default tenant's.
-		reply, _ := tryRPC(s.as(stranger), conn, m, nil)
+		reply, _ := tryRPC(s.as(stranger), send, m, nil)
 		for _, mark := range owned {
 			if strings.Contains(reply, mark) {
 				t.Errorf("%s showed another tenant %s", method, reply)
@@ -161,12 +172,17 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		}
 		// The control: the right scope gets past the guard, to a real handler.
 		if method != "CreateSession" {
-			_, err := tryRPC(s.as(keys[level]), conn, m, nil)
+			_, err := tryRPC(s.as(keys[level]), send, m, nil)
 			if slices.Contains([]codes.Code{codes.Unauthenticated, codes.PermissionDenied, codes.Unimplemented, codes.Internal}, status.Code(err)) {
 				t.Errorf("%s with the scope %s: %v", method, rpcsByScope[level].scope, err)
 			}
 		}
 	}
+	for _, m := range rpcs {
+		guarded("gRPC", overGRPC(conn), m)
+		guarded("HTTP", overHTTP(s.h.Net.Client()), m)
+	}
+	testCurl(t, s, s.key(), session)
 
 	_, err = v1.NewSessionServiceClient(conn).ListSessions(s.as(keys[3]), &v1.ListSessionsRequest{AllTenants: true})
 	s.wantCode("a key's list of every tenant's sessions", err, codes.PermissionDenied)
