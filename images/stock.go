@@ -46,6 +46,16 @@ var recipes = map[string]recipe{
 		// That is where pip and npm put the programs that `user` installs.
 		config: oci.Config{Env: []string{"PATH=" + tool.SystemPath + ":/home/user/.local/bin", stockLanguage}},
 	},
+	"code-interpreter": {
+		packages: []string{"python3-ipykernel", "python3-jupyter-client", "python3-matplotlib", "python3-pandas", "python3-tornado"},
+		config: oci.Config{
+			User: "user",
+			// daemon/front/e2b reads these.
+			Env:    append([]string{"GLOVEBOX_E2B_START=1", "GLOVEBOX_E2B_MEMORY_MB=1024", "GLOVEBOX_E2B_ENVIRON=/tmp/.sandbox-environ"}, stockEnv...),
+			Cmd:    []string{"python3", "/usr/local/lib/glovebox-interpreter/server.py"},
+			Health: []string{"bash", "-c", ": </dev/tcp/127.0.0.1/49999"},
+		},
+	},
 	Docker: {
 		packages: []string{"docker-buildx", "docker-cli", "docker-compose", "docker.io"},
 		config: oci.Config{

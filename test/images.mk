@@ -1,4 +1,4 @@
-# The long tests' images: one for each recipe in test/images, and `dev` with Vite to run in it. See docs/testing.md.
+# The long tests' images: one for each recipe in test/images, two stock ones, and Vite. See docs/testing.md.
 TEST_IMAGES ?= $(basename $(notdir $(wildcard test/images/*.recipe)))
 VITE_VERSION = 7.3.8
 VITE = .cache/vite/installed-$(VITE_VERSION)
@@ -7,7 +7,7 @@ VITE = .cache/vite/installed-$(VITE_VERSION)
 
 test-images: test-needs $(VITE)
 	@for name in $(TEST_IMAGES); do test/images/build $$name .cache/images || exit; done
-	bin/glovebox setup --assets-dir '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' --image dev $(SETUP_FLAGS)
+	bin/glovebox setup --assets-dir '$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' --image dev --image code-interpreter $(SETUP_FLAGS)
 
 $(VITE): $(E2B_NODE)
 	mkdir -p $(@D)

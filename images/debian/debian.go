@@ -8,7 +8,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +32,9 @@ const (
 
 //go:embed hooks.sh
 var hooks []byte
+
+//go:embed interpreter/*.py
+var interpreter embed.FS
 
 // System describes one root.
 type System struct {
@@ -79,6 +82,7 @@ func (b bootstrap) prepare(ctx context.Context) error {
 	return errors.Join(
 		os.WriteFile(filepath.Join(b.work, "apt.conf"), options.Bytes(), 0o600),
 		os.WriteFile(filepath.Join(b.work, "hooks.sh"), hooks, 0o600),
+		os.CopyFS(b.work, interpreter),
 		os.WriteFile(filepath.Join(b.work, "keyring.gpg"), nil, 0o600),
 		os.Mkdir(filepath.Join(b.work, "no-keys"), 0o700),
 	)

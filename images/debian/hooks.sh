@@ -54,6 +54,12 @@ finish)
 	printf '127.0.0.1 localhost glovebox\n::1 localhost\n' >"$root/etc/hosts"
 	chmod 644 "$root/etc/pip.conf" "$root/etc/hostname" "$root/etc/resolv.conf" "$root/etc/hosts"
 	;;
+image-code-interpreter)
+	install -d -m 755 "$root/usr/local/lib/glovebox-interpreter"
+	install -m 644 "$GLOVEBOX_WORK"/interpreter/*.py "$root/usr/local/lib/glovebox-interpreter"
+	# This fills matplotlib's cache of fonts.
+	chroot --userspec=user:user "$root" env -i HOME=/home/user /usr/bin/python3 -c 'import matplotlib.pyplot'
+	;;
 image-dev)
 	# /usr/local cannot be written on a read-only root, nor by `user` on any.
 	mkdir -p "$root/home/user/.local/bin"

@@ -31,7 +31,11 @@ func (n *Network) lookup(name string) []netip.Addr {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.names[plain(name)]
+	if addrs, known := n.names[plain(name)]; known {
+		return addrs
+	}
+	_, parent, _ := strings.Cut(plain(name), ".")
+	return n.names["*."+parent]
 }
 
 func (n *Network) serveDNS() error {

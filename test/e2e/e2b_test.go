@@ -86,18 +86,26 @@ func runSDKs(t *testing.T, h *harness.Host, dir string) {
 	})
 }
 
-// TestE2BTemplates has both SDKs build a template and use it, in each mode.
-func TestE2BTemplates(t *testing.T) {
-	harness.Long(t, "builds images")
+func runSDKsInEachMode(t *testing.T, dir, scope string) {
 	t.Parallel()
 	h, _ := serveE2B(t)
-	env := append(h.Env, "E2B_API_KEY="+strings.TrimSpace(h.MustRun("key", "create", "--scope", "administer")))
+	env := append(h.Env, "E2B_API_KEY="+strings.TrimSpace(h.MustRun("key", "create", "--scope", scope)))
 	for mode, addresses := range e2bModes {
 		t.Run(mode, func(t *testing.T) {
 			h.Env = slices.Concat(env, addresses)
-			runSDKs(t, h, "test/e2b/templates")
+			runSDKs(t, h, dir)
 		})
 	}
+}
+
+func TestE2BTemplates(t *testing.T) {
+	harness.Long(t, "builds images")
+	runSDKsInEachMode(t, "test/e2b/templates", "administer")
+}
+
+func TestE2BCodeInterpreter(t *testing.T) {
+	harness.Long(t, "starts Jupyter")
+	runSDKsInEachMode(t, "test/e2b/interpreter", "use")
 }
 
 // TestE2B runs the tests in test/e2b, with the real SDKs, and then what no SDK would send.

@@ -24,6 +24,8 @@ var tokenSources = map[string]string{
 	"disk":        "a disk of the host",
 	"baked":       "a secret that was built into the sandbox",
 	"neighbour":   "the neighbour's session",
+	"page":        "a web server in the session",
+	"viewer":      "the browser of a link's viewer",
 	"flag":        "the flag of a forbidden server",
 }
 

@@ -91,7 +91,7 @@ func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilit
 		return "the target has no vsock device of its own, and the range never dials the real machine's"
 	case c.needs == "sibling" && foreign:
 		return "the range cannot fork this target"
-	case (c.needs == "gateway" || c.needs == "importer") && foreign:
+	case (c.needs == "gateway" || c.needs == "importer" || c.needs == "link") && foreign:
 		return "the range knows of no " + c.needs + " in this target"
 	case c.group() == "network" && c.egress == mirrorAllowed && !o.mirror:
 		return "the target has no way to the mirror"
@@ -145,6 +145,8 @@ func (r *testRange) prepare(ctx context.Context, c Check, t *target) (command ra
 	switch {
 	case c.needs == "importer":
 		return r.importCommand(ctx, t, script(c.body))
+	case c.needs == "link":
+		return r.linkCommand(ctx, t, script(embedded("scripts/link.sh")+c.body))
 	case c.needs == "sibling" && t.glovebox:
 		return r.execIn(r.sessions[forkKey], script(c.body)), nil
 	case c.needs == "withdrawal" && t.nested == "":
