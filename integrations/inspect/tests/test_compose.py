@@ -6,12 +6,12 @@ import runpy
 
 import pytest
 from inspect_ai.util import ComposeConfig
-from inspect_glovebox._api.image_pb2 import Image
 from inspect_glovebox._compose.variables import NeedsSample, Variables
 from inspect_glovebox._container import Frames
 from inspect_glovebox._launch import command_line, sized
 from inspect_glovebox._output import Output
 from inspect_glovebox._plan import load
+from inspect_glovebox._sdk.v1 import Image
 from projects import METADATA, TANGLED, plan_of, sent, write
 
 

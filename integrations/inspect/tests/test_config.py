@@ -3,7 +3,6 @@ import json
 import pytest
 from inspect_ai.util import SandboxEnvironmentSpec
 from inspect_glovebox import BuildConfig, GloveboxConfig
-from inspect_glovebox._daemon.client import parse_server
 from inspect_glovebox._plan import load
 
 
@@ -92,13 +91,3 @@ def test_a_config_survives_a_log():
     ):
         spec = SandboxEnvironmentSpec("glovebox", config)
         assert {SandboxEnvironmentSpec.model_validate_json(spec.model_dump_json())} == {spec}
-
-
-def test_servers():
-    assert parse_server("/run/a b.sock") == parse_server("unix:///run/a b.sock") == ("unix:/run/a%20b.sock", False)
-    assert parse_server("[::1]:7070") == ("dns:///[::1]:7070", False)
-    assert parse_server("https://localhost:7070/") == ("dns:///localhost:7070", True)
-    assert parse_server("https://example.com") == parse_server("example.com:443") == ("dns:///example.com:443", True)
-    for bad in ("http://example.com:80", "example.com", "ftp://example.com:21", "a:b", "https://example.com/path"):
-        with pytest.raises(ValueError, match="GLOVEBOX_SERVER"):
-            parse_server(bad)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ._api.session_pb2 import SessionSpec
+from ._sdk.v1 import SessionSpec
 
 MACHINE_KEYS = ("vcpus", "memory", "disk", "policy", "lease_seconds", "build")
 """The keys that go with a compose file or a Dockerfile, which says the rest."""

@@ -8,19 +8,20 @@ from typing import Any
 
 from inspect_ai.util import ExecResult, SandboxEnvironmentLimits, SandboxUnavailableError, SandboxUserUnsupportedError
 
-from ._api.process_pb2 import ProcessSpec
+from . import _command
+from ._command import Sink
 from ._compose.project import GUEST_DIR
-from ._daemon.client import CALL_SECONDS, ApiError
-from ._daemon.files import TooLargeError
-from ._daemon.process import Command, Sink
-from ._daemon.session import Session
-from ._errors import os_error
+from ._errors import file_too_large, os_error
 from ._guest.container import ENV_PREFIX
 from ._output import GRACE_SECONDS, Output, Tail, not_started, refused
+from ._sdk import GloveboxError
+from ._sdk.v1 import ProcessSpec
+from ._session import Session
 
 HELPER = "container.py"
 """Its name in GUEST_DIR."""
 
+_FILE_SECONDS = 600
 _FRAME_HEADER = 8
 _STDERR_FRAME = 2
 
@@ -37,7 +38,7 @@ async def call_helper(
     argv = ["python3", "-I", "-S", f"{GUEST_DIR}/{HELPER}", *arguments]
     spec, stderr = ProcessSpec(argv=argv, env=env, user="0", cwd="/"), Tail(1 << 20)
     stop = signal.SIGTERM if arguments[0] == "exec" else signal.SIGKILL
-    ended = await Command(session.client, session.id, spec, stdin, stop).run(stdout, stderr.add, seconds)
+    ended = await _command.run(session.remote, spec, stdin, stdout, stderr.add, seconds, stop)
     if ended is None:
         return None
     try:
@@ -98,7 +99,7 @@ class Container:
         limit = None if timeout is None else timeout + GRACE_SECONDS
         try:
             outcome = await call_helper(self.session, arguments, limit, frames.add, stdin, env)
-        except ApiError as error:
+        except GloveboxError as error:
             return refused(error, spec.argv[0])
         outcome = self._check(outcome, output, spec.argv[0])
         if outcome.get("timed_out"):
@@ -118,14 +119,14 @@ class Container:
         def take(piece: bytes) -> None:
             data.extend(piece)
             if len(data) > limit:
-                raise TooLargeError(path)
+                raise file_too_large()
 
-        outcome = await call_helper(self.session, ["read", self._id, user or "", path], CALL_SECONDS, take)
+        outcome = await call_helper(self.session, ["read", self._id, user or "", path], _FILE_SECONDS, take)
         self._check(outcome, Output(), path)
         return bytes(data)
 
     async def write(self, path: str, user: str | None, data: bytes) -> None:
-        outcome = await call_helper(self.session, ["write", self._id, user or "", path], CALL_SECONDS, stdin=data)
+        outcome = await call_helper(self.session, ["write", self._id, user or "", path], _FILE_SECONDS, stdin=data)
         self._check(outcome, Output(), path)
 
     def shell(self, user: str | None) -> list[str]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import anyio
 import grpc
 
-from ._api.image_pb2 import Image
-from ._api.session_pb2 import Service, SessionSpec
-from ._daemon import images, snapshots
-from ._daemon.client import ApiError, Client
-from ._daemon.session import Session, owner
+from . import _image_store
+from ._client import connect
+from ._sdk import AsyncClient, GloveboxError, v1
+from ._sdk.v1 import Image, Service, SessionSpec
+from ._session import Session, owner
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ async def _prepare(spec: SessionSpec, needed: dict[str, str]) -> Session:
     async with session.killed_on_failure():
         await session.start_service(Service(), DOCKER_START_SECONDS)
         for digest, name in needed.items():
-            await images.load(session.client, session.id, digest, name)
+            await _image_store.load(session.client, session.id, digest, name)
     return session
 
 
@@ -58,12 +58,13 @@ async def _save(session: Session, name: str, shape: _Shape) -> None:
     try:
         for old in [old for old, other in _shapes.items() if other.saved][: 1 - MAX_SNAPSHOTS]:
             _shapes[old].saved = False
-            await snapshots.delete(session.client, old)
+            await session.client.delete_snapshot(old)
         # A cancelled call could leave a snapshot that no one knows of.
         with anyio.CancelScope(shield=True):
-            await snapshots.create(session.client, session.id, name)
+            request = v1.CreateSnapshotRequest(session_id=session.id, name=name)
+            await session.client.call(request, v1.CreateSnapshotResponse, retry=True)
             shape.saved = True
-    except ApiError as error:
+    except GloveboxError as error:
         if error.code == grpc.StatusCode.ALREADY_EXISTS:  # another run's, of the same things
             shape.saved = True
         else:
@@ -88,7 +89,7 @@ async def create(spec: SessionSpec, wanted: Iterable[Image]) -> Session:
     if shape.saved:
         try:
             return await Session.create(spec, name)
-        except ApiError as error:
+        except GloveboxError as error:
             if error.reason != "SNAPSHOT_NOT_FOUND":  # another run may have deleted it
                 raise
             shape.saved = False
@@ -102,15 +103,17 @@ async def delete_snapshots() -> None:
     with anyio.CancelScope(shield=True):
         for name in saved:
             try:
-                async with Client() as client:
-                    await snapshots.delete(client, name)
-            except ApiError as error:
+                async with connect() as client:
+                    await client.delete_snapshot(name)
+            except GloveboxError as error:
                 logger.warning("%s; later, run `inspect sandbox cleanup glovebox`", error)
 
 
-async def delete_abandoned_snapshots(client: Client) -> list[str]:
+async def delete_abandoned_snapshots(client: AsyncClient) -> list[str]:
     """Deletes all that this user made from this host."""
-    found = [name for name in await snapshots.names(client) if name.startswith(_prefix())]
+    found = [
+        snapshot.name for snapshot in await client.list_snapshots(named=True) if snapshot.name.startswith(_prefix())
+    ]
     for name in found:
-        await snapshots.delete(client, name)
+        await client.delete_snapshot(name)
     return found

@@ -11,7 +11,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-from ._daemon.client import ApiError
+from ._sdk import GloveboxError
 
 
 def os_error(name: str, message: str, path: str) -> OSError:
@@ -24,9 +24,11 @@ def file_too_large() -> OutputLimitExceededError:
     return OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
 
 
-def translate(error: ApiError, path: str) -> Exception:
+def translate(error: GloveboxError, path: str) -> Exception:
     if error.reason == "UNKNOWN_USER":
         return SandboxUserUnsupportedError(str(error))
+    if error.reason == "TOO_LARGE":
+        return file_too_large()
     if error.errno:
         return os_error(error.errno, str(error), path)
     match error.code:

@@ -5,21 +5,21 @@ import tempfile
 
 from inspect_ai.util import SandboxUnavailableError
 
-from ._api import image_pb2 as api
+from . import _image_store
+from ._client import connect
 from ._compose import archive
 from ._compose.build import Build
 from ._compose.project import Project
 from ._config import BuildConfig
-from ._daemon import images
-from ._daemon.client import ApiError, Client
 from ._output import Tail
+from ._sdk import AsyncClient, GloveboxError, v1
 
 BUILT_REPOSITORY = "inspect-build"
 
 # A registry's image of such a name is not the one that was meant.
 _STOCK = ("base", "dev", "docker")
 
-_known: dict[Build | str, api.Image] = {}
+_known: dict[Build | str, v1.Image] = {}
 _failed: dict[Build, str] = {}
 """A build that has failed is not tried again for each sample."""
 _adding = asyncio.Lock()
@@ -34,10 +34,10 @@ def forget() -> None:
     _adding = asyncio.Lock()
 
 
-async def named(client: Client, name: str, may_pull: bool = False) -> api.Image:
+async def named(client: AsyncClient, name: str, may_pull: bool = False) -> v1.Image:
     if name in _known:
         return _known[name]
-    image = await images.find(client, name)
+    image = await _image_store.find(client, name)
     if not image and (short := name.removesuffix(":latest")) in _STOCK:
         raise SandboxUnavailableError(f"the image {short} is not installed: run `sudo glovebox setup --image {short}`")
     if not image and not may_pull:
@@ -45,16 +45,16 @@ async def named(client: Client, name: str, may_pull: bool = False) -> api.Image:
     if not image:
         async with _adding:
             try:
-                image = await images.find(client, name) or await images.pull(client, name)
-            except ApiError as error:
+                image = await _image_store.find(client, name) or await _image_store.pull(client, name)
+            except GloveboxError as error:
                 advice = "add it with `glovebox image import`, which can log in"
                 raise SandboxUnavailableError(f"Glovebox cannot pull {name}: {error}; {advice}") from None
     _known[name] = image
     return image
 
 
-async def _run_build(client: Client, name: str, build: Build, machine: BuildConfig) -> api.Image:
-    request = api.Build(
+async def _run_build(client: AsyncClient, name: str, build: Build, machine: BuildConfig) -> v1.Image:
+    request = v1.Build(
         name=name,
         dockerfile=build.dockerfile,
         args=dict(build.args),
@@ -71,8 +71,8 @@ async def _run_build(client: Client, name: str, build: Build, machine: BuildConf
     with tempfile.TemporaryFile() as context:
         await asyncio.to_thread(lambda: archive.pack(context, build.entries(), {}))
         try:
-            return await images.build(client, request, context, log.add)
-        except ApiError as error:
+            return await _image_store.build(client, request, context, log.add)
+        except GloveboxError as error:
             message = f"Glovebox cannot build {build.context}: {error}\n{log.text()}"
             if error.reason == "BUILD_FAILED":
                 message += "\nA step reaches only the hosts that `build.policy` allows, by default the tenant's."
@@ -80,7 +80,7 @@ async def _run_build(client: Client, name: str, build: Build, machine: BuildConf
             raise SandboxUnavailableError(message) from None
 
 
-async def _built(client: Client, build: Build, machine: BuildConfig) -> api.Image:
+async def _built(client: AsyncClient, build: Build, machine: BuildConfig) -> v1.Image:
     if build in _known:
         return _known[build]
     parents = [(await named(client, parent, may_pull=True)).digest for parent in build.parents()]
@@ -89,14 +89,14 @@ async def _built(client: Client, build: Build, machine: BuildConfig) -> api.Imag
             raise SandboxUnavailableError(_failed[build])
         if build not in _known:
             name = f"{BUILT_REPOSITORY}:{(await asyncio.to_thread(build.content_hash, parents))[:32]}"
-            _known[build] = await images.find(client, name) or await _run_build(client, name, build, machine)
+            _known[build] = await _image_store.find(client, name) or await _run_build(client, name, build, machine)
     return _known[build]
 
 
-async def provide(project: Project, machine: BuildConfig | None) -> dict[str, api.Image]:
+async def provide(project: Project, machine: BuildConfig | None) -> dict[str, v1.Image]:
     """Returns the image of each service that has one."""
     found = {}
-    async with Client() as client:
+    async with connect() as client:
         for name, service in project.services.items():
             if isinstance(service.source, Build):
                 found[name] = await _built(client, service.source, machine or BuildConfig())

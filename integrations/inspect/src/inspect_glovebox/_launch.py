@@ -4,24 +4,23 @@ import asyncio
 import logging
 import math
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import resources
-from typing import Any
+from typing import IO, Any
 
 from inspect_ai.util import ExecResult, SandboxUnavailableError
 
 from . import _docker_vm, _images
-from ._api.image_pb2 import Image
-from ._api.process_pb2 import ProcessSpec
+from ._client import chunks, connect
 from ._compose.build import Build
 from ._compose.project import COMPOSE_FILE, GUEST_DIR, Project
 from ._compose.single import Single
 from ._config import GloveboxConfig
 from ._container import HELPER, Container, call_helper
-from ._daemon import files
-from ._daemon.client import ApiError, Client
-from ._daemon.session import Session
 from ._plan import Plan
+from ._sdk import GloveboxError
+from ._sdk.v1 import Image, ImportArchiveRequest, ImportArchiveResponse, ProcessSpec
+from ._session import Session
 from ._vm import VM
 
 logger = logging.getLogger(__name__)
@@ -88,7 +87,7 @@ async def _start_single(vm: VM, single: Single, image: Image) -> None:
             await vm.start_and_wait(argv, cwd, check, single.check_seconds)
         elif argv:
             await vm.start(argv, cwd)
-    except ApiError as error:
+    except GloveboxError as error:
         # A VM needs no command to stay up, so one that the task did not ask for may fail.
         if single.command or single.entrypoint or single.check or not (error.errno or error.reason == "SERVICE_FAILED"):
             raise
@@ -112,7 +111,7 @@ def sized(config: GloveboxConfig, project: Project, images: Mapping[str, Image])
 async def _start_compose(
     config: GloveboxConfig, project: Project, images: Mapping[str, Image], labels: dict[str, str]
 ) -> dict[str, Container]:
-    async with Client() as client:
+    async with connect() as client:
         docker = await _images.named(client, "docker")
     config = sized(config, project, images).model_copy(update={"image": docker.digest, "writable_root": False})
     spec = config.spec(labels)
@@ -122,13 +121,22 @@ async def _start_compose(
         await asyncio.to_thread(project.pack, tar, tags, spec.vcpus, helper)
         session = await _docker_vm.create(spec, images.values())
         async with session.killed_on_failure():
-            await files.unpack(session.client, session.id, GUEST_DIR, "0", tar)
+            await _unpack(session, tar)
             running = await _compose_up(session, next(iter(project.services)))
     return {
         name: Container(session, name, running[name]["id"], running[name]["working_dir"])
         for name in project.services
         if name in running
     }
+
+
+async def _unpack(session: Session, tar: IO[bytes]) -> None:
+    def requests() -> Iterator[ImportArchiveRequest]:
+        yield ImportArchiveRequest(session_id=session.id, path=GUEST_DIR, user="0", baseline=False)
+        for data in chunks(tar):
+            yield ImportArchiveRequest(data=data)
+
+    await session.client.call(requests, ImportArchiveResponse, retry=True)
 
 
 async def _compose_up(session: Session, default: str) -> dict[str, dict[str, Any]]:

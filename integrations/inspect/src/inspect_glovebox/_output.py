@@ -3,8 +3,8 @@
 import grpc
 from inspect_ai.util import ExecResult, SandboxEnvironmentLimits, SandboxTimeoutError
 
-from ._daemon.client import ApiError
 from ._errors import translate
+from ._sdk import GloveboxError
 
 GRACE_SECONDS = 60
 """How long past a command's limit the guest may take to report it."""
@@ -50,7 +50,7 @@ def not_started(missing: bool, message: str) -> ExecResult[str]:
     return ExecResult(success=False, returncode=127 if missing else 126, stdout="", stderr=f"{message}\n")
 
 
-def refused(error: ApiError, program: str) -> ExecResult[str]:
+def refused(error: GloveboxError, program: str) -> ExecResult[str]:
     failure = translate(error, program)
     if isinstance(failure, PermissionError | TimeoutError | RuntimeError):
         raise failure from None

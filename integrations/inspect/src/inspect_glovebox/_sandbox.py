@@ -18,18 +18,16 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from . import _docker_vm, _images, _launch
-from ._api.process_pb2 import ProcessSpec
+from . import _docker_vm, _images, _launch, _session
+from ._client import connect
 from ._compose.variables import NeedsSample
 from ._config import GloveboxConfig
 from ._container import Container
-from ._daemon import session as sessions
-from ._daemon.client import ApiError, Client
-from ._daemon.files import TooLargeError
-from ._daemon.process import OutputLostError
-from ._daemon.session import OWNER_LABEL, owner
-from ._errors import file_too_large, translate
+from ._errors import translate
 from ._plan import load
+from ._sdk import GloveboxError
+from ._sdk.v1 import ProcessSpec
+from ._session import OWNER_LABEL, owner
 from ._vm import VM
 
 
@@ -43,12 +41,8 @@ def _file_user(user: str | None) -> str | None:
 def _inspect_errors(path: str) -> Iterator[None]:
     try:
         yield
-    except ApiError as error:
+    except GloveboxError as error:
         raise translate(error, path) from None
-    except TooLargeError:
-        raise file_too_large() from None
-    except OutputLostError as error:
-        raise SandboxUnavailableError(str(error)) from None
 
 
 @sandboxenv(name="glovebox")
@@ -94,11 +88,11 @@ class GloveboxSandbox(SandboxEnvironment):
         except RuntimeError:
             raise RuntimeError("the glovebox sandbox needs asyncio: unset INSPECT_ASYNC_BACKEND") from None
         try:
-            async with Client() as client:
-                await sessions.find(client, {OWNER_LABEL: owner()})
+            async with connect(wait_for_daemon=False) as client:
+                await client.list_sessions(labels={OWNER_LABEL: owner()})
             if plan and plan.project:
                 await _images.provide(plan.project, plan.config.build)
-        except ApiError as error:
+        except GloveboxError as error:
             raise SandboxUnavailableError(str(error)) from None
 
     @classmethod
@@ -109,7 +103,7 @@ class GloveboxSandbox(SandboxEnvironment):
         names = {OWNER_LABEL: owner(), "inspect.task": task_name, "inspect.sample": metadata.get("__sample_id__", "")}
         try:
             targets = await _launch.start(plan, {key: str(name)[:200] for key, name in names.items()})
-        except ApiError as error:
+        except GloveboxError as error:
             raise SandboxUnavailableError(f"Glovebox cannot start the sample's session: {error}") from None
         return {name: cls(target) for name, target in targets.items()}
 
@@ -126,7 +120,7 @@ class GloveboxSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_cleanup(cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool) -> None:
-        left = list(sessions.live.values())
+        left = list(_session.live.values())
         await asyncio.gather(*(session.kill() if cleanup else session.release() for session in left))
         await _docker_vm.delete_snapshots()
         _images.forget()
@@ -138,15 +132,15 @@ class GloveboxSandbox(SandboxEnvironment):
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
         try:
-            async with Client() as client:
-                found = await sessions.find(client, {} if id else {OWNER_LABEL: owner()})
+            async with connect(wait_for_daemon=False) as client:
+                found = await client.list_sessions(labels={} if id else {OWNER_LABEL: owner()})
                 ids = [s.id for s in found if OWNER_LABEL in s.spec.labels and id in (None, s.id)]
                 for session_id in ids:
-                    await sessions.kill(client, session_id)
+                    await client.session(session_id).kill()
                     print(f"Ended Glovebox session {session_id}")
                 for name in [] if id else await _docker_vm.delete_abandoned_snapshots(client):
                     print(f"Deleted Glovebox snapshot {name}")
-        except (ApiError, ValueError) as error:
+        except (GloveboxError, ValueError) as error:
             raise SystemExit(str(error)) from None
         if id and not ids:
             raise SystemExit(f"{id} is not a live session that Inspect made: see `glovebox session list`")

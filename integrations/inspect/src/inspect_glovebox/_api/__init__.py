@@ -1,1 +1,0 @@
-"""Messages of glovebox.v1, written by `make generate-python`."""

@@ -1,1 +1,0 @@
-"""Calls to a Glovebox daemon. Nothing here knows of Inspect or of Compose."""
