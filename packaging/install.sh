@@ -58,6 +58,14 @@ fi
 for page in README.md LICENSE docs/*.md packaging/config.yaml; do
 	[ ! -f "$page" ] || from 644 "share/doc/glovebox/$page" cat "$page"
 done
-for source in proto/glovebox/v1/*.proto; do
+for source in proto/glovebox/v1/*.proto proto/glovebox/v1/openapi.yaml; do
 	from 644 "share/glovebox/$source" cat "$source"
+done
+# pip packs all that it finds, so no file of an earlier release may stay. Links go in as copies.
+rm -rf "$root/share/glovebox/integrations"
+sources=$(find -L integrations/inspect integrations/python integrations/typescript \
+	\( -name node_modules -o -name dist -o -name __pycache__ -o -name test -o -name tests -o -name '.*' -type d \) -prune \
+	-o -type f -print)
+printf '%s\n' "$sources" | while IFS= read -r source; do
+	put 644 "share/glovebox/$source" <"$source"
 done
