@@ -76,6 +76,7 @@ func (tx *Tx) DeleteTenant(name string) error {
 		DELETE FROM journal_usage WHERE tenant = ?1;
 		DELETE FROM sessions WHERE tenant = ?1;
 		DELETE FROM model_usage WHERE tenant = ?1;
+		DELETE FROM metered_sessions WHERE tenant = ?1;
 		DELETE FROM tenants WHERE name = ?1`, name)
 	return err
 }

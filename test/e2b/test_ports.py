@@ -23,7 +23,9 @@ def test_ports_and_snapshots(monkeypatch: pytest.MonkeyPatch, eventually) -> Non
         token = private.traffic_access_token
         eventually(lambda: get(private, 8000, token).text == "served")
         assert get(private, 8000).status_code == 403
-        assert httpx.get(f"https://{private.get_host(49983)}/health", headers={"X-Access-Token": token}).status_code == 401
+        assert (
+            httpx.get(f"https://{private.get_host(49983)}/health", headers={"X-Access-Token": token}).status_code == 401
+        )
 
         snapshot = private.create_snapshot()
         assert [s.snapshot_id for s in private.list_snapshots().next_items()] == [snapshot.snapshot_id]

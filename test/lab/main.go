@@ -57,7 +57,11 @@ func run() (int, error) {
 	flag.StringVar(&o.skip, "skip", "", "skip the tests that match this `pattern`")
 	flag.BoolVar(&o.verbose, "v", false, "name each test as it runs")
 	flag.DurationVar(&o.timeout, "timeout", time.Hour, "end the lab after this long")
-	flag.IntVar(&o.memoryMiB, "memory", 4096, "the lab's memory in `MiB`")
+	memoryMiB := 4096
+	if os.Getenv("GLOVEBOX_TEST_LONG") == "1" {
+		memoryMiB = 6144 // for a range with Docker in it
+	}
+	flag.IntVar(&o.memoryMiB, "memory", memoryMiB, "the lab's memory in `MiB`")
 	flag.StringVar(&o.server, "server", "", "boot this `suite` of Debian, such as trixie, in place of the host's files")
 	flag.StringVar(&o.deb, "deb", "", "the `package` for a server to install")
 	flag.StringVar(&o.previousDeb, "previous-deb", "", "a `package` for a server to upgrade from")

@@ -31,7 +31,7 @@ const (
 
 const (
 	rootSize = 2 << 30
-	// A snapshot on Firecracker needs twice its guest's memory free, though it writes far less.
+	// This also holds Docker's image, a copy of the base image in it, and room for a snapshot on Firecracker.
 	nestedRootSize = 4 << 30
 )
 

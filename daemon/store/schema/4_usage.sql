@@ -14,7 +14,7 @@ CREATE TABLE vm_usage (
 -- labels is a JSON object, and until the latest of the session's in vm_usage.
 CREATE TABLE metered_sessions (
   session      TEXT    PRIMARY KEY,
-  tenant       TEXT    NOT NULL REFERENCES tenants ON DELETE CASCADE,
+  tenant       TEXT    NOT NULL,
   vcpus        INTEGER NOT NULL,
   memory_bytes INTEGER NOT NULL,
   labels       TEXT    NOT NULL,

@@ -47,7 +47,9 @@ def translate(kind: str, content: Line) -> Line | None:
     if kind in ("execute_result", "display_data"):
         known = {FORMATS[mime]: value for mime, value in content["data"].items() if mime in FORMATS}
         extra = {mime: value for mime, value in content["data"].items() if mime not in FORMATS}
-        return {"type": "result", "is_main_result": kind == "execute_result", **known} | ({"extra": extra} if extra else {})
+        return {"type": "result", "is_main_result": kind == "execute_result", **known} | (
+            {"extra": extra} if extra else {}
+        )
     return None
 
 
@@ -61,7 +63,9 @@ class Process:
     def __init__(self) -> None:
         # Unix sockets keep the kernel off the ports, which a link may open.
         self.directory = tempfile.TemporaryDirectory(prefix="kernel-")
-        self.manager = AsyncKernelManager(transport="ipc", connection_file=os.path.join(self.directory.name, "kernel.json"))
+        self.manager = AsyncKernelManager(
+            transport="ipc", connection_file=os.path.join(self.directory.name, "kernel.json")
+        )
         self.client: AsyncKernelClient
         self.stopped = False
 
@@ -106,7 +110,9 @@ class Process:
             if message["parent_header"].get("msg_id") != request:
                 continue
             if message["content"].get("execution_state") == "idle":
-                await self.client.shell_channel.get_msgs()  # the replies add nothing, and would pile up
+                # The replies add nothing, and would pile up.
+                while await self.client.shell_channel.msg_ready():
+                    await self.client.get_shell_msg()
                 return
             if line := translate(message["msg_type"], message["content"]):
                 await send(line)
@@ -143,7 +149,7 @@ class Kernel:
                 await process.run(f"__import__('glovebox_kernel').prepare({variables!r})")
                 await process.run(code, send)
             except KernelDied:
-                why = "the kernel ended, perhaps for lack of memory, or its context was restarted: its variables are lost"
+                why = "the kernel ended, perhaps for lack of memory, or was restarted: its variables are lost"
                 await send({"type": "error", "name": "KernelDied", "value": why, "traceback": ""})
                 if not process.stopped:
                     await asyncio.shield(self.restart())

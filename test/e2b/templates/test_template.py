@@ -5,7 +5,7 @@ from pathlib import Path
 import httpx
 from e2b import Sandbox, Template, wait_for_url
 
-ODD = "it's \"odd\" \\ # ${HOME}"
+ODD = 'it\'s "odd" \\ # ${HOME}'
 
 
 def test_template(tmp_path: Path) -> None:
@@ -29,7 +29,9 @@ def test_template(tmp_path: Path) -> None:
 
     with Sandbox.create(built.template_id, network={"allow_public_traffic": True}, request_timeout=240) as sandbox:
         assert httpx.get(f"https://{sandbox.get_host(8000)}/deep/page", timeout=240).text == "copied"
-        seen = sandbox.commands.run('cat who /etc/who; echo "$ODD"; stat -c "%U %a %n" www /etc/texts/*; kill -0 $(cat pid)').stdout
+        seen = sandbox.commands.run(
+            'cat who /etc/who; echo "$ODD"; stat -c "%U %a %n" www /etc/texts/*; kill -0 $(cat pid)'
+        ).stdout
         assert seen == f"user\nroot\n{ODD.replace('${HOME}', '')}\nuser 755 www\nroot 600 /etc/texts/a $b's.txt\n"
         assert sandbox.get_info().memory_mb == 384
         snapshot = sandbox.create_snapshot()

@@ -34,9 +34,10 @@ const (
 	// Path is the PATH of every command.
 	Path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 
-	memoryLimit = 3 << 30
-	cpuLimit    = 2
-	taskLimit   = 2048
+	// memoryBesideRoot is what the range may take beyond a full root.
+	memoryBesideRoot = 1 << 30
+	cpuLimit         = 2
+	taskLimit        = 2048
 )
 
 // Config says what the root is made of.
@@ -79,7 +80,7 @@ func Start(ctx context.Context, n *sealed.Network, dir string, c Config) (*Host,
 }
 
 func (h *Host) start(ctx context.Context, n *sealed.Network, dir string, c Config) (err error) {
-	if h.enclosure, err = cgroup.NewEnclosure(c.CgroupParent, memoryLimit, cpuLimit, taskLimit); err != nil {
+	if h.enclosure, err = cgroup.NewEnclosure(c.CgroupParent, c.Size+memoryBesideRoot, cpuLimit, taskLimit); err != nil {
 		return err
 	}
 	plan, err := json.Marshal(buildPlan{Config: c, Dir: dir, Cgroups: h.enclosure.Dirs()})

@@ -1,6 +1,7 @@
 # nest.sh container|build POLICY: starts a shell in one, and prints its session's id. The
 # shell is called range-shell. It runs what is written to /range/in, and answers on /range/out.
 set -euo pipefail
+trap 'glovebox session events "${id-}" --kind state_changed >&2' ERR
 shell='mkdir /range && mkfifo /range/in /range/out && exec -a range-shell bash -c "while :; do bash -c \"\$(cat /range/in)\" >/range/out 2>&1; done"'
 machine=(--policy "$1" --vcpus 1 --memory 640M --disk 2G --timeout 12h)
 
