@@ -6,12 +6,14 @@ SDK_PINS = anyio==4.17.0 grpcio==1.86.1 protobuf==7.37.1 googleapis-common-proto
 INSPECT_PINS = inspect_ai==0.3.298 $(SDK_PINS)
 # With the build backend installed, a test builds the wheels with no index.
 PYTHON_BUILD_PINS = hatchling==1.33.0
-PYTHON_LINT_PINS = ruff==0.17.8 mypy==2.5.0 types-grpcio==1.85.0.20261028 types-protobuf==7.37.0.20261218 types-PyYAML==6.0.12.20261223
+# jupyter_client brings the types that the code interpreter is checked against.
+PYTHON_LINT_PINS = jupyter_client==8.6.3 ruff==0.17.8 mypy==2.5.0 types-grpcio==1.85.0.20261028 types-protobuf==7.37.0.20261218 types-PyYAML==6.0.12.20261223
 # Generated code needs a runtime as new as its protoc, so this one is old on purpose.
 PYTHON_PROTOC_PINS = grpcio-tools==1.71.2
 
 INSPECT_PACKAGE = integrations/inspect
 SDK_PACKAGE = integrations/python
+INTERPRETER = images/debian/interpreter
 SDK_MESSAGES = $(SDK_PACKAGE)/src/glovebox_sdk/v1
 FRESH_MESSAGES = .cache/python-protoc/glovebox/v1
 PYTHON_FILES = $(shell git ls-files --cached --others --exclude-standard '*.py')
@@ -20,6 +22,7 @@ RUFF_FLAGS = --config integrations/ruff.toml --force-exclude --no-cache
 .PHONY: mcp-client inspect-client lint-python python-messages generate-python
 
 TEST_PREREQUISITES += mcp-client inspect-client
+generate: generate-python
 
 mcp-client: .cache/mcp-client/installed
 inspect-client: .cache/inspect/installed
@@ -38,7 +41,8 @@ lint-python: .cache/inspect/installed python-messages
 	@diff -rq -x __pycache__ $(FRESH_MESSAGES) $(SDK_MESSAGES) || \
 		{ echo 'The Python messages are not current: run `make generate-python`.' >&2; exit 1; }
 	@.cache/inspect/bin/ruff check $(RUFF_FLAGS) $(PYTHON_FILES)
-	.cache/inspect/bin/ruff format --check $(RUFF_FLAGS) $(SDK_PACKAGE) $(INSPECT_PACKAGE)
+	.cache/inspect/bin/ruff format --check $(RUFF_FLAGS) $(SDK_PACKAGE) $(INSPECT_PACKAGE) $(INTERPRETER)
+	.cache/inspect/bin/mypy --strict --allow-untyped-calls --cache-dir .cache/mypy $(INTERPRETER)
 	cd $(SDK_PACKAGE) && $(CURDIR)/.cache/inspect/bin/mypy --cache-dir $(CURDIR)/.cache/mypy
 	cd $(INSPECT_PACKAGE) && $(CURDIR)/.cache/inspect/bin/mypy --cache-dir $(CURDIR)/.cache/mypy
 

@@ -52,6 +52,7 @@ func (i inspectHost) run(name string, long bool, test func(*testing.T, inspectHo
 		if left := i.live(); len(left) > 0 {
 			t.Errorf("sessions are left: %q", left)
 		}
+		i.Run("snapshot", "rm", "build:cache") // only a build leaves one
 		i.AssertClean(i.daemon.Process)
 	})
 }
