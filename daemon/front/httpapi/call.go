@@ -104,7 +104,7 @@ func (c *call) relay(ctx context.Context, receive func() ([]byte, error), send f
 			return fault.Invalid.New("%s takes one message", c.Name())
 		}
 	}
-	stream, err := c.conn.NewStream(ctx, kind, c.path, grpc.ForceCodec(bytesCodec("proto"))) //nolint:staticcheck // its successor cannot be Connect's codec too
+	stream, err := c.conn.NewStream(ctx, kind, c.path, grpc.ForceCodec(bytesCodec("proto")))
 	if err != nil {
 		return err
 	}
