@@ -94,7 +94,8 @@ async def test_a_path_stays_in_its_container(services):
 async def test_the_connection_command_works(services):
     words = shlex.split((await services["default"].connection(user="root")).command)
     ours, theirs = pty.openpty()
-    with subprocess.Popen(words, stdin=theirs, stdout=theirs, stderr=theirs) as shell:
+    # Glovebox reads keys only from its controlling terminal.
+    with subprocess.Popen(["setsid", "--ctty", "--wait", *words], stdin=theirs, stdout=theirs, stderr=theirs) as shell:
         os.close(theirs)
         seen = b""
         while b"# " not in seen:
