@@ -41,6 +41,13 @@ func (i inspectHost) importTaskImages() {
 		it.File("bin/busybox", busybox).With(0o755, 0, 0), it.Symlink("usr/bin/env", "/bin/busybox"),
 		it.File("bin/bash", "#!/bin/sh\n[ \"$1\" = --login ] && shift\nexec sh \"$@\"\n").With(0o755, 0, 0),
 		it.File("etc/passwd", "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/home/user:/bin/sh\n"), it.File("etc/group", "root:x:0:\nuser:x:1000:\n"),
+		// The self-check makes accounts, and Debian's BusyBox cannot.
+		it.File("bin/adduser", `#!/bin/sh
+[ "$1" = --help ] && exit
+for name; do :; done
+echo "$name:x:2000:2000::/home/$name:/bin/sh" >>/etc/passwd && mkdir "/home/$name" && chown 2000:2000 "/home/$name"
+`).With(0o755, 0, 0),
+		it.File("bin/userdel", "#!/bin/sh\nsed -i \"/^$2:/d\" /etc/passwd && rm -rf \"/home/$2\"\n").With(0o755, 0, 0),
 		it.Dir("tmp").With(0o1777, 0, 0), it.Dir("root"), it.Dir("home/user").With(0o755, 1000, 1000),
 	}
 	for _, name := range strings.Fields(string(applets)) {
