@@ -257,8 +257,9 @@ func (b *build) say(line string) {
 
 func (h *Handler) buildStatus(w http.ResponseWriter, r *http.Request, c caller) error {
 	b, err := h.builds.find(r, c.Tenant)
-	query, queryErr := readQuery(r, "logsOffset")
-	if err := cmp.Or(err, queryErr, c.mayBuild(r.Context())); err != nil {
+	query, queryErr := readQuery(r, "logsOffset", "limit")
+	limit, limitErr := pageLimit(query)
+	if err := cmp.Or(err, queryErr, limitErr, c.mayBuild(r.Context())); err != nil {
 		return err
 	}
 	offset, err := strconv.ParseUint(cmp.Or(query.Get("logsOffset"), "0"), 10, 31)
@@ -268,7 +269,7 @@ func (h *Handler) buildStatus(w http.ResponseWriter, r *http.Request, c caller) 
 	b.mu.Lock()
 	rest := b.log[min(int(offset), len(b.log)):]
 	answer := map[string]any{
-		"templateID": b.name, "buildID": b.id, "status": b.state, "logs": []string{}, "logEntries": append([]logEntry{}, rest[:min(len(rest), maxPage)]...),
+		"templateID": b.name, "buildID": b.id, "status": b.state, "logs": []string{}, "logEntries": append([]logEntry{}, rest[:min(len(rest), limit)]...),
 	}
 	if b.failure != "" {
 		answer["reason"] = map[string]string{"message": b.failure}

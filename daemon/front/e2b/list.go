@@ -48,13 +48,21 @@ func parseListQuery(r *http.Request) (*listQuery, error) {
 			return nil, invalid("startedAfter is a time such as 2026-01-02T15:04:05Z")
 		}
 	}
-	if q.limit, err = strconv.Atoi(cmp.Or(values.Get("limit"), strconv.Itoa(maxPage))); err != nil || q.limit < 1 || q.limit > maxPage {
-		return nil, invalid("limit is a number from 1 to %d", maxPage)
+	if q.limit, err = pageLimit(values); err != nil {
+		return nil, err
 	}
 	if digits, _, found := strings.Cut(q.after, "-"); q.after != "" && (!found || len(digits) != 20) {
 		return nil, invalid("nextToken is not one that a list returned")
 	}
 	return q, nil
+}
+
+func pageLimit(query url.Values) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPage)))
+	if err != nil || limit < 1 || limit > maxPage {
+		return 0, invalid("limit is a number from 1 to %d", maxPage)
+	}
+	return limit, nil
 }
 
 // parseMetadata reads a query within a query, whose parts the SDKs escape once more.

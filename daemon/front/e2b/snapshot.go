@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"glovebox/daemon/fault"
@@ -52,12 +51,9 @@ func createSnapshot(w http.ResponseWriter, r *http.Request, s *sandbox) error {
 // listSnapshots gives the newest first. A page's token is the id of its first.
 func listSnapshots(w http.ResponseWriter, r *http.Request, c caller) error {
 	query, err := readQuery(r, "sandboxID", "name", "limit", "nextToken")
-	if err != nil {
+	limit, limitErr := pageLimit(query)
+	if err := cmp.Or(err, limitErr); err != nil {
 		return err
-	}
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), strconv.Itoa(maxPage)))
-	if err != nil || limit < 1 || limit > maxPage {
-		return invalid("limit is a number from 1 to %d", maxPage)
 	}
 	all, err := c.API.ListSnapshots(r.Context(), &v1.ListSnapshotsRequest{SessionId: query.Get("sandboxID"), Named: true})
 	if err != nil && fault.Of(err) != fault.SessionNotFound {
