@@ -22,7 +22,7 @@ func TestWhichStockImagesAreMade(t *testing.T) {
 	want(SetupOptions{}, Base)
 	want(SetupOptions{Images: []string{"dev"}}, Base, "dev")
 	_, err := s.stockToMake(SetupOptions{Images: []string{"java"}})
-	check.WantError(t, err, ErrInvalid, `["base" "dev" "docker"]`)
+	check.WantError(t, err, ErrInvalid, `["base" "code-interpreter" "dev" "docker"]`)
 	_, err = s.Resolve("tenant", "dev")
 	check.WantError(t, err, ErrNotFound, "glovebox setup --image dev")
 

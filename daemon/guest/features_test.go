@@ -20,7 +20,7 @@ func TestEveryFieldOfARequestHasBeenWeighedAgainstOldAgents(t *testing.T) {
 		"ReadFileRequest": 5, "WriteFileRequest": 6, "StatFileRequest": 4, "ListFilesRequest": 6, "RemoveFileRequest": 4,
 		"MakeDirectoryRequest": 3, "RenameFileRequest": 4, "WatchFilesRequest": 4,
 		"ImportArchiveRequest": 6, "DiffOptions": 4, "IgnoreFile": 2, "ExportArchiveRequest": 4,
-		"PrepareRequest": 7, "DialRequest": 2, "ScanDirectoryRequest": 4,
+		"PrepareRequest": 8, "DialRequest": 2, "ScanDirectoryRequest": 4,
 	}
 	got := map[protoreflect.Name]int{}
 	var count func(protoreflect.MessageDescriptor)
