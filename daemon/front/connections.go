@@ -4,13 +4,20 @@ import (
 	"container/list"
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
-// maxConnections is for each port.
-const maxConnections = 4096
+const (
+	// maxConnections is for each port.
+	maxConnections = 4096
+	// lingerTime is how long the rest of a refused upload is read and dropped.
+	lingerTime = 5 * time.Second
+)
 
 // connections makes room for a new connection by closing the one that has gone
 // longest without a request. A stranger's requests are refused at once, so those
@@ -31,6 +38,8 @@ type connection struct {
 	requests int
 	idle     *list.Element
 	closed   bool
+	// mayBeSending says that the last request was HTTP/1 with a body.
+	mayBeSending atomic.Bool
 }
 
 type connectionKey struct{}
@@ -46,6 +55,7 @@ func limitConnections(server *http.Server, l net.Listener, limit int) net.Listen
 	next := server.Handler
 	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		c := r.Context().Value(connectionKey{}).(*connection)
+		c.mayBeSending.Store(r.ProtoMajor == 1 && r.ContentLength != 0)
 		c.count(1)
 		defer c.count(-1)
 		next.ServeHTTP(w, r)
@@ -66,7 +76,7 @@ func (all *connections) Accept() (net.Conn, error) {
 	oldest, full := all.idle.Front().Value.(*connection), all.open > all.limit
 	all.mu.Unlock()
 	if full {
-		oldest.Close()
+		_ = oldest.drop() // it may have just closed
 	}
 	return c, nil
 }
@@ -87,7 +97,20 @@ func (c *connection) count(change int) {
 	}
 }
 
+// Close lets a client that is still sending read its answer, which a reset would cost it.
+// Meanwhile the connection is idle, and so makes room for others.
 func (c *connection) Close() error {
+	if !c.mayBeSending.Load() || c.CloseWrite() != nil || c.SetReadDeadline(time.Now().Add(lingerTime)) != nil {
+		return c.drop()
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, c.Conn)
+		_ = c.drop() // nobody is left to tell
+	}()
+	return nil
+}
+
+func (c *connection) drop() error {
 	c.all.mu.Lock()
 	if !c.closed {
 		c.closed = true
@@ -98,5 +121,5 @@ func (c *connection) Close() error {
 	return c.Conn.Close()
 }
 
-// CloseWrite lets net/http deliver a refusal to a client that is still sending.
+// CloseWrite is for net/http too.
 func (c *connection) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }

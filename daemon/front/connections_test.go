@@ -1,7 +1,9 @@
 package front
 
 import (
+	"bufio"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -44,4 +46,21 @@ func TestIdleConnectionsMakeRoomAndBusyOnesStay(t *testing.T) {
 	}
 	close(release)
 	must.Do(t, <-slow)
+}
+
+// A browser sends all of a body before it reads.
+func TestARefusedUploadGetsItsAnswer(t *testing.T) {
+	server := &http.Server{Handler: http.NotFoundHandler()}
+	l := limitConnections(server, must.Get(net.Listen("tcp", "127.0.0.1:0"))(t), 4)
+	go server.Serve(l) //nolint:errcheck // it ends with Close
+	defer server.Close()
+	conn := must.Get(net.Dial("tcp", l.Addr().String()))(t)
+	defer conn.Close()
+	body := make([]byte, 32<<20)
+	must.Get(fmt.Fprintf(conn, "PUT / HTTP/1.1\r\nHost: example.com\r\nContent-Length: %d\r\n\r\n%s", len(body), body))(t)
+	reply := must.Get(http.ReadResponse(bufio.NewReader(conn), nil))(t)
+	defer reply.Body.Close()
+	if reply.StatusCode != http.StatusNotFound {
+		t.Errorf("got %s", reply.Status)
+	}
 }
