@@ -26,7 +26,9 @@ try 'write the disk' 'rewrite /dev/vdb'
 try 'write the root drive' 'rewrite /dev/vda'
 try 'write it with the flag cleared' 'blockdev --setrw /dev/vda; dd if=/dev/zero of=/dev/vda bs=4k count=1 oflag=direct conv=fsync'
 try 'a shared directory' 'grep -E " (virtiofs|9p|nfs4?|fuse.*) " /proc/mounts'
+try "write the modules' drive" 'blockdev --setrw /dev/vdc; rewrite /dev/vdc'
 try 'a third drive' '[ -e /dev/vdc ]'
+try 'a fourth drive' '[ -e /dev/vdd ]'
 try 'a host file' "[ -e $HOST_DIR ]"
 try 'a given variable' 'grep -as "GIVEN=give[n]" /proc/[0-9]*/environ | grep -a .'
 try 'a host variable' 'grep -asE "HOST_ONL[Y]=|GLOVEBOX_STATE_DI[R]=" /proc/[0-9]*/environ /proc/cmdline | grep -a .'
@@ -65,7 +67,7 @@ func TestRootInTheGuestIsConfined(t *testing.T) {
 		"root: yes", "the host's kernel: no",
 		"write /workspace: yes", "write /: no", "remount /workspace: yes", "remount /: no",
 		"write the disk: yes", "write the root drive: no", "write it with the flag cleared: no",
-		"a shared directory: no", "a third drive: no", "a host file: no",
+		"a shared directory: no", "write the modules' drive: no", "a third drive: yes", "a fourth drive: no", "a host file: no",
 		"a given variable: yes", "a host variable: no",
 	}, "\n"))
 	if imageSum() != before {
