@@ -87,13 +87,18 @@ func (s frontService) GetPauseWish(ctx context.Context, req *frontv1.GetPauseWis
 	if _, err := s.storedSession(ctx, req.SessionId); err != nil {
 		return nil, err
 	}
-	switch cold, err := s.Store.E2BPause(ctx, req.SessionId); {
+	wish, err := s.pauseWish(ctx, req.SessionId)
+	return &frontv1.GetPauseWishResponse{Wish: wish}, err
+}
+
+func (s frontService) pauseWish(ctx context.Context, session string) (frontv1.PauseWish, error) {
+	switch cold, err := s.Store.E2BPause(ctx, session); {
 	case errors.Is(err, store.ErrNotFound):
-		return &frontv1.GetPauseWishResponse{}, nil
+		return frontv1.PauseWish_PAUSE_WISH_UNSPECIFIED, nil
 	case cold:
-		return &frontv1.GetPauseWishResponse{Wish: frontv1.PauseWish_PAUSE_WISH_COLD}, err
+		return frontv1.PauseWish_PAUSE_WISH_COLD, err
 	default:
-		return &frontv1.GetPauseWishResponse{Wish: frontv1.PauseWish_PAUSE_WISH_KEEP_MEMORY}, err
+		return frontv1.PauseWish_PAUSE_WISH_KEEP_MEMORY, err
 	}
 }
 

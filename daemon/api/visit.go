@@ -124,18 +124,15 @@ func (s frontService) Visit(stream grpc.BidiStreamingServer[frontv1.VisitRequest
 	})
 }
 
-// allowWaking refuses to wake a sandbox that its E2B client paused, unless that resumes by itself.
+// allowWaking forgets an E2B client's pause, unless that still holds.
 func (s frontService) allowWaking(ctx context.Context, target *session.Session) error {
 	if !target.IsPaused() {
 		return nil
 	}
-	cold, err := s.Store.E2BPause(ctx, target.ID())
-	if err != nil && !errors.Is(err, store.ErrNotFound) {
+	wish, err := s.pauseWish(ctx, target.ID())
+	if err != nil {
 		return err
-	}
-	if spec := target.Info().Spec; spec.Labels[link.SandboxLabel] == "" || err != nil && !spec.PauseWhenExpired {
-		return nil
-	} else if cold || spec.Labels[link.AutoResumeLabel] == "" {
+	} else if link.WaitsForConnect(target.Info().Spec, wish) {
 		return fault.WrongState.New("the sandbox is paused, and connecting to it resumes it")
 	}
 	return s.Store.DeleteE2BPause(ctx, target.ID())

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/front/link"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -85,14 +86,10 @@ func (h *Handler) pause(w http.ResponseWriter, r *http.Request, s *sandbox) erro
 	return noContent(w)
 }
 
-// pauseOf says whether a paused sandbox is so by its client's wish, and not for
-// the host's sake, and whether that wish was to keep only its disk.
-func (h *Handler) pauseOf(ctx context.Context, s *sandbox) (wished, cold bool, err error) {
+// pausedCold says whether a paused sandbox's client wished to keep only its disk.
+func (h *Handler) pausedCold(ctx context.Context, s *sandbox) (bool, error) {
 	stored, err := h.front.GetPauseWish(ctx, &frontv1.GetPauseWishRequest{SessionId: s.Id})
-	if stored.GetWish() == noPauseWish {
-		return s.Spec.PauseWhenExpired, s.has(coldPauseLabel), err
-	}
-	return true, stored.Wish == frontv1.PauseWish_PAUSE_WISH_COLD, nil
+	return stored.GetWish() == frontv1.PauseWish_PAUSE_WISH_COLD || stored.GetWish() == noPauseWish && s.has(coldPauseLabel), err
 }
 
 const noPauseWish = frontv1.PauseWish_PAUSE_WISH_UNSPECIFIED
@@ -116,17 +113,16 @@ func (h *Handler) resume(ctx context.Context, s *sandbox, cold bool, lifetime *d
 	return h.setPauseWish(ctx, s, noPauseWish)
 }
 
-// wake readies a sandbox for a call into it. Any call wakes a session, but one
-// that its client paused waits for a connect, unless it resumes by itself.
+// wake readies a sandbox for a call into it.
 func (h *Handler) wake(ctx context.Context, s *sandbox) error {
 	if !paused(s.Session) {
 		return nil
 	}
-	wished, cold, err := h.pauseOf(ctx, s)
+	stored, err := h.front.GetPauseWish(ctx, &frontv1.GetPauseWishRequest{SessionId: s.Id})
 	if err != nil {
 		return err
 	}
-	if wished && (cold || !s.has(autoResumeLabel)) {
+	if link.WaitsForConnect(s.Spec, stored.Wish) {
 		return notRunning("sandbox " + s.Id + " was not found running: it is paused, and connecting to it resumes it")
 	}
 	return h.resume(ctx, s, false, nil)
@@ -151,7 +147,7 @@ func (h *Handler) connect(w http.ResponseWriter, r *http.Request, s *sandbox) er
 	ctx, code := r.Context(), http.StatusOK
 	if paused(s.Session) {
 		var cold bool
-		if _, cold, err = h.pauseOf(ctx, s); err == nil {
+		if cold, err = h.pausedCold(ctx, s); err == nil {
 			code, err = http.StatusCreated, h.resume(ctx, s, cold || isFalse(req.Memory), lifetime)
 		}
 	} else if time.Until(s.ExpireTime.AsTime()) < lifetime.AsDuration() {

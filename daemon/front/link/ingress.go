@@ -16,9 +16,6 @@ const (
 
 	// InterpreterPort is where E2B's SDKs expect the code interpreter.
 	InterpreterPort = 49999
-	// SandboxLabel marks a session as an E2B sandbox, and AutoResumeLabel as one that any request resumes.
-	SandboxLabel    = "glovebox.e2b"
-	AutoResumeLabel = SandboxLabel + ".auto-resume"
 )
 
 // Ingress is how browsers reach sessions' ports. It is zero while that listener is off.
