@@ -1,6 +1,7 @@
 """What runs inside each kernel, beside its user's code."""
 
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -24,6 +25,20 @@ def plain(value: Any) -> Any:
     return None
 
 
+def show_saved_images() -> None:
+    """As on E2B, a picture that is saved to a path is a result too."""
+    image, display = importlib.import_module("PIL.Image").Image, importlib.import_module("IPython.display").display
+    save = image.save
+
+    @functools.wraps(save)
+    def save_and_show(self: Any, fp: Any, *args: Any, **options: Any) -> None:
+        save(self, fp, *args, **options)
+        if isinstance(fp, str):
+            display(self)
+
+    image.save = save_and_show
+
+
 def install(preload: bool) -> None:
     """Adds tables and JSON to results. With preload, the libraries are in the snapshot too."""
     shell = importlib.import_module("IPython").get_ipython()
@@ -33,6 +48,7 @@ def install(preload: bool) -> None:
     formatters["application/vnd.glovebox.table+json"] = tables
     for kind in (dict, list):
         formatters["application/json"].for_type(kind, plain)
+    show_saved_images()
     if preload:
         for name in ("pandas", "matplotlib.pyplot"):
             importlib.import_module(name)

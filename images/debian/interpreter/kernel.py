@@ -17,6 +17,7 @@ Send = Callable[[Line], Awaitable[None]]
 
 START_SECONDS = 600
 COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+QUOTED = re.compile(r"""(['"])(.*)\1""")
 FORMATS = {
     "text/plain": "text",
     "text/html": "html",
@@ -46,6 +47,9 @@ def translate(kind: str, content: Line) -> Line | None:
         return {"type": "error", "name": content["ename"], "value": content["evalue"], "traceback": traceback}
     if kind in ("execute_result", "display_data"):
         known = {FORMATS[mime]: value for mime, value in content["data"].items() if mime in FORMATS}
+        # E2B gives a string without its quotes.
+        if quoted := QUOTED.fullmatch(known.get("text", "")):
+            known["text"] = quoted[2]
         extra = {mime: value for mime, value in content["data"].items() if mime not in FORMATS}
         return {"type": "result", "is_main_result": kind == "execute_result", **known} | (
             {"extra": extra} if extra else {}

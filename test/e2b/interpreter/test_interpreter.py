@@ -22,8 +22,8 @@ def test_each_sandbox_is_its_own(box: Sandbox) -> None:
         ours, theirs = (eval(sandbox.run_code(code).text) for sandbox in (box, other))
     assert (ours[0], theirs[0]) == ("sandbox", None)
     assert ours[1] != theirs[1] and ours[2] != theirs[2]
-    assert box.run_code("os.environ['OWN']", envs={"OWN": "call"}).text == "'call'"
-    assert box.run_code("os.environ['OWN']").text == "'sandbox'"
+    assert box.run_code("os.environ['OWN']", envs={"OWN": "call"}).text == "call"
+    assert box.run_code("os.environ['OWN']").text == "sandbox"
 
 
 def test_state_output_and_errors(box: Sandbox) -> None:
@@ -44,6 +44,8 @@ def test_charts_and_tables(box: Sandbox) -> None:
     assert base64.b64decode(chart.png).startswith(b"\x89PNG")
     (table,) = box.run_code("import pandas\npandas.DataFrame({'a': [1, 2], 'b': ['x', None]})").results
     assert table.data == {"a": [1, 2], "b": ["x", None]} and "<table" in table.html
+    (saved,) = box.run_code("import PIL.Image\nPIL.Image.new('RGB', (2, 2)).save('saved.png')").results
+    assert base64.b64decode(saved.png).startswith(b"\x89PNG")
     assert box.run_code("{'a': [1]}").results[0].json == {"a": [1]}
 
 
