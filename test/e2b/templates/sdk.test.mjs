@@ -22,7 +22,10 @@ test('a template', async () => {
   assert.equal(await (await page(copy)).text(), 'copied')
   await Promise.all([sandbox.kill(), copy.kill()])
   assert.ok(await Sandbox.deleteSnapshot(snapshotId))
-  assert.ok(await Template.delete('javascript-app'))
+  // This SDK has no call for it.
+  const api = process.env.E2B_API_URL ?? `https://api.${process.env.E2B_DOMAIN}`
+  await fetch(`${api}/templates/javascript-app`, { method: 'DELETE', headers: { 'X-API-Key': process.env.E2B_API_KEY } })
+  assert.equal(await Template.exists('javascript-app'), false)
 })
 
 test('a step that fails', async () => {
