@@ -170,7 +170,7 @@ func TestANamedSnapshotOutlivesItsSession(t *testing.T) {
 	r.write(s, "a")
 	r.say(s, taskStep)
 	r.snapshot(s, "ready")
-	for name, want := range map[string]*fault.Reason{"ready": fault.AlreadyExists, "snap-1": fault.Invalid, "../x": fault.Invalid, strings.Repeat("n", 64): fault.Invalid} {
+	for name, want := range map[string]*fault.Reason{"ready": fault.AlreadyExists, "snap-" + strings.Repeat("a", 20): fault.Invalid, "../x": fault.Invalid, strings.Repeat("n", 64): fault.Invalid} {
 		_, err := s.Snapshot(r.ctx, name)
 		r.wantFault(err, want)
 	}

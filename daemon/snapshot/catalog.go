@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"regexp"
-	"strings"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,12 +26,15 @@ const (
 	keptSteps = 100
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+var (
+	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+	likeAnID  = regexp.MustCompile(`^` + idPrefix + `[a-z2-7]{20}$`)
+)
 
 // CheckName refuses a name that a caller may not give. The empty one is none.
 func CheckName(name string) error {
-	if name != "" && (!validName.MatchString(name) || strings.HasPrefix(name, idPrefix)) {
-		return fault.Invalid.New("snapshot name %.80q: use up to 63 letters, digits and \"_.-\", starting with a letter or a digit, and not with %q", name, idPrefix)
+	if name != "" && (!validName.MatchString(name) || likeAnID.MatchString(name)) {
+		return fault.Invalid.New("snapshot name %.80q: use up to 63 letters, digits and \"_.-\", starting with a letter or a digit, and not like a snapshot's id", name)
 	}
 	return nil
 }
