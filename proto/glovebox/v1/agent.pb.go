@@ -89,6 +89,7 @@ const (
 	RunEndReason_RUN_END_REASON_TIME_BUDGET  RunEndReason = 5
 	RunEndReason_RUN_END_REASON_REFUSED      RunEndReason = 6
 	RunEndReason_RUN_END_REASON_FAILED       RunEndReason = 7
+	RunEndReason_RUN_END_REASON_COST_BUDGET  RunEndReason = 8
 )
 
 // Enum value maps for RunEndReason.
@@ -102,6 +103,7 @@ var (
 		5: "RUN_END_REASON_TIME_BUDGET",
 		6: "RUN_END_REASON_REFUSED",
 		7: "RUN_END_REASON_FAILED",
+		8: "RUN_END_REASON_COST_BUDGET",
 	}
 	RunEndReason_value = map[string]int32{
 		"RUN_END_REASON_UNSPECIFIED":  0,
@@ -112,6 +114,7 @@ var (
 		"RUN_END_REASON_TIME_BUDGET":  5,
 		"RUN_END_REASON_REFUSED":      6,
 		"RUN_END_REASON_FAILED":       7,
+		"RUN_END_REASON_COST_BUDGET":  8,
 	}
 )
 
@@ -149,7 +152,9 @@ type Budget struct {
 	Tokens uint64                 `protobuf:"varint,2,opt,name=tokens,proto3" json:"tokens,omitempty"`
 	Time   *durationpb.Duration   `protobuf:"bytes,3,opt,name=time,proto3" json:"time,omitempty"`
 	// How long one shell command may run.
-	CommandTime   *durationpb.Duration `protobuf:"bytes,4,opt,name=command_time,json=commandTime,proto3" json:"command_time,omitempty"`
+	CommandTime *durationpb.Duration `protobuf:"bytes,4,opt,name=command_time,json=commandTime,proto3" json:"command_time,omitempty"`
+	// Zero is no limit. Any other needs the operator's price for the model.
+	CostUsd       float64 `protobuf:"fixed64,5,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +217,266 @@ func (x *Budget) GetCommandTime() *durationpb.Duration {
 	return nil
 }
 
+func (x *Budget) GetCostUsd() float64 {
+	if x != nil {
+		return x.CostUsd
+	}
+	return 0
+}
+
+// Tool is one that the model can call beside its shell and editor.
+type Tool struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 64 letters, digits, "_" and "-".
+	Name        string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// A JSON Schema of an object. Empty is no arguments.
+	InputSchema string `protobuf:"bytes,3,opt,name=input_schema,json=inputSchema,proto3" json:"input_schema,omitempty"`
+	// How long a call waits for its caller. Zero is an hour.
+	Timeout *durationpb.Duration `protobuf:"bytes,4,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Set by the server for an MCP server's tool: that server, and its own name for it.
+	McpServer     string `protobuf:"bytes,5,opt,name=mcp_server,json=mcpServer,proto3" json:"mcp_server,omitempty"`
+	McpName       string `protobuf:"bytes,6,opt,name=mcp_name,json=mcpName,proto3" json:"mcp_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tool) Reset() {
+	*x = Tool{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tool) ProtoMessage() {}
+
+func (x *Tool) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tool.ProtoReflect.Descriptor instead.
+func (*Tool) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Tool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Tool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *Tool) GetInputSchema() string {
+	if x != nil {
+		return x.InputSchema
+	}
+	return ""
+}
+
+func (x *Tool) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *Tool) GetMcpServer() string {
+	if x != nil {
+		return x.McpServer
+	}
+	return ""
+}
+
+func (x *Tool) GetMcpName() string {
+	if x != nil {
+		return x.McpName
+	}
+	return ""
+}
+
+// McpServer gives the model its tools, each as SERVER__TOOL. It has a url or a command.
+type McpServer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 24 letters, digits and "-".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Streamable HTTP, called from the host. A key for one session cannot give one.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// The tenant's secret, which is sent to url as a bearer token.
+	Secret string `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
+	// Send the secret alone in this header instead.
+	Header string `protobuf:"bytes,4,opt,name=header,proto3" json:"header,omitempty"`
+	// Standard input and output, run in the guest.
+	Command []string `protobuf:"bytes,5,rep,name=command,proto3" json:"command,omitempty"`
+	// For command, each as NAME=VALUE. The guest and the journal have them.
+	Env []string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty"`
+	// Unless empty, the model gets only these, by the server's own names.
+	Tools []string `protobuf:"bytes,7,rep,name=tools,proto3" json:"tools,omitempty"`
+	// For its start, and for each call. Zero is five minutes.
+	Timeout       *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpServer) Reset() {
+	*x = McpServer{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpServer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpServer) ProtoMessage() {}
+
+func (x *McpServer) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpServer.ProtoReflect.Descriptor instead.
+func (*McpServer) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *McpServer) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *McpServer) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *McpServer) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *McpServer) GetHeader() string {
+	if x != nil {
+		return x.Header
+	}
+	return ""
+}
+
+func (x *McpServer) GetCommand() []string {
+	if x != nil {
+		return x.Command
+	}
+	return nil
+}
+
+func (x *McpServer) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *McpServer) GetTools() []string {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *McpServer) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// Picture is a PNG, JPEG, GIF or WebP. A message or a result has at most 8, and
+// 3 MiB with its text.
+type Picture struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	// Set by the server, from the data.
+	MediaType     string `protobuf:"bytes,2,opt,name=media_type,json=mediaType,proto3" json:"media_type,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Picture) Reset() {
+	*x = Picture{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Picture) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Picture) ProtoMessage() {}
+
+func (x *Picture) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Picture.ProtoReflect.Descriptor instead.
+func (*Picture) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Picture) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *Picture) GetMediaType() string {
+	if x != nil {
+		return x.MediaType
+	}
+	return ""
+}
+
 type Task struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "anthropic:NAME", "openai:NAME", "openai-responses:NAME", or "replay:LABEL"
@@ -238,13 +503,18 @@ type Task struct {
 	// after the tool calls of its Nth. A session keeps its newest 100. On a host
 	// without reflinks the task is FAILED_PRECONDITION, with the reason HOST_NOT_SET_UP.
 	SnapshotSteps bool `protobuf:"varint,10,opt,name=snapshot_steps,json=snapshotSteps,proto3" json:"snapshot_steps,omitempty"`
+	// The caller's own tools, whose calls wait for AnswerCall.
+	Tools      []*Tool      `protobuf:"bytes,11,rep,name=tools,proto3" json:"tools,omitempty"`
+	McpServers []*McpServer `protobuf:"bytes,12,rep,name=mcp_servers,json=mcpServers,proto3" json:"mcp_servers,omitempty"`
+	// A JSON Schema of an object. A run then finishes only with an answer that fits it.
+	AnswerSchema  string `protobuf:"bytes,13,opt,name=answer_schema,json=answerSchema,proto3" json:"answer_schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Task) Reset() {
 	*x = Task{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[1]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -256,7 +526,7 @@ func (x *Task) String() string {
 func (*Task) ProtoMessage() {}
 
 func (x *Task) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[1]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -269,7 +539,7 @@ func (x *Task) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Task.ProtoReflect.Descriptor instead.
 func (*Task) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{1}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Task) GetModel() string {
@@ -342,19 +612,137 @@ func (x *Task) GetSnapshotSteps() bool {
 	return false
 }
 
+func (x *Task) GetTools() []*Tool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *Task) GetMcpServers() []*McpServer {
+	if x != nil {
+		return x.McpServers
+	}
+	return nil
+}
+
+func (x *Task) GetAnswerSchema() string {
+	if x != nil {
+		return x.AnswerSchema
+	}
+	return ""
+}
+
+// ModelChange carries a conversation on with another model. Its fields replace the Task's.
+type ModelChange struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Model  string                 `protobuf:"bytes,1,opt,name=model,proto3" json:"model,omitempty"`
+	Replay string                 `protobuf:"bytes,2,opt,name=replay,proto3" json:"replay,omitempty"`
+	// Empty keeps the earlier one, if the model is of the same vendor.
+	KeySecret       string `protobuf:"bytes,3,opt,name=key_secret,json=keySecret,proto3" json:"key_secret,omitempty"`
+	Effort          string `protobuf:"bytes,4,opt,name=effort,proto3" json:"effort,omitempty"`
+	MaxOutputTokens uint32 `protobuf:"varint,5,opt,name=max_output_tokens,json=maxOutputTokens,proto3" json:"max_output_tokens,omitempty"`
+	ContextWindow   uint32 `protobuf:"varint,6,opt,name=context_window,json=contextWindow,proto3" json:"context_window,omitempty"`
+	// Set by the server.
+	WireFormat    WireFormat `protobuf:"varint,7,opt,name=wire_format,json=wireFormat,proto3,enum=glovebox.v1.WireFormat" json:"wire_format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ModelChange) Reset() {
+	*x = ModelChange{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ModelChange) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ModelChange) ProtoMessage() {}
+
+func (x *ModelChange) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ModelChange.ProtoReflect.Descriptor instead.
+func (*ModelChange) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ModelChange) GetModel() string {
+	if x != nil {
+		return x.Model
+	}
+	return ""
+}
+
+func (x *ModelChange) GetReplay() string {
+	if x != nil {
+		return x.Replay
+	}
+	return ""
+}
+
+func (x *ModelChange) GetKeySecret() string {
+	if x != nil {
+		return x.KeySecret
+	}
+	return ""
+}
+
+func (x *ModelChange) GetEffort() string {
+	if x != nil {
+		return x.Effort
+	}
+	return ""
+}
+
+func (x *ModelChange) GetMaxOutputTokens() uint32 {
+	if x != nil {
+		return x.MaxOutputTokens
+	}
+	return 0
+}
+
+func (x *ModelChange) GetContextWindow() uint32 {
+	if x != nil {
+		return x.ContextWindow
+	}
+	return 0
+}
+
+func (x *ModelChange) GetWireFormat() WireFormat {
+	if x != nil {
+		return x.WireFormat
+	}
+	return WireFormat_WIRE_FORMAT_UNSPECIFIED
+}
+
 type TokenUsage struct {
 	state            protoimpl.MessageState `protogen:"open.v1"`
 	InputTokens      uint64                 `protobuf:"varint,1,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
 	OutputTokens     uint64                 `protobuf:"varint,2,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
 	CacheReadTokens  uint64                 `protobuf:"varint,3,opt,name=cache_read_tokens,json=cacheReadTokens,proto3" json:"cache_read_tokens,omitempty"`
 	CacheWriteTokens uint64                 `protobuf:"varint,4,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// At the operator's prices when they were used. Zero for a model that had none.
+	CostUsd       float64 `protobuf:"fixed64,5,opt,name=cost_usd,json=costUsd,proto3" json:"cost_usd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[2]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -366,7 +754,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[2]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -379,7 +767,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TokenUsage) GetInputTokens() uint64 {
@@ -410,20 +798,29 @@ func (x *TokenUsage) GetCacheWriteTokens() uint64 {
 	return 0
 }
 
+func (x *TokenUsage) GetCostUsd() float64 {
+	if x != nil {
+		return x.CostUsd
+	}
+	return 0
+}
+
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	// "bash" or "str_replace_based_edit_tool".
+	// "bash", "str_replace_based_edit_tool", "submit_answer", or a Tool's name.
 	Tool string `protobuf:"bytes,2,opt,name=tool,proto3" json:"tool,omitempty"`
 	// The arguments, as JSON.
-	Input         string `protobuf:"bytes,3,opt,name=input,proto3" json:"input,omitempty"`
+	Input string `protobuf:"bytes,3,opt,name=input,proto3" json:"input,omitempty"`
+	// Set in tool_started, for a call that waits for AnswerCall.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
 	*x = ToolCall{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[3]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -435,7 +832,7 @@ func (x *ToolCall) String() string {
 func (*ToolCall) ProtoMessage() {}
 
 func (x *ToolCall) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[3]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -448,7 +845,7 @@ func (x *ToolCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCall.ProtoReflect.Descriptor instead.
 func (*ToolCall) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{3}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ToolCall) GetId() string {
@@ -472,6 +869,13 @@ func (x *ToolCall) GetInput() string {
 	return ""
 }
 
+func (x *ToolCall) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
 type ToolResult struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	CallId  string                 `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
@@ -479,14 +883,15 @@ type ToolResult struct {
 	IsError bool                   `protobuf:"varint,3,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
 	// Why the policy or a person refused the call, which then did not run. Empty
 	// for any other result, and in what the first release journaled.
-	Denial        string `protobuf:"bytes,4,opt,name=denial,proto3" json:"denial,omitempty"`
+	Denial        string     `protobuf:"bytes,4,opt,name=denial,proto3" json:"denial,omitempty"`
+	Pictures      []*Picture `protobuf:"bytes,5,rep,name=pictures,proto3" json:"pictures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[4]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +903,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[4]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +916,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ToolResult) GetCallId() string {
@@ -542,12 +947,19 @@ func (x *ToolResult) GetDenial() string {
 	return ""
 }
 
+func (x *ToolResult) GetPictures() []*Picture {
+	if x != nil {
+		return x.Pictures
+	}
+	return nil
+}
+
 type TaskStarted struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	Task         *Task                  `protobuf:"bytes,1,opt,name=task,proto3" json:"task,omitempty"`
 	SystemPrompt string                 `protobuf:"bytes,2,opt,name=system_prompt,json=systemPrompt,proto3" json:"system_prompt,omitempty"`
 	HoldTools    bool                   `protobuf:"varint,3,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
-	// Fixed for the life of the conversation.
+	// Fixed until the model is changed.
 	WireFormat    WireFormat `protobuf:"varint,4,opt,name=wire_format,json=wireFormat,proto3,enum=glovebox.v1.WireFormat" json:"wire_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -555,7 +967,7 @@ type TaskStarted struct {
 
 func (x *TaskStarted) Reset() {
 	*x = TaskStarted{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[5]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +979,7 @@ func (x *TaskStarted) String() string {
 func (*TaskStarted) ProtoMessage() {}
 
 func (x *TaskStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[5]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +992,7 @@ func (x *TaskStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TaskStarted.ProtoReflect.Descriptor instead.
 func (*TaskStarted) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *TaskStarted) GetTask() *Task {
@@ -618,14 +1030,15 @@ type UserMessage struct {
 	// starts no run.
 	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The operator sent it, so its run may use the operator's model key.
-	FromOperator  bool `protobuf:"varint,3,opt,name=from_operator,json=fromOperator,proto3" json:"from_operator,omitempty"`
+	FromOperator  bool       `protobuf:"varint,3,opt,name=from_operator,json=fromOperator,proto3" json:"from_operator,omitempty"`
+	Pictures      []*Picture `protobuf:"bytes,4,rep,name=pictures,proto3" json:"pictures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UserMessage) Reset() {
 	*x = UserMessage{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[6]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -637,7 +1050,7 @@ func (x *UserMessage) String() string {
 func (*UserMessage) ProtoMessage() {}
 
 func (x *UserMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[6]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -650,7 +1063,7 @@ func (x *UserMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserMessage.ProtoReflect.Descriptor instead.
 func (*UserMessage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *UserMessage) GetText() string {
@@ -672,6 +1085,111 @@ func (x *UserMessage) GetFromOperator() bool {
 		return x.FromOperator
 	}
 	return false
+}
+
+func (x *UserMessage) GetPictures() []*Picture {
+	if x != nil {
+		return x.Pictures
+	}
+	return nil
+}
+
+type McpTools struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tools         []*Tool                `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *McpTools) Reset() {
+	*x = McpTools{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *McpTools) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*McpTools) ProtoMessage() {}
+
+func (x *McpTools) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use McpTools.ProtoReflect.Descriptor instead.
+func (*McpTools) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *McpTools) GetTools() []*Tool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+// Summary is the model's part in a context_summary.
+type Summary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if it wrote none that could be used.
+	Text          string      `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Usage         *TokenUsage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Summary) Reset() {
+	*x = Summary{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Summary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Summary) ProtoMessage() {}
+
+func (x *Summary) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Summary.ProtoReflect.Descriptor instead.
+func (*Summary) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *Summary) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Summary) GetUsage() *TokenUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
 }
 
 type ModelTurn struct {
@@ -697,7 +1215,7 @@ type ModelTurn struct {
 
 func (x *ModelTurn) Reset() {
 	*x = ModelTurn{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[7]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +1227,7 @@ func (x *ModelTurn) String() string {
 func (*ModelTurn) ProtoMessage() {}
 
 func (x *ModelTurn) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[7]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +1240,7 @@ func (x *ModelTurn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ModelTurn.ProtoReflect.Descriptor instead.
 func (*ModelTurn) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ModelTurn) GetText() string {
@@ -798,7 +1316,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[8]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +1328,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[8]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +1341,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Checkpoint) GetGeneration() uint32 {
@@ -858,9 +1376,10 @@ type RunEnded struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Reason RunEndReason           `protobuf:"varint,1,opt,name=reason,proto3,enum=glovebox.v1.RunEndReason" json:"reason,omitempty"`
 	Detail string                 `protobuf:"bytes,2,opt,name=detail,proto3" json:"detail,omitempty"`
-	Answer string                 `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
-	Usage  *TokenUsage            `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
-	Turns  uint32                 `protobuf:"varint,5,opt,name=turns,proto3" json:"turns,omitempty"`
+	// With Task.answer_schema it is JSON, or empty unless the run finished.
+	Answer string      `protobuf:"bytes,3,opt,name=answer,proto3" json:"answer,omitempty"`
+	Usage  *TokenUsage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	Turns  uint32      `protobuf:"varint,5,opt,name=turns,proto3" json:"turns,omitempty"`
 	// As in ErrorDetail, if a refusal or a fault ended the run: OVER_QUOTA for
 	// the tenant's tokens, or JOURNAL_FULL.
 	ErrorReason   string `protobuf:"bytes,6,opt,name=error_reason,json=errorReason,proto3" json:"error_reason,omitempty"`
@@ -870,7 +1389,7 @@ type RunEnded struct {
 
 func (x *RunEnded) Reset() {
 	*x = RunEnded{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[9]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -882,7 +1401,7 @@ func (x *RunEnded) String() string {
 func (*RunEnded) ProtoMessage() {}
 
 func (x *RunEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[9]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -895,7 +1414,7 @@ func (x *RunEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunEnded.ProtoReflect.Descriptor instead.
 func (*RunEnded) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RunEnded) GetReason() RunEndReason {
@@ -956,7 +1475,7 @@ type RunContinued struct {
 
 func (x *RunContinued) Reset() {
 	*x = RunContinued{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1487,7 @@ func (x *RunContinued) String() string {
 func (*RunContinued) ProtoMessage() {}
 
 func (x *RunContinued) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[10]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1500,7 @@ func (x *RunContinued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunContinued.ProtoReflect.Descriptor instead.
 func (*RunContinued) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RunContinued) GetSessionId() string {
@@ -1035,6 +1554,10 @@ type AgentEvent struct {
 	//	*AgentEvent_ContextSummary
 	//	*AgentEvent_Restored
 	//	*AgentEvent_RunContinued
+	//	*AgentEvent_McpTools
+	//	*AgentEvent_ProjectText
+	//	*AgentEvent_ModelChanged
+	//	*AgentEvent_PicturesRefused
 	Step isAgentEvent_Step `protobuf_oneof:"step"`
 	// The step belongs to a CallTool, and is no part of the conversation.
 	External bool `protobuf:"varint,14,opt,name=external,proto3" json:"external,omitempty"`
@@ -1048,13 +1571,15 @@ type AgentEvent struct {
 	// with request_id, and for an external call that never started and whose
 	// tool or input was cut to 4 KiB. Opaque.
 	RequestDigest []byte `protobuf:"bytes,18,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
+	// Set with context_summary, if the model was asked for it.
+	Summary       *Summary `protobuf:"bytes,21,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AgentEvent) Reset() {
 	*x = AgentEvent{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1591,7 @@ func (x *AgentEvent) String() string {
 func (*AgentEvent) ProtoMessage() {}
 
 func (x *AgentEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[11]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1604,7 @@ func (x *AgentEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentEvent.ProtoReflect.Descriptor instead.
 func (*AgentEvent) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AgentEvent) GetStep() isAgentEvent_Step {
@@ -1188,6 +1713,42 @@ func (x *AgentEvent) GetRunContinued() *RunContinued {
 	return nil
 }
 
+func (x *AgentEvent) GetMcpTools() *McpTools {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_McpTools); ok {
+			return x.McpTools
+		}
+	}
+	return nil
+}
+
+func (x *AgentEvent) GetProjectText() string {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_ProjectText); ok {
+			return x.ProjectText
+		}
+	}
+	return ""
+}
+
+func (x *AgentEvent) GetModelChanged() *ModelChange {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_ModelChanged); ok {
+			return x.ModelChanged
+		}
+	}
+	return nil
+}
+
+func (x *AgentEvent) GetPicturesRefused() bool {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_PicturesRefused); ok {
+			return x.PicturesRefused
+		}
+	}
+	return false
+}
+
 func (x *AgentEvent) GetExternal() bool {
 	if x != nil {
 		return x.External
@@ -1219,6 +1780,13 @@ func (x *AgentEvent) GetRequestId() string {
 func (x *AgentEvent) GetRequestDigest() []byte {
 	if x != nil {
 		return x.RequestDigest
+	}
+	return nil
+}
+
+func (x *AgentEvent) GetSummary() *Summary {
+	if x != nil {
+		return x.Summary
 	}
 	return nil
 }
@@ -1276,6 +1844,25 @@ type AgentEvent_RunContinued struct {
 	RunContinued *RunContinued `protobuf:"bytes,11,opt,name=run_continued,json=runContinued,proto3,oneof"`
 }
 
+type AgentEvent_McpTools struct {
+	// What the task's MCP servers offer. It holds for the conversation.
+	McpTools *McpTools `protobuf:"bytes,12,opt,name=mcp_tools,json=mcpTools,proto3,oneof"`
+}
+
+type AgentEvent_ProjectText struct {
+	// The project's AGENTS.md, as the model is given it.
+	ProjectText string `protobuf:"bytes,13,opt,name=project_text,json=projectText,proto3,oneof"`
+}
+
+type AgentEvent_ModelChanged struct {
+	ModelChanged *ModelChange `protobuf:"bytes,19,opt,name=model_changed,json=modelChanged,proto3,oneof"`
+}
+
+type AgentEvent_PicturesRefused struct {
+	// The provider refused the pictures since the model's last turn, which are left out.
+	PicturesRefused bool `protobuf:"varint,20,opt,name=pictures_refused,json=picturesRefused,proto3,oneof"`
+}
+
 func (*AgentEvent_TaskStarted) isAgentEvent_Step() {}
 
 func (*AgentEvent_UserMessage) isAgentEvent_Step() {}
@@ -1298,6 +1885,14 @@ func (*AgentEvent_Restored) isAgentEvent_Step() {}
 
 func (*AgentEvent_RunContinued) isAgentEvent_Step() {}
 
+func (*AgentEvent_McpTools) isAgentEvent_Step() {}
+
+func (*AgentEvent_ProjectText) isAgentEvent_Step() {}
+
+func (*AgentEvent_ModelChanged) isAgentEvent_Step() {}
+
+func (*AgentEvent_PicturesRefused) isAgentEvent_Step() {}
+
 type StartTaskRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -1308,14 +1903,15 @@ type StartTaskRequest struct {
 	HoldTools bool `protobuf:"varint,4,opt,name=hold_tools,json=holdTools,proto3" json:"hold_tools,omitempty"`
 	// Up to 128 bytes. The same request with the same id acts once in a session,
 	// and gets the first one's reply.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId     string     `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Pictures      []*Picture `protobuf:"bytes,6,rep,name=pictures,proto3" json:"pictures,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartTaskRequest) Reset() {
 	*x = StartTaskRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1327,7 +1923,7 @@ func (x *StartTaskRequest) String() string {
 func (*StartTaskRequest) ProtoMessage() {}
 
 func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[12]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1340,7 +1936,7 @@ func (x *StartTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskRequest.ProtoReflect.Descriptor instead.
 func (*StartTaskRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StartTaskRequest) GetSessionId() string {
@@ -1378,6 +1974,13 @@ func (x *StartTaskRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *StartTaskRequest) GetPictures() []*Picture {
+	if x != nil {
+		return x.Pictures
+	}
+	return nil
+}
+
 type StartTaskResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Follow events from here to see the run.
@@ -1389,7 +1992,7 @@ type StartTaskResponse struct {
 
 func (x *StartTaskResponse) Reset() {
 	*x = StartTaskResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1401,7 +2004,7 @@ func (x *StartTaskResponse) String() string {
 func (*StartTaskResponse) ProtoMessage() {}
 
 func (x *StartTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[13]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1414,7 +2017,7 @@ func (x *StartTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartTaskResponse.ProtoReflect.Descriptor instead.
 func (*StartTaskResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StartTaskResponse) GetOffset() uint64 {
@@ -1436,14 +2039,17 @@ type SendMessageRequest struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	Text      string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
 	// As in StartTaskRequest, with which it shares its ids.
-	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string     `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Pictures  []*Picture `protobuf:"bytes,4,rep,name=pictures,proto3" json:"pictures,omitempty"`
+	// Only between runs.
+	Model         *ModelChange `protobuf:"bytes,5,opt,name=model,proto3" json:"model,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SendMessageRequest) Reset() {
 	*x = SendMessageRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1455,7 +2061,7 @@ func (x *SendMessageRequest) String() string {
 func (*SendMessageRequest) ProtoMessage() {}
 
 func (x *SendMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[14]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1468,7 +2074,7 @@ func (x *SendMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMessageRequest.ProtoReflect.Descriptor instead.
 func (*SendMessageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SendMessageRequest) GetSessionId() string {
@@ -1492,6 +2098,20 @@ func (x *SendMessageRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *SendMessageRequest) GetPictures() []*Picture {
+	if x != nil {
+		return x.Pictures
+	}
+	return nil
+}
+
+func (x *SendMessageRequest) GetModel() *ModelChange {
+	if x != nil {
+		return x.Model
+	}
+	return nil
+}
+
 type SendMessageResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Offset uint64                 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
@@ -1503,7 +2123,7 @@ type SendMessageResponse struct {
 
 func (x *SendMessageResponse) Reset() {
 	*x = SendMessageResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1515,7 +2135,7 @@ func (x *SendMessageResponse) String() string {
 func (*SendMessageResponse) ProtoMessage() {}
 
 func (x *SendMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[15]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1528,7 +2148,7 @@ func (x *SendMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SendMessageResponse.ProtoReflect.Descriptor instead.
 func (*SendMessageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SendMessageResponse) GetOffset() uint64 {
@@ -1554,7 +2174,7 @@ type InterruptTaskRequest struct {
 
 func (x *InterruptTaskRequest) Reset() {
 	*x = InterruptTaskRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1566,7 +2186,7 @@ func (x *InterruptTaskRequest) String() string {
 func (*InterruptTaskRequest) ProtoMessage() {}
 
 func (x *InterruptTaskRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[16]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1579,7 +2199,7 @@ func (x *InterruptTaskRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptTaskRequest.ProtoReflect.Descriptor instead.
 func (*InterruptTaskRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *InterruptTaskRequest) GetSessionId() string {
@@ -1597,7 +2217,7 @@ type InterruptTaskResponse struct {
 
 func (x *InterruptTaskResponse) Reset() {
 	*x = InterruptTaskResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1609,7 +2229,7 @@ func (x *InterruptTaskResponse) String() string {
 func (*InterruptTaskResponse) ProtoMessage() {}
 
 func (x *InterruptTaskResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[17]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1622,7 +2242,227 @@ func (x *InterruptTaskResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptTaskResponse.ProtoReflect.Descriptor instead.
 func (*InterruptTaskResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{23}
+}
+
+type GetWaitingCallRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetWaitingCallRequest) Reset() {
+	*x = GetWaitingCallRequest{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetWaitingCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetWaitingCallRequest) ProtoMessage() {}
+
+func (x *GetWaitingCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetWaitingCallRequest.ProtoReflect.Descriptor instead.
+func (*GetWaitingCallRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GetWaitingCallRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GetWaitingCallResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset if there is none. A turn's calls wait one at a time.
+	Call *ToolCall `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// Of its tool_started event.
+	Offset        uint64 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetWaitingCallResponse) Reset() {
+	*x = GetWaitingCallResponse{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetWaitingCallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetWaitingCallResponse) ProtoMessage() {}
+
+func (x *GetWaitingCallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetWaitingCallResponse.ProtoReflect.Descriptor instead.
+func (*GetWaitingCallResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *GetWaitingCallResponse) GetCall() *ToolCall {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+func (x *GetWaitingCallResponse) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type AnswerCallRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	CallId    string                 `protobuf:"bytes,2,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// Up to 256 KiB.
+	Output   string     `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
+	IsError  bool       `protobuf:"varint,4,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	Pictures []*Picture `protobuf:"bytes,5,rep,name=pictures,proto3" json:"pictures,omitempty"`
+	// Unless zero, the offset of the call's tool_started event. Some models use an id twice.
+	Offset        uint64 `protobuf:"varint,6,opt,name=offset,proto3" json:"offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerCallRequest) Reset() {
+	*x = AnswerCallRequest{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerCallRequest) ProtoMessage() {}
+
+func (x *AnswerCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerCallRequest.ProtoReflect.Descriptor instead.
+func (*AnswerCallRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *AnswerCallRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *AnswerCallRequest) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *AnswerCallRequest) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *AnswerCallRequest) GetIsError() bool {
+	if x != nil {
+		return x.IsError
+	}
+	return false
+}
+
+func (x *AnswerCallRequest) GetPictures() []*Picture {
+	if x != nil {
+		return x.Pictures
+	}
+	return nil
+}
+
+func (x *AnswerCallRequest) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+type AnswerCallResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AnswerCallResponse) Reset() {
+	*x = AnswerCallResponse{}
+	mi := &file_glovebox_v1_agent_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AnswerCallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AnswerCallResponse) ProtoMessage() {}
+
+func (x *AnswerCallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_agent_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AnswerCallResponse.ProtoReflect.Descriptor instead.
+func (*AnswerCallResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{27}
 }
 
 type CallToolRequest struct {
@@ -1639,7 +2479,7 @@ type CallToolRequest struct {
 
 func (x *CallToolRequest) Reset() {
 	*x = CallToolRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +2491,7 @@ func (x *CallToolRequest) String() string {
 func (*CallToolRequest) ProtoMessage() {}
 
 func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[18]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +2504,7 @@ func (x *CallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolRequest.ProtoReflect.Descriptor instead.
 func (*CallToolRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CallToolRequest) GetSessionId() string {
@@ -1697,7 +2537,7 @@ type CallToolResponse struct {
 
 func (x *CallToolResponse) Reset() {
 	*x = CallToolResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +2549,7 @@ func (x *CallToolResponse) String() string {
 func (*CallToolResponse) ProtoMessage() {}
 
 func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[19]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +2562,7 @@ func (x *CallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CallToolResponse.ProtoReflect.Descriptor instead.
 func (*CallToolResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CallToolResponse) GetResult() *ToolResult {
@@ -1741,7 +2581,7 @@ type ReleaseToolsRequest struct {
 
 func (x *ReleaseToolsRequest) Reset() {
 	*x = ReleaseToolsRequest{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1753,7 +2593,7 @@ func (x *ReleaseToolsRequest) String() string {
 func (*ReleaseToolsRequest) ProtoMessage() {}
 
 func (x *ReleaseToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[20]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1766,7 +2606,7 @@ func (x *ReleaseToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseToolsRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseToolsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ReleaseToolsRequest) GetSessionId() string {
@@ -1784,7 +2624,7 @@ type ReleaseToolsResponse struct {
 
 func (x *ReleaseToolsResponse) Reset() {
 	*x = ReleaseToolsResponse{}
-	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1796,7 +2636,7 @@ func (x *ReleaseToolsResponse) String() string {
 func (*ReleaseToolsResponse) ProtoMessage() {}
 
 func (x *ReleaseToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_agent_proto_msgTypes[21]
+	mi := &file_glovebox_v1_agent_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1809,19 +2649,41 @@ func (x *ReleaseToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseToolsResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseToolsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_agent_proto_rawDescGZIP(), []int{31}
 }
 
 var File_glovebox_v1_agent_proto protoreflect.FileDescriptor
 
 const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x17glovebox/v1/agent.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n" +
+	"\x17glovebox/v1/agent.proto\x12\vglovebox.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbe\x01\n" +
 	"\x06Budget\x12\x14\n" +
 	"\x05turns\x18\x01 \x01(\rR\x05turns\x12\x16\n" +
 	"\x06tokens\x18\x02 \x01(\x04R\x06tokens\x12-\n" +
 	"\x04time\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x04time\x12<\n" +
-	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\"\xcc\x02\n" +
+	"\fcommand_time\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\vcommandTime\x12\x19\n" +
+	"\bcost_usd\x18\x05 \x01(\x01R\acostUsd\"\xce\x01\n" +
+	"\x04Tool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12!\n" +
+	"\finput_schema\x18\x03 \x01(\tR\vinputSchema\x123\n" +
+	"\atimeout\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
+	"\n" +
+	"mcp_server\x18\x05 \x01(\tR\tmcpServer\x12\x19\n" +
+	"\bmcp_name\x18\x06 \x01(\tR\amcpName\"\xd8\x01\n" +
+	"\tMcpServer\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x12\x16\n" +
+	"\x06secret\x18\x03 \x01(\tR\x06secret\x12\x16\n" +
+	"\x06header\x18\x04 \x01(\tR\x06header\x12\x18\n" +
+	"\acommand\x18\x05 \x03(\tR\acommand\x12\x10\n" +
+	"\x03env\x18\x06 \x03(\tR\x03env\x12\x14\n" +
+	"\x05tools\x18\a \x03(\tR\x05tools\x123\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\"<\n" +
+	"\aPicture\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1d\n" +
+	"\n" +
+	"media_type\x18\x02 \x01(\tR\tmediaType\"\xd3\x03\n" +
 	"\x04Task\x12\x14\n" +
 	"\x05model\x18\x01 \x01(\tR\x05model\x12\x16\n" +
 	"\x06replay\x18\x02 \x01(\tR\x06replay\x12\"\n" +
@@ -1834,35 +2696,59 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x11max_output_tokens\x18\b \x01(\rR\x0fmaxOutputTokens\x12%\n" +
 	"\x0econtext_window\x18\t \x01(\rR\rcontextWindow\x12%\n" +
 	"\x0esnapshot_steps\x18\n" +
-	" \x01(\bR\rsnapshotSteps\"\xae\x01\n" +
+	" \x01(\bR\rsnapshotSteps\x12'\n" +
+	"\x05tools\x18\v \x03(\v2\x11.glovebox.v1.ToolR\x05tools\x127\n" +
+	"\vmcp_servers\x18\f \x03(\v2\x16.glovebox.v1.McpServerR\n" +
+	"mcpServers\x12#\n" +
+	"\ranswer_schema\x18\r \x01(\tR\fanswerSchema\"\xff\x01\n" +
+	"\vModelChange\x12\x14\n" +
+	"\x05model\x18\x01 \x01(\tR\x05model\x12\x16\n" +
+	"\x06replay\x18\x02 \x01(\tR\x06replay\x12\x1d\n" +
+	"\n" +
+	"key_secret\x18\x03 \x01(\tR\tkeySecret\x12\x16\n" +
+	"\x06effort\x18\x04 \x01(\tR\x06effort\x12*\n" +
+	"\x11max_output_tokens\x18\x05 \x01(\rR\x0fmaxOutputTokens\x12%\n" +
+	"\x0econtext_window\x18\x06 \x01(\rR\rcontextWindow\x128\n" +
+	"\vwire_format\x18\a \x01(\x0e2\x17.glovebox.v1.WireFormatR\n" +
+	"wireFormat\"\xc9\x01\n" +
 	"\n" +
 	"TokenUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x04R\vinputTokens\x12#\n" +
 	"\routput_tokens\x18\x02 \x01(\x04R\foutputTokens\x12*\n" +
 	"\x11cache_read_tokens\x18\x03 \x01(\x04R\x0fcacheReadTokens\x12,\n" +
-	"\x12cache_write_tokens\x18\x04 \x01(\x04R\x10cacheWriteTokens\"D\n" +
+	"\x12cache_write_tokens\x18\x04 \x01(\x04R\x10cacheWriteTokens\x12\x19\n" +
+	"\bcost_usd\x18\x05 \x01(\x01R\acostUsd\"\x81\x01\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x14\n" +
-	"\x05input\x18\x03 \x01(\tR\x05input\"p\n" +
+	"\x05input\x18\x03 \x01(\tR\x05input\x12;\n" +
+	"\vexpire_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"\xa2\x01\n" +
 	"\n" +
 	"ToolResult\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x16\n" +
 	"\x06output\x18\x02 \x01(\tR\x06output\x12\x19\n" +
 	"\bis_error\x18\x03 \x01(\bR\aisError\x12\x16\n" +
-	"\x06denial\x18\x04 \x01(\tR\x06denial\"\xb2\x01\n" +
+	"\x06denial\x18\x04 \x01(\tR\x06denial\x120\n" +
+	"\bpictures\x18\x05 \x03(\v2\x14.glovebox.v1.PictureR\bpictures\"\xb2\x01\n" +
 	"\vTaskStarted\x12%\n" +
 	"\x04task\x18\x01 \x01(\v2\x11.glovebox.v1.TaskR\x04task\x12#\n" +
 	"\rsystem_prompt\x18\x02 \x01(\tR\fsystemPrompt\x12\x1d\n" +
 	"\n" +
 	"hold_tools\x18\x03 \x01(\bR\tholdTools\x128\n" +
 	"\vwire_format\x18\x04 \x01(\x0e2\x17.glovebox.v1.WireFormatR\n" +
-	"wireFormat\"e\n" +
+	"wireFormat\"\x97\x01\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x02 \x01(\tR\tsessionId\x12#\n" +
-	"\rfrom_operator\x18\x03 \x01(\bR\ffromOperator\"\xab\x02\n" +
+	"\rfrom_operator\x18\x03 \x01(\bR\ffromOperator\x120\n" +
+	"\bpictures\x18\x04 \x03(\v2\x14.glovebox.v1.PictureR\bpictures\"3\n" +
+	"\bMcpTools\x12'\n" +
+	"\x05tools\x18\x01 \x03(\v2\x11.glovebox.v1.ToolR\x05tools\"L\n" +
+	"\aSummary\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12-\n" +
+	"\x05usage\x18\x02 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\"\xab\x02\n" +
 	"\tModelTurn\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1a\n" +
 	"\bthinking\x18\x02 \x01(\tR\bthinking\x124\n" +
@@ -1899,7 +2785,7 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x05turns\x18\x03 \x01(\rR\x05turns\x12-\n" +
 	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x129\n" +
 	"\n" +
-	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\xf9\x05\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\xf2\a\n" +
 	"\n" +
 	"AgentEvent\x12=\n" +
 	"\ftask_started\x18\x01 \x01(\v2\x18.glovebox.v1.TaskStartedH\x00R\vtaskStarted\x12=\n" +
@@ -1915,7 +2801,11 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x0fcontext_summary\x18\t \x01(\tH\x00R\x0econtextSummary\x12\x1c\n" +
 	"\brestored\x18\n" +
 	" \x01(\bH\x00R\brestored\x12@\n" +
-	"\rrun_continued\x18\v \x01(\v2\x19.glovebox.v1.RunContinuedH\x00R\frunContinued\x12\x1a\n" +
+	"\rrun_continued\x18\v \x01(\v2\x19.glovebox.v1.RunContinuedH\x00R\frunContinued\x124\n" +
+	"\tmcp_tools\x18\f \x01(\v2\x15.glovebox.v1.McpToolsH\x00R\bmcpTools\x12#\n" +
+	"\fproject_text\x18\r \x01(\tH\x00R\vprojectText\x12?\n" +
+	"\rmodel_changed\x18\x13 \x01(\v2\x18.glovebox.v1.ModelChangeH\x00R\fmodelChanged\x12+\n" +
+	"\x10pictures_refused\x18\x14 \x01(\bH\x00R\x0fpicturesRefused\x12\x1a\n" +
 	"\bexternal\x18\x0e \x01(\bR\bexternal\x127\n" +
 	"\n" +
 	"checkpoint\x18\x0f \x01(\v2\x17.glovebox.v1.CheckpointR\n" +
@@ -1923,8 +2813,9 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x06run_id\x18\x10 \x01(\tR\x05runId\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x11 \x01(\tR\trequestId\x12%\n" +
-	"\x0erequest_digest\x18\x12 \x01(\fR\rrequestDigestB\x06\n" +
-	"\x04step\"\xae\x01\n" +
+	"\x0erequest_digest\x18\x12 \x01(\fR\rrequestDigest\x12.\n" +
+	"\asummary\x18\x15 \x01(\v2\x14.glovebox.v1.SummaryR\asummaryB\x06\n" +
+	"\x04step\"\xe0\x01\n" +
 	"\x10StartTaskRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
@@ -1933,23 +2824,41 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"hold_tools\x18\x04 \x01(\bR\tholdTools\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestId\"B\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x120\n" +
+	"\bpictures\x18\x06 \x03(\v2\x14.glovebox.v1.PictureR\bpictures\"B\n" +
 	"\x11StartTaskResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x15\n" +
-	"\x06run_id\x18\x02 \x01(\tR\x05runId\"f\n" +
+	"\x06run_id\x18\x02 \x01(\tR\x05runId\"\xc8\x01\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"D\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\x120\n" +
+	"\bpictures\x18\x04 \x03(\v2\x14.glovebox.v1.PictureR\bpictures\x12.\n" +
+	"\x05model\x18\x05 \x01(\v2\x18.glovebox.v1.ModelChangeR\x05model\"D\n" +
 	"\x13SendMessageResponse\x12\x16\n" +
 	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x15\n" +
 	"\x06run_id\x18\x02 \x01(\tR\x05runId\"5\n" +
 	"\x14InterruptTaskRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"\x17\n" +
-	"\x15InterruptTaskResponse\"\x99\x01\n" +
+	"\x15InterruptTaskResponse\"6\n" +
+	"\x15GetWaitingCallRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"[\n" +
+	"\x16GetWaitingCallResponse\x12)\n" +
+	"\x04call\x18\x01 \x01(\v2\x15.glovebox.v1.ToolCallR\x04call\x12\x16\n" +
+	"\x06offset\x18\x02 \x01(\x04R\x06offset\"\xc8\x01\n" +
+	"\x11AnswerCallRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
+	"\acall_id\x18\x02 \x01(\tR\x06callId\x12\x16\n" +
+	"\x06output\x18\x03 \x01(\tR\x06output\x12\x19\n" +
+	"\bis_error\x18\x04 \x01(\bR\aisError\x120\n" +
+	"\bpictures\x18\x05 \x03(\v2\x14.glovebox.v1.PictureR\bpictures\x12\x16\n" +
+	"\x06offset\x18\x06 \x01(\x04R\x06offset\"\x14\n" +
+	"\x12AnswerCallResponse\"\x99\x01\n" +
 	"\x0fCallToolRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12)\n" +
@@ -1966,7 +2875,7 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x17WIRE_FORMAT_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14WIRE_FORMAT_MESSAGES\x10\x01\x12 \n" +
 	"\x1cWIRE_FORMAT_CHAT_COMPLETIONS\x10\x02\x12\x19\n" +
-	"\x15WIRE_FORMAT_RESPONSES\x10\x03*\x83\x02\n" +
+	"\x15WIRE_FORMAT_RESPONSES\x10\x03*\xa3\x02\n" +
 	"\fRunEndReason\x12\x1e\n" +
 	"\x1aRUN_END_REASON_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17RUN_END_REASON_FINISHED\x10\x01\x12\x1e\n" +
@@ -1975,12 +2884,16 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x1bRUN_END_REASON_TOKEN_BUDGET\x10\x04\x12\x1e\n" +
 	"\x1aRUN_END_REASON_TIME_BUDGET\x10\x05\x12\x1a\n" +
 	"\x16RUN_END_REASON_REFUSED\x10\x06\x12\x19\n" +
-	"\x15RUN_END_REASON_FAILED\x10\a2\xa2\x03\n" +
+	"\x15RUN_END_REASON_FAILED\x10\a\x12\x1e\n" +
+	"\x1aRUN_END_REASON_COST_BUDGET\x10\b2\xcc\x04\n" +
 	"\fAgentService\x12J\n" +
 	"\tStartTask\x12\x1d.glovebox.v1.StartTaskRequest\x1a\x1e.glovebox.v1.StartTaskResponse\x12S\n" +
 	"\fReleaseTools\x12 .glovebox.v1.ReleaseToolsRequest\x1a!.glovebox.v1.ReleaseToolsResponse\x12P\n" +
 	"\vSendMessage\x12\x1f.glovebox.v1.SendMessageRequest\x1a .glovebox.v1.SendMessageResponse\x12V\n" +
-	"\rInterruptTask\x12!.glovebox.v1.InterruptTaskRequest\x1a\".glovebox.v1.InterruptTaskResponse\x12G\n" +
+	"\rInterruptTask\x12!.glovebox.v1.InterruptTaskRequest\x1a\".glovebox.v1.InterruptTaskResponse\x12Y\n" +
+	"\x0eGetWaitingCall\x12\".glovebox.v1.GetWaitingCallRequest\x1a#.glovebox.v1.GetWaitingCallResponse\x12M\n" +
+	"\n" +
+	"AnswerCall\x12\x1e.glovebox.v1.AnswerCallRequest\x1a\x1f.glovebox.v1.AnswerCallResponse\x12G\n" +
 	"\bCallTool\x12\x1c.glovebox.v1.CallToolRequest\x1a\x1d.glovebox.v1.CallToolResponseB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
 var (
@@ -1996,74 +2909,106 @@ func file_glovebox_v1_agent_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_agent_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_glovebox_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_glovebox_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_glovebox_v1_agent_proto_goTypes = []any{
-	(WireFormat)(0),               // 0: glovebox.v1.WireFormat
-	(RunEndReason)(0),             // 1: glovebox.v1.RunEndReason
-	(*Budget)(nil),                // 2: glovebox.v1.Budget
-	(*Task)(nil),                  // 3: glovebox.v1.Task
-	(*TokenUsage)(nil),            // 4: glovebox.v1.TokenUsage
-	(*ToolCall)(nil),              // 5: glovebox.v1.ToolCall
-	(*ToolResult)(nil),            // 6: glovebox.v1.ToolResult
-	(*TaskStarted)(nil),           // 7: glovebox.v1.TaskStarted
-	(*UserMessage)(nil),           // 8: glovebox.v1.UserMessage
-	(*ModelTurn)(nil),             // 9: glovebox.v1.ModelTurn
-	(*Checkpoint)(nil),            // 10: glovebox.v1.Checkpoint
-	(*RunEnded)(nil),              // 11: glovebox.v1.RunEnded
-	(*RunContinued)(nil),          // 12: glovebox.v1.RunContinued
-	(*AgentEvent)(nil),            // 13: glovebox.v1.AgentEvent
-	(*StartTaskRequest)(nil),      // 14: glovebox.v1.StartTaskRequest
-	(*StartTaskResponse)(nil),     // 15: glovebox.v1.StartTaskResponse
-	(*SendMessageRequest)(nil),    // 16: glovebox.v1.SendMessageRequest
-	(*SendMessageResponse)(nil),   // 17: glovebox.v1.SendMessageResponse
-	(*InterruptTaskRequest)(nil),  // 18: glovebox.v1.InterruptTaskRequest
-	(*InterruptTaskResponse)(nil), // 19: glovebox.v1.InterruptTaskResponse
-	(*CallToolRequest)(nil),       // 20: glovebox.v1.CallToolRequest
-	(*CallToolResponse)(nil),      // 21: glovebox.v1.CallToolResponse
-	(*ReleaseToolsRequest)(nil),   // 22: glovebox.v1.ReleaseToolsRequest
-	(*ReleaseToolsResponse)(nil),  // 23: glovebox.v1.ReleaseToolsResponse
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(WireFormat)(0),                // 0: glovebox.v1.WireFormat
+	(RunEndReason)(0),              // 1: glovebox.v1.RunEndReason
+	(*Budget)(nil),                 // 2: glovebox.v1.Budget
+	(*Tool)(nil),                   // 3: glovebox.v1.Tool
+	(*McpServer)(nil),              // 4: glovebox.v1.McpServer
+	(*Picture)(nil),                // 5: glovebox.v1.Picture
+	(*Task)(nil),                   // 6: glovebox.v1.Task
+	(*ModelChange)(nil),            // 7: glovebox.v1.ModelChange
+	(*TokenUsage)(nil),             // 8: glovebox.v1.TokenUsage
+	(*ToolCall)(nil),               // 9: glovebox.v1.ToolCall
+	(*ToolResult)(nil),             // 10: glovebox.v1.ToolResult
+	(*TaskStarted)(nil),            // 11: glovebox.v1.TaskStarted
+	(*UserMessage)(nil),            // 12: glovebox.v1.UserMessage
+	(*McpTools)(nil),               // 13: glovebox.v1.McpTools
+	(*Summary)(nil),                // 14: glovebox.v1.Summary
+	(*ModelTurn)(nil),              // 15: glovebox.v1.ModelTurn
+	(*Checkpoint)(nil),             // 16: glovebox.v1.Checkpoint
+	(*RunEnded)(nil),               // 17: glovebox.v1.RunEnded
+	(*RunContinued)(nil),           // 18: glovebox.v1.RunContinued
+	(*AgentEvent)(nil),             // 19: glovebox.v1.AgentEvent
+	(*StartTaskRequest)(nil),       // 20: glovebox.v1.StartTaskRequest
+	(*StartTaskResponse)(nil),      // 21: glovebox.v1.StartTaskResponse
+	(*SendMessageRequest)(nil),     // 22: glovebox.v1.SendMessageRequest
+	(*SendMessageResponse)(nil),    // 23: glovebox.v1.SendMessageResponse
+	(*InterruptTaskRequest)(nil),   // 24: glovebox.v1.InterruptTaskRequest
+	(*InterruptTaskResponse)(nil),  // 25: glovebox.v1.InterruptTaskResponse
+	(*GetWaitingCallRequest)(nil),  // 26: glovebox.v1.GetWaitingCallRequest
+	(*GetWaitingCallResponse)(nil), // 27: glovebox.v1.GetWaitingCallResponse
+	(*AnswerCallRequest)(nil),      // 28: glovebox.v1.AnswerCallRequest
+	(*AnswerCallResponse)(nil),     // 29: glovebox.v1.AnswerCallResponse
+	(*CallToolRequest)(nil),        // 30: glovebox.v1.CallToolRequest
+	(*CallToolResponse)(nil),       // 31: glovebox.v1.CallToolResponse
+	(*ReleaseToolsRequest)(nil),    // 32: glovebox.v1.ReleaseToolsRequest
+	(*ReleaseToolsResponse)(nil),   // 33: glovebox.v1.ReleaseToolsResponse
+	(*durationpb.Duration)(nil),    // 34: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),  // 35: google.protobuf.Timestamp
 }
 var file_glovebox_v1_agent_proto_depIdxs = []int32{
-	24, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
-	24, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
-	2,  // 2: glovebox.v1.Task.budget:type_name -> glovebox.v1.Budget
-	3,  // 3: glovebox.v1.TaskStarted.task:type_name -> glovebox.v1.Task
-	0,  // 4: glovebox.v1.TaskStarted.wire_format:type_name -> glovebox.v1.WireFormat
-	5,  // 5: glovebox.v1.ModelTurn.tool_calls:type_name -> glovebox.v1.ToolCall
-	4,  // 6: glovebox.v1.ModelTurn.usage:type_name -> glovebox.v1.TokenUsage
-	1,  // 7: glovebox.v1.RunEnded.reason:type_name -> glovebox.v1.RunEndReason
-	4,  // 8: glovebox.v1.RunEnded.usage:type_name -> glovebox.v1.TokenUsage
-	4,  // 9: glovebox.v1.RunContinued.usage:type_name -> glovebox.v1.TokenUsage
-	25, // 10: glovebox.v1.RunContinued.start_time:type_name -> google.protobuf.Timestamp
-	7,  // 11: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
-	8,  // 12: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
-	9,  // 13: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
-	5,  // 14: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
-	6,  // 15: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
-	11, // 16: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
-	12, // 17: glovebox.v1.AgentEvent.run_continued:type_name -> glovebox.v1.RunContinued
-	10, // 18: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
-	3,  // 19: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
-	5,  // 20: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
-	24, // 21: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
-	6,  // 22: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
-	14, // 23: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
-	22, // 24: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
-	16, // 25: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
-	18, // 26: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
-	20, // 27: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
-	15, // 28: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
-	23, // 29: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
-	17, // 30: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
-	19, // 31: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
-	21, // 32: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
-	28, // [28:33] is the sub-list for method output_type
-	23, // [23:28] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	34, // 0: glovebox.v1.Budget.time:type_name -> google.protobuf.Duration
+	34, // 1: glovebox.v1.Budget.command_time:type_name -> google.protobuf.Duration
+	34, // 2: glovebox.v1.Tool.timeout:type_name -> google.protobuf.Duration
+	34, // 3: glovebox.v1.McpServer.timeout:type_name -> google.protobuf.Duration
+	2,  // 4: glovebox.v1.Task.budget:type_name -> glovebox.v1.Budget
+	3,  // 5: glovebox.v1.Task.tools:type_name -> glovebox.v1.Tool
+	4,  // 6: glovebox.v1.Task.mcp_servers:type_name -> glovebox.v1.McpServer
+	0,  // 7: glovebox.v1.ModelChange.wire_format:type_name -> glovebox.v1.WireFormat
+	35, // 8: glovebox.v1.ToolCall.expire_time:type_name -> google.protobuf.Timestamp
+	5,  // 9: glovebox.v1.ToolResult.pictures:type_name -> glovebox.v1.Picture
+	6,  // 10: glovebox.v1.TaskStarted.task:type_name -> glovebox.v1.Task
+	0,  // 11: glovebox.v1.TaskStarted.wire_format:type_name -> glovebox.v1.WireFormat
+	5,  // 12: glovebox.v1.UserMessage.pictures:type_name -> glovebox.v1.Picture
+	3,  // 13: glovebox.v1.McpTools.tools:type_name -> glovebox.v1.Tool
+	8,  // 14: glovebox.v1.Summary.usage:type_name -> glovebox.v1.TokenUsage
+	9,  // 15: glovebox.v1.ModelTurn.tool_calls:type_name -> glovebox.v1.ToolCall
+	8,  // 16: glovebox.v1.ModelTurn.usage:type_name -> glovebox.v1.TokenUsage
+	1,  // 17: glovebox.v1.RunEnded.reason:type_name -> glovebox.v1.RunEndReason
+	8,  // 18: glovebox.v1.RunEnded.usage:type_name -> glovebox.v1.TokenUsage
+	8,  // 19: glovebox.v1.RunContinued.usage:type_name -> glovebox.v1.TokenUsage
+	35, // 20: glovebox.v1.RunContinued.start_time:type_name -> google.protobuf.Timestamp
+	11, // 21: glovebox.v1.AgentEvent.task_started:type_name -> glovebox.v1.TaskStarted
+	12, // 22: glovebox.v1.AgentEvent.user_message:type_name -> glovebox.v1.UserMessage
+	15, // 23: glovebox.v1.AgentEvent.model_turn:type_name -> glovebox.v1.ModelTurn
+	9,  // 24: glovebox.v1.AgentEvent.tool_started:type_name -> glovebox.v1.ToolCall
+	10, // 25: glovebox.v1.AgentEvent.tool_result:type_name -> glovebox.v1.ToolResult
+	17, // 26: glovebox.v1.AgentEvent.run_ended:type_name -> glovebox.v1.RunEnded
+	18, // 27: glovebox.v1.AgentEvent.run_continued:type_name -> glovebox.v1.RunContinued
+	13, // 28: glovebox.v1.AgentEvent.mcp_tools:type_name -> glovebox.v1.McpTools
+	7,  // 29: glovebox.v1.AgentEvent.model_changed:type_name -> glovebox.v1.ModelChange
+	16, // 30: glovebox.v1.AgentEvent.checkpoint:type_name -> glovebox.v1.Checkpoint
+	14, // 31: glovebox.v1.AgentEvent.summary:type_name -> glovebox.v1.Summary
+	6,  // 32: glovebox.v1.StartTaskRequest.task:type_name -> glovebox.v1.Task
+	5,  // 33: glovebox.v1.StartTaskRequest.pictures:type_name -> glovebox.v1.Picture
+	5,  // 34: glovebox.v1.SendMessageRequest.pictures:type_name -> glovebox.v1.Picture
+	7,  // 35: glovebox.v1.SendMessageRequest.model:type_name -> glovebox.v1.ModelChange
+	9,  // 36: glovebox.v1.GetWaitingCallResponse.call:type_name -> glovebox.v1.ToolCall
+	5,  // 37: glovebox.v1.AnswerCallRequest.pictures:type_name -> glovebox.v1.Picture
+	9,  // 38: glovebox.v1.CallToolRequest.call:type_name -> glovebox.v1.ToolCall
+	34, // 39: glovebox.v1.CallToolRequest.command_time:type_name -> google.protobuf.Duration
+	10, // 40: glovebox.v1.CallToolResponse.result:type_name -> glovebox.v1.ToolResult
+	20, // 41: glovebox.v1.AgentService.StartTask:input_type -> glovebox.v1.StartTaskRequest
+	32, // 42: glovebox.v1.AgentService.ReleaseTools:input_type -> glovebox.v1.ReleaseToolsRequest
+	22, // 43: glovebox.v1.AgentService.SendMessage:input_type -> glovebox.v1.SendMessageRequest
+	24, // 44: glovebox.v1.AgentService.InterruptTask:input_type -> glovebox.v1.InterruptTaskRequest
+	26, // 45: glovebox.v1.AgentService.GetWaitingCall:input_type -> glovebox.v1.GetWaitingCallRequest
+	28, // 46: glovebox.v1.AgentService.AnswerCall:input_type -> glovebox.v1.AnswerCallRequest
+	30, // 47: glovebox.v1.AgentService.CallTool:input_type -> glovebox.v1.CallToolRequest
+	21, // 48: glovebox.v1.AgentService.StartTask:output_type -> glovebox.v1.StartTaskResponse
+	33, // 49: glovebox.v1.AgentService.ReleaseTools:output_type -> glovebox.v1.ReleaseToolsResponse
+	23, // 50: glovebox.v1.AgentService.SendMessage:output_type -> glovebox.v1.SendMessageResponse
+	25, // 51: glovebox.v1.AgentService.InterruptTask:output_type -> glovebox.v1.InterruptTaskResponse
+	27, // 52: glovebox.v1.AgentService.GetWaitingCall:output_type -> glovebox.v1.GetWaitingCallResponse
+	29, // 53: glovebox.v1.AgentService.AnswerCall:output_type -> glovebox.v1.AnswerCallResponse
+	31, // 54: glovebox.v1.AgentService.CallTool:output_type -> glovebox.v1.CallToolResponse
+	48, // [48:55] is the sub-list for method output_type
+	41, // [41:48] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_agent_proto_init() }
@@ -2071,7 +3016,7 @@ func file_glovebox_v1_agent_proto_init() {
 	if File_glovebox_v1_agent_proto != nil {
 		return
 	}
-	file_glovebox_v1_agent_proto_msgTypes[11].OneofWrappers = []any{
+	file_glovebox_v1_agent_proto_msgTypes[17].OneofWrappers = []any{
 		(*AgentEvent_TaskStarted)(nil),
 		(*AgentEvent_UserMessage)(nil),
 		(*AgentEvent_ModelTurn)(nil),
@@ -2083,6 +3028,10 @@ func file_glovebox_v1_agent_proto_init() {
 		(*AgentEvent_ContextSummary)(nil),
 		(*AgentEvent_Restored)(nil),
 		(*AgentEvent_RunContinued)(nil),
+		(*AgentEvent_McpTools)(nil),
+		(*AgentEvent_ProjectText)(nil),
+		(*AgentEvent_ModelChanged)(nil),
+		(*AgentEvent_PicturesRefused)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2090,7 +3039,7 @@ func file_glovebox_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_agent_proto_rawDesc), len(file_glovebox_v1_agent_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   22,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,11 +19,13 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AgentService_StartTask_FullMethodName     = "/glovebox.v1.AgentService/StartTask"
-	AgentService_ReleaseTools_FullMethodName  = "/glovebox.v1.AgentService/ReleaseTools"
-	AgentService_SendMessage_FullMethodName   = "/glovebox.v1.AgentService/SendMessage"
-	AgentService_InterruptTask_FullMethodName = "/glovebox.v1.AgentService/InterruptTask"
-	AgentService_CallTool_FullMethodName      = "/glovebox.v1.AgentService/CallTool"
+	AgentService_StartTask_FullMethodName      = "/glovebox.v1.AgentService/StartTask"
+	AgentService_ReleaseTools_FullMethodName   = "/glovebox.v1.AgentService/ReleaseTools"
+	AgentService_SendMessage_FullMethodName    = "/glovebox.v1.AgentService/SendMessage"
+	AgentService_InterruptTask_FullMethodName  = "/glovebox.v1.AgentService/InterruptTask"
+	AgentService_GetWaitingCall_FullMethodName = "/glovebox.v1.AgentService/GetWaitingCall"
+	AgentService_AnswerCall_FullMethodName     = "/glovebox.v1.AgentService/AnswerCall"
+	AgentService_CallTool_FullMethodName       = "/glovebox.v1.AgentService/CallTool"
 )
 
 // AgentServiceClient is the client API for AgentService service.
@@ -41,7 +43,12 @@ type AgentServiceClient interface {
 	SendMessage(ctx context.Context, in *SendMessageRequest, opts ...grpc.CallOption) (*SendMessageResponse, error)
 	// InterruptTask ends the current run and its tool call.
 	InterruptTask(ctx context.Context, in *InterruptTaskRequest, opts ...grpc.CallOption) (*InterruptTaskResponse, error)
-	// CallTool runs one of the model's tools for another harness, under the
+	// GetWaitingCall returns the call of a caller's tool that waits for its answer.
+	GetWaitingCall(ctx context.Context, in *GetWaitingCallRequest, opts ...grpc.CallOption) (*GetWaitingCallResponse, error)
+	// AnswerCall gives that call its result, and returns once that is journaled. It is
+	// FAILED_PRECONDITION if the call has one already.
+	AnswerCall(ctx context.Context, in *AnswerCallRequest, opts ...grpc.CallOption) (*AnswerCallResponse, error)
+	// CallTool runs the shell or the editor for another harness, under the
 	// session's tool rules and approvals.
 	CallTool(ctx context.Context, in *CallToolRequest, opts ...grpc.CallOption) (*CallToolResponse, error)
 }
@@ -94,6 +101,26 @@ func (c *agentServiceClient) InterruptTask(ctx context.Context, in *InterruptTas
 	return out, nil
 }
 
+func (c *agentServiceClient) GetWaitingCall(ctx context.Context, in *GetWaitingCallRequest, opts ...grpc.CallOption) (*GetWaitingCallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetWaitingCallResponse)
+	err := c.cc.Invoke(ctx, AgentService_GetWaitingCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) AnswerCall(ctx context.Context, in *AnswerCallRequest, opts ...grpc.CallOption) (*AnswerCallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AnswerCallResponse)
+	err := c.cc.Invoke(ctx, AgentService_AnswerCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) CallTool(ctx context.Context, in *CallToolRequest, opts ...grpc.CallOption) (*CallToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CallToolResponse)
@@ -119,7 +146,12 @@ type AgentServiceServer interface {
 	SendMessage(context.Context, *SendMessageRequest) (*SendMessageResponse, error)
 	// InterruptTask ends the current run and its tool call.
 	InterruptTask(context.Context, *InterruptTaskRequest) (*InterruptTaskResponse, error)
-	// CallTool runs one of the model's tools for another harness, under the
+	// GetWaitingCall returns the call of a caller's tool that waits for its answer.
+	GetWaitingCall(context.Context, *GetWaitingCallRequest) (*GetWaitingCallResponse, error)
+	// AnswerCall gives that call its result, and returns once that is journaled. It is
+	// FAILED_PRECONDITION if the call has one already.
+	AnswerCall(context.Context, *AnswerCallRequest) (*AnswerCallResponse, error)
+	// CallTool runs the shell or the editor for another harness, under the
 	// session's tool rules and approvals.
 	CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error)
 	mustEmbedUnimplementedAgentServiceServer()
@@ -143,6 +175,12 @@ func (UnimplementedAgentServiceServer) SendMessage(context.Context, *SendMessage
 }
 func (UnimplementedAgentServiceServer) InterruptTask(context.Context, *InterruptTaskRequest) (*InterruptTaskResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InterruptTask not implemented")
+}
+func (UnimplementedAgentServiceServer) GetWaitingCall(context.Context, *GetWaitingCallRequest) (*GetWaitingCallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetWaitingCall not implemented")
+}
+func (UnimplementedAgentServiceServer) AnswerCall(context.Context, *AnswerCallRequest) (*AnswerCallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AnswerCall not implemented")
 }
 func (UnimplementedAgentServiceServer) CallTool(context.Context, *CallToolRequest) (*CallToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CallTool not implemented")
@@ -240,6 +278,42 @@ func _AgentService_InterruptTask_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_GetWaitingCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetWaitingCallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).GetWaitingCall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_GetWaitingCall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).GetWaitingCall(ctx, req.(*GetWaitingCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_AnswerCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AnswerCallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).AnswerCall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_AnswerCall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).AnswerCall(ctx, req.(*AnswerCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_CallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CallToolRequest)
 	if err := dec(in); err != nil {
@@ -280,6 +354,14 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "InterruptTask",
 			Handler:    _AgentService_InterruptTask_Handler,
+		},
+		{
+			MethodName: "GetWaitingCall",
+			Handler:    _AgentService_GetWaitingCall_Handler,
+		},
+		{
+			MethodName: "AnswerCall",
+			Handler:    _AgentService_AnswerCall_Handler,
 		},
 		{
 			MethodName: "CallTool",

@@ -81,7 +81,7 @@ type Approval struct {
 	Host      string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
 	Port      uint32                 `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
 	Tool      string                 `protobuf:"bytes,5,opt,name=tool,proto3" json:"tool,omitempty"`
-	// The command or path that the tool rule matched.
+	// The command, path or JSON arguments that the tool rule matched.
 	Subject string `protobuf:"bytes,6,opt,name=subject,proto3" json:"subject,omitempty"`
 	// The rule that asks.
 	Rule string `protobuf:"bytes,7,opt,name=rule,proto3" json:"rule,omitempty"`

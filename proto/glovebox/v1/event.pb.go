@@ -132,6 +132,59 @@ func (NetworkKind) EnumDescriptor() ([]byte, []int) {
 	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{1}
 }
 
+type LiveKind int32
+
+const (
+	LiveKind_LIVE_KIND_UNSPECIFIED LiveKind = 0
+	LiveKind_LIVE_KIND_TEXT        LiveKind = 1
+	LiveKind_LIVE_KIND_THINKING    LiveKind = 2
+	// Of a shell command.
+	LiveKind_LIVE_KIND_OUTPUT LiveKind = 3
+)
+
+// Enum value maps for LiveKind.
+var (
+	LiveKind_name = map[int32]string{
+		0: "LIVE_KIND_UNSPECIFIED",
+		1: "LIVE_KIND_TEXT",
+		2: "LIVE_KIND_THINKING",
+		3: "LIVE_KIND_OUTPUT",
+	}
+	LiveKind_value = map[string]int32{
+		"LIVE_KIND_UNSPECIFIED": 0,
+		"LIVE_KIND_TEXT":        1,
+		"LIVE_KIND_THINKING":    2,
+		"LIVE_KIND_OUTPUT":      3,
+	}
+)
+
+func (x LiveKind) Enum() *LiveKind {
+	p := new(LiveKind)
+	*p = x
+	return p
+}
+
+func (x LiveKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (LiveKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_glovebox_v1_event_proto_enumTypes[2].Descriptor()
+}
+
+func (LiveKind) Type() protoreflect.EnumType {
+	return &file_glovebox_v1_event_proto_enumTypes[2]
+}
+
+func (x LiveKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use LiveKind.Descriptor instead.
+func (LiveKind) EnumDescriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{2}
+}
+
 // Event is one entry of a journal. Its text may come from the guest. An event
 // that a reader has seen is on disk, and keeps its offset.
 type Event struct {
@@ -1283,7 +1336,9 @@ type FollowEventsRequest struct {
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	Offset    uint64                 `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
 	// As in ListEventsRequest.
-	Kinds         []string `protobuf:"bytes,3,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Kinds []string `protobuf:"bytes,3,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// Also send the agent's output as it comes.
+	Live          bool `protobuf:"varint,4,opt,name=live,proto3" json:"live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1339,9 +1394,18 @@ func (x *FollowEventsRequest) GetKinds() []string {
 	return nil
 }
 
+func (x *FollowEventsRequest) GetLive() bool {
+	if x != nil {
+		return x.Live
+	}
+	return false
+}
+
+// It has one of the two.
 type FollowEventsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Event         *Event                 `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
+	Live          *LiveOutput            `protobuf:"bytes,2,opt,name=live,proto3" json:"live,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1381,6 +1445,95 @@ func (x *FollowEventsResponse) GetEvent() *Event {
 		return x.Event
 	}
 	return nil
+}
+
+func (x *FollowEventsResponse) GetLive() *LiveOutput {
+	if x != nil {
+		return x.Live
+	}
+	return nil
+}
+
+// LiveOutput is a piece of a turn or of a call that is under way. It is not stored. It comes
+// before the model_turn or the tool_result that has the whole, and a turn that fails has none.
+type LiveOutput struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  LiveKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=glovebox.v1.LiveKind" json:"kind,omitempty"`
+	// A command's may end inside a character, or be no text at all.
+	Data []byte `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	// Set for OUTPUT.
+	CallId string `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// A turn or a command's output begins, perhaps for a second time: forget the pieces so far.
+	First bool `protobuf:"varint,4,opt,name=first,proto3" json:"first,omitempty"`
+	// Bytes before this piece that were dropped, since the follower read too slowly.
+	Skipped       uint64 `protobuf:"varint,5,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiveOutput) Reset() {
+	*x = LiveOutput{}
+	mi := &file_glovebox_v1_event_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiveOutput) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiveOutput) ProtoMessage() {}
+
+func (x *LiveOutput) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_event_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiveOutput.ProtoReflect.Descriptor instead.
+func (*LiveOutput) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_event_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *LiveOutput) GetKind() LiveKind {
+	if x != nil {
+		return x.Kind
+	}
+	return LiveKind_LIVE_KIND_UNSPECIFIED
+}
+
+func (x *LiveOutput) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *LiveOutput) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *LiveOutput) GetFirst() bool {
+	if x != nil {
+		return x.First
+	}
+	return false
+}
+
+func (x *LiveOutput) GetSkipped() uint64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
 }
 
 var File_glovebox_v1_event_proto protoreflect.FileDescriptor
@@ -1478,14 +1631,23 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.glovebox.v1.EventR\x06events\x12\x1f\n" +
 	"\vnext_offset\x18\x02 \x01(\x04R\n" +
-	"nextOffset\"b\n" +
+	"nextOffset\"v\n" +
 	"\x13FollowEventsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x14\n" +
-	"\x05kinds\x18\x03 \x03(\tR\x05kinds\"@\n" +
+	"\x05kinds\x18\x03 \x03(\tR\x05kinds\x12\x12\n" +
+	"\x04live\x18\x04 \x01(\bR\x04live\"m\n" +
 	"\x14FollowEventsResponse\x12(\n" +
-	"\x05event\x18\x01 \x01(\v2\x12.glovebox.v1.EventR\x05event*\xbd\x01\n" +
+	"\x05event\x18\x01 \x01(\v2\x12.glovebox.v1.EventR\x05event\x12+\n" +
+	"\x04live\x18\x02 \x01(\v2\x17.glovebox.v1.LiveOutputR\x04live\"\x94\x01\n" +
+	"\n" +
+	"LiveOutput\x12)\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x15.glovebox.v1.LiveKindR\x04kind\x12\x12\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\x12\x17\n" +
+	"\acall_id\x18\x03 \x01(\tR\x06callId\x12\x14\n" +
+	"\x05first\x18\x04 \x01(\bR\x05first\x12\x18\n" +
+	"\askipped\x18\x05 \x01(\x04R\askipped*\xbd\x01\n" +
 	"\rFileOperation\x12\x1e\n" +
 	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILE_OPERATION_WRITE\x10\x01\x12\x19\n" +
@@ -1497,7 +1659,12 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x18NETWORK_KIND_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10NETWORK_KIND_DNS\x10\x01\x12\x1b\n" +
 	"\x17NETWORK_KIND_CONNECTION\x10\x02\x12\x18\n" +
-	"\x14NETWORK_KIND_REQUEST\x10\x032\xb4\x01\n" +
+	"\x14NETWORK_KIND_REQUEST\x10\x03*g\n" +
+	"\bLiveKind\x12\x19\n" +
+	"\x15LIVE_KIND_UNSPECIFIED\x10\x00\x12\x12\n" +
+	"\x0eLIVE_KIND_TEXT\x10\x01\x12\x16\n" +
+	"\x12LIVE_KIND_THINKING\x10\x02\x12\x14\n" +
+	"\x10LIVE_KIND_OUTPUT\x10\x032\xb4\x01\n" +
 	"\fEventService\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.glovebox.v1.ListEventsRequest\x1a\x1f.glovebox.v1.ListEventsResponse\x12U\n" +
@@ -1515,70 +1682,74 @@ func file_glovebox_v1_event_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_event_proto_rawDescData
 }
 
-var file_glovebox_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_glovebox_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_glovebox_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_glovebox_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_glovebox_v1_event_proto_goTypes = []any{
 	(FileOperation)(0),            // 0: glovebox.v1.FileOperation
 	(NetworkKind)(0),              // 1: glovebox.v1.NetworkKind
-	(*Event)(nil),                 // 2: glovebox.v1.Event
-	(*StateChanged)(nil),          // 3: glovebox.v1.StateChanged
-	(*PolicyChanged)(nil),         // 4: glovebox.v1.PolicyChanged
-	(*ProcessStarted)(nil),        // 5: glovebox.v1.ProcessStarted
-	(*ProcessExited)(nil),         // 6: glovebox.v1.ProcessExited
-	(*FileChangeStarted)(nil),     // 7: glovebox.v1.FileChangeStarted
-	(*FileChangeEnded)(nil),       // 8: glovebox.v1.FileChangeEnded
-	(*NetworkEvent)(nil),          // 9: glovebox.v1.NetworkEvent
-	(*NetworkSummary)(nil),        // 10: glovebox.v1.NetworkSummary
-	(*HostSummary)(nil),           // 11: glovebox.v1.HostSummary
-	(*ListEventsRequest)(nil),     // 12: glovebox.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),    // 13: glovebox.v1.ListEventsResponse
-	(*FollowEventsRequest)(nil),   // 14: glovebox.v1.FollowEventsRequest
-	(*FollowEventsResponse)(nil),  // 15: glovebox.v1.FollowEventsResponse
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*Approval)(nil),              // 17: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),        // 18: glovebox.v1.ApprovalAnswer
-	(*AgentEvent)(nil),            // 19: glovebox.v1.AgentEvent
-	(*Snapshot)(nil),              // 20: glovebox.v1.Snapshot
-	(*Link)(nil),                  // 21: glovebox.v1.Link
-	(*LinkRequest)(nil),           // 22: glovebox.v1.LinkRequest
-	(SessionState)(0),             // 23: glovebox.v1.SessionState
-	(*ProcessExit)(nil),           // 24: glovebox.v1.ProcessExit
+	(LiveKind)(0),                 // 2: glovebox.v1.LiveKind
+	(*Event)(nil),                 // 3: glovebox.v1.Event
+	(*StateChanged)(nil),          // 4: glovebox.v1.StateChanged
+	(*PolicyChanged)(nil),         // 5: glovebox.v1.PolicyChanged
+	(*ProcessStarted)(nil),        // 6: glovebox.v1.ProcessStarted
+	(*ProcessExited)(nil),         // 7: glovebox.v1.ProcessExited
+	(*FileChangeStarted)(nil),     // 8: glovebox.v1.FileChangeStarted
+	(*FileChangeEnded)(nil),       // 9: glovebox.v1.FileChangeEnded
+	(*NetworkEvent)(nil),          // 10: glovebox.v1.NetworkEvent
+	(*NetworkSummary)(nil),        // 11: glovebox.v1.NetworkSummary
+	(*HostSummary)(nil),           // 12: glovebox.v1.HostSummary
+	(*ListEventsRequest)(nil),     // 13: glovebox.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),    // 14: glovebox.v1.ListEventsResponse
+	(*FollowEventsRequest)(nil),   // 15: glovebox.v1.FollowEventsRequest
+	(*FollowEventsResponse)(nil),  // 16: glovebox.v1.FollowEventsResponse
+	(*LiveOutput)(nil),            // 17: glovebox.v1.LiveOutput
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Approval)(nil),              // 19: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),        // 20: glovebox.v1.ApprovalAnswer
+	(*AgentEvent)(nil),            // 21: glovebox.v1.AgentEvent
+	(*Snapshot)(nil),              // 22: glovebox.v1.Snapshot
+	(*Link)(nil),                  // 23: glovebox.v1.Link
+	(*LinkRequest)(nil),           // 24: glovebox.v1.LinkRequest
+	(SessionState)(0),             // 25: glovebox.v1.SessionState
+	(*ProcessExit)(nil),           // 26: glovebox.v1.ProcessExit
 }
 var file_glovebox_v1_event_proto_depIdxs = []int32{
-	16, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
-	3,  // 1: glovebox.v1.Event.state_changed:type_name -> glovebox.v1.StateChanged
-	4,  // 2: glovebox.v1.Event.policy_changed:type_name -> glovebox.v1.PolicyChanged
-	5,  // 3: glovebox.v1.Event.process_started:type_name -> glovebox.v1.ProcessStarted
-	6,  // 4: glovebox.v1.Event.process_exited:type_name -> glovebox.v1.ProcessExited
-	9,  // 5: glovebox.v1.Event.network:type_name -> glovebox.v1.NetworkEvent
-	10, // 6: glovebox.v1.Event.network_summary:type_name -> glovebox.v1.NetworkSummary
-	17, // 7: glovebox.v1.Event.approval_requested:type_name -> glovebox.v1.Approval
-	18, // 8: glovebox.v1.Event.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	19, // 9: glovebox.v1.Event.agent:type_name -> glovebox.v1.AgentEvent
-	9,  // 10: glovebox.v1.Event.network_opened:type_name -> glovebox.v1.NetworkEvent
-	7,  // 11: glovebox.v1.Event.file_change_started:type_name -> glovebox.v1.FileChangeStarted
-	8,  // 12: glovebox.v1.Event.file_change_ended:type_name -> glovebox.v1.FileChangeEnded
-	20, // 13: glovebox.v1.Event.snapshot_taken:type_name -> glovebox.v1.Snapshot
-	20, // 14: glovebox.v1.Event.rewound:type_name -> glovebox.v1.Snapshot
-	21, // 15: glovebox.v1.Event.link_created:type_name -> glovebox.v1.Link
-	21, // 16: glovebox.v1.Event.link_deleted:type_name -> glovebox.v1.Link
-	22, // 17: glovebox.v1.Event.link_request:type_name -> glovebox.v1.LinkRequest
-	23, // 18: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
-	24, // 19: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
+	18, // 0: glovebox.v1.Event.time:type_name -> google.protobuf.Timestamp
+	4,  // 1: glovebox.v1.Event.state_changed:type_name -> glovebox.v1.StateChanged
+	5,  // 2: glovebox.v1.Event.policy_changed:type_name -> glovebox.v1.PolicyChanged
+	6,  // 3: glovebox.v1.Event.process_started:type_name -> glovebox.v1.ProcessStarted
+	7,  // 4: glovebox.v1.Event.process_exited:type_name -> glovebox.v1.ProcessExited
+	10, // 5: glovebox.v1.Event.network:type_name -> glovebox.v1.NetworkEvent
+	11, // 6: glovebox.v1.Event.network_summary:type_name -> glovebox.v1.NetworkSummary
+	19, // 7: glovebox.v1.Event.approval_requested:type_name -> glovebox.v1.Approval
+	20, // 8: glovebox.v1.Event.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	21, // 9: glovebox.v1.Event.agent:type_name -> glovebox.v1.AgentEvent
+	10, // 10: glovebox.v1.Event.network_opened:type_name -> glovebox.v1.NetworkEvent
+	8,  // 11: glovebox.v1.Event.file_change_started:type_name -> glovebox.v1.FileChangeStarted
+	9,  // 12: glovebox.v1.Event.file_change_ended:type_name -> glovebox.v1.FileChangeEnded
+	22, // 13: glovebox.v1.Event.snapshot_taken:type_name -> glovebox.v1.Snapshot
+	22, // 14: glovebox.v1.Event.rewound:type_name -> glovebox.v1.Snapshot
+	23, // 15: glovebox.v1.Event.link_created:type_name -> glovebox.v1.Link
+	23, // 16: glovebox.v1.Event.link_deleted:type_name -> glovebox.v1.Link
+	24, // 17: glovebox.v1.Event.link_request:type_name -> glovebox.v1.LinkRequest
+	25, // 18: glovebox.v1.StateChanged.state:type_name -> glovebox.v1.SessionState
+	26, // 19: glovebox.v1.ProcessExited.exit:type_name -> glovebox.v1.ProcessExit
 	0,  // 20: glovebox.v1.FileChangeStarted.operation:type_name -> glovebox.v1.FileOperation
 	1,  // 21: glovebox.v1.NetworkEvent.kind:type_name -> glovebox.v1.NetworkKind
-	11, // 22: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
-	2,  // 23: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
-	2,  // 24: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
-	12, // 25: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
-	14, // 26: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
-	13, // 27: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
-	15, // 28: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
-	27, // [27:29] is the sub-list for method output_type
-	25, // [25:27] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	12, // 22: glovebox.v1.NetworkSummary.hosts:type_name -> glovebox.v1.HostSummary
+	3,  // 23: glovebox.v1.ListEventsResponse.events:type_name -> glovebox.v1.Event
+	3,  // 24: glovebox.v1.FollowEventsResponse.event:type_name -> glovebox.v1.Event
+	17, // 25: glovebox.v1.FollowEventsResponse.live:type_name -> glovebox.v1.LiveOutput
+	2,  // 26: glovebox.v1.LiveOutput.kind:type_name -> glovebox.v1.LiveKind
+	13, // 27: glovebox.v1.EventService.ListEvents:input_type -> glovebox.v1.ListEventsRequest
+	15, // 28: glovebox.v1.EventService.FollowEvents:input_type -> glovebox.v1.FollowEventsRequest
+	14, // 29: glovebox.v1.EventService.ListEvents:output_type -> glovebox.v1.ListEventsResponse
+	16, // 30: glovebox.v1.EventService.FollowEvents:output_type -> glovebox.v1.FollowEventsResponse
+	29, // [29:31] is the sub-list for method output_type
+	27, // [27:29] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_event_proto_init() }
@@ -1617,8 +1788,8 @@ func file_glovebox_v1_event_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_event_proto_rawDesc), len(file_glovebox_v1_event_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   14,
+			NumEnums:      3,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

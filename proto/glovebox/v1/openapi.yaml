@@ -78,6 +78,8 @@ tags:
     description: |-
       SecretService keeps a tenant's credentials, which policies and tasks name.
       No call returns a value.
+  - name: WebhookService
+    description: WebhookService tells other systems of a tenant's events, by the Standard Webhooks scheme.
 paths:
   /glovebox.v1.AgentService/StartTask:
     post:
@@ -163,12 +165,56 @@ paths:
                 $ref: "#/components/schemas/glovebox.v1.InterruptTaskResponse"
         default:
           $ref: "#/components/responses/Error"
+  /glovebox.v1.AgentService/GetWaitingCall:
+    post:
+      tags:
+        - AgentService
+      summary: GetWaitingCall returns the call of a caller's tool that waits for its answer.
+      operationId: AgentService_GetWaitingCall
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.GetWaitingCallRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.GetWaitingCallResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.AgentService/AnswerCall:
+    post:
+      tags:
+        - AgentService
+      summary: |-
+        AnswerCall gives that call its result, and returns once that is journaled. It is
+        FAILED_PRECONDITION if the call has one already.
+      operationId: AgentService_AnswerCall
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.AnswerCallRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.AnswerCallResponse"
+        default:
+          $ref: "#/components/responses/Error"
   /glovebox.v1.AgentService/CallTool:
     post:
       tags:
         - AgentService
       summary: |-
-        CallTool runs one of the model's tools for another harness, under the
+        CallTool runs the shell or the editor for another harness, under the
         session's tool rules and approvals.
       operationId: AgentService_CallTool
       requestBody:
@@ -1784,6 +1830,67 @@ paths:
                 $ref: "#/components/schemas/glovebox.v1.DeleteSecretResponse"
         default:
           $ref: "#/components/responses/Error"
+  /glovebox.v1.WebhookService/CreateWebhook:
+    post:
+      tags:
+        - WebhookService
+      operationId: WebhookService_CreateWebhook
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.CreateWebhookRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.CreateWebhookResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.WebhookService/ListWebhooks:
+    post:
+      tags:
+        - WebhookService
+      operationId: WebhookService_ListWebhooks
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.ListWebhooksRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.ListWebhooksResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.WebhookService/DeleteWebhook:
+    post:
+      tags:
+        - WebhookService
+      summary: DeleteWebhook drops what waits for it too.
+      operationId: WebhookService_DeleteWebhook
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.DeleteWebhookRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.DeleteWebhookResponse"
+        default:
+          $ref: "#/components/responses/Error"
 components:
   securitySchemes:
     bearer:
@@ -1836,6 +1943,8 @@ components:
       properties:
         error:
           $ref: "#/components/schemas/Error"
+    glovebox.v1.AnswerCallResponse:
+      type: object
     glovebox.v1.Budget:
       type: object
       description: Budget bounds one run. Zero takes the server's default.
@@ -1843,6 +1952,10 @@ components:
         commandTime:
           type: string
           description: How long one shell command may run.
+        costUsd:
+          type: number
+          format: double
+          description: Zero is no limit. Any other needs the operator's price for the model.
         time:
           type: string
         tokens:
@@ -1856,8 +1969,86 @@ components:
       properties:
         result:
           $ref: "#/components/schemas/glovebox.v1.ToolResult"
+    glovebox.v1.GetWaitingCallResponse:
+      type: object
+      properties:
+        call:
+          $ref: "#/components/schemas/glovebox.v1.ToolCall"
+          description: Unset if there is none. A turn's calls wait one at a time.
+        offset:
+          type: string
+          format: uint64
+          description: Of its tool_started event.
     glovebox.v1.InterruptTaskResponse:
       type: object
+    glovebox.v1.McpServer:
+      type: object
+      description: McpServer gives the model its tools, each as SERVER__TOOL. It has a url or a command.
+      properties:
+        command:
+          type: array
+          description: Standard input and output, run in the guest.
+          items:
+            type: string
+        env:
+          type: array
+          description: For command, each as NAME=VALUE. The guest and the journal have them.
+          items:
+            type: string
+        header:
+          type: string
+          description: Send the secret alone in this header instead.
+        name:
+          type: string
+          description: Up to 24 letters, digits and "-".
+        secret:
+          type: string
+          description: The tenant's secret, which is sent to url as a bearer token.
+        timeout:
+          type: string
+          description: For its start, and for each call. Zero is five minutes.
+        tools:
+          type: array
+          description: Unless empty, the model gets only these, by the server's own names.
+          items:
+            type: string
+        url:
+          type: string
+          description: Streamable HTTP, called from the host. A key for one session cannot give one.
+    glovebox.v1.ModelChange:
+      type: object
+      description: ModelChange carries a conversation on with another model. Its fields replace the Task's.
+      properties:
+        contextWindow:
+          type: integer
+          format: int64
+        effort:
+          type: string
+        keySecret:
+          type: string
+          description: Empty keeps the earlier one, if the model is of the same vendor.
+        maxOutputTokens:
+          type: integer
+          format: int64
+        model:
+          type: string
+        replay:
+          type: string
+        wireFormat:
+          $ref: "#/components/schemas/glovebox.v1.WireFormat"
+          description: Set by the server.
+    glovebox.v1.Picture:
+      type: object
+      description: |-
+        Picture is a PNG, JPEG, GIF or WebP. A message or a result has at most 8, and
+        3 MiB with its text.
+      properties:
+        data:
+          type: string
+          format: byte
+        mediaType:
+          type: string
+          description: Set by the server, from the data.
     glovebox.v1.ReleaseToolsResponse:
       type: object
     glovebox.v1.SendMessageResponse:
@@ -1881,6 +2072,9 @@ components:
     glovebox.v1.Task:
       type: object
       properties:
+        answerSchema:
+          type: string
+          description: A JSON Schema of an object. A run then finishes only with an answer that fits it.
         budget:
           $ref: "#/components/schemas/glovebox.v1.Budget"
         contextWindow:
@@ -1904,6 +2098,10 @@ components:
           type: integer
           format: int64
           description: The longest reply, thinking included. Zero takes the model's own limit.
+        mcpServers:
+          type: array
+          items:
+            $ref: "#/components/schemas/glovebox.v1.McpServer"
         model:
           type: string
           description: |-
@@ -1923,9 +2121,38 @@ components:
             Take a snapshot while the model thinks: step 0 during its first turn, and step N
             after the tool calls of its Nth. A session keeps its newest 100. On a host
             without reflinks the task is FAILED_PRECONDITION, with the reason HOST_NOT_SET_UP.
+        tools:
+          type: array
+          description: The caller's own tools, whose calls wait for AnswerCall.
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Tool"
+    glovebox.v1.Tool:
+      type: object
+      description: Tool is one that the model can call beside its shell and editor.
+      properties:
+        description:
+          type: string
+        inputSchema:
+          type: string
+          description: A JSON Schema of an object. Empty is no arguments.
+        mcpName:
+          type: string
+        mcpServer:
+          type: string
+          description: "Set by the server for an MCP server's tool: that server, and its own name for it."
+        name:
+          type: string
+          description: Up to 64 letters, digits, "_" and "-".
+        timeout:
+          type: string
+          description: How long a call waits for its caller. Zero is an hour.
     glovebox.v1.ToolCall:
       type: object
       properties:
+        expireTime:
+          type: string
+          format: date-time
+          description: Set in tool_started, for a call that waits for AnswerCall.
         id:
           type: string
         input:
@@ -1933,7 +2160,7 @@ components:
           description: The arguments, as JSON.
         tool:
           type: string
-          description: '"bash" or "str_replace_based_edit_tool".'
+          description: "\"bash\", \"str_replace_based_edit_tool\", \"submit_answer\", or a Tool's name."
     glovebox.v1.ToolResult:
       type: object
       properties:
@@ -1948,6 +2175,18 @@ components:
           type: boolean
         output:
           type: string
+        pictures:
+          type: array
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Picture"
+    glovebox.v1.WireFormat:
+      type: string
+      description: WireFormat is the API in which a conversation is held with its provider.
+      enum:
+        - WIRE_FORMAT_UNSPECIFIED
+        - WIRE_FORMAT_MESSAGES
+        - WIRE_FORMAT_CHAT_COMPLETIONS
+        - WIRE_FORMAT_RESPONSES
     glovebox.v1.CreateKeyResponse:
       type: object
       properties:
@@ -2213,6 +2452,10 @@ components:
         cacheWriteTokens:
           type: string
           format: uint64
+        costUsd:
+          type: number
+          format: double
+          description: At the operator's prices when they were used. Zero for a model that had none.
         inputTokens:
           type: string
           format: uint64
@@ -2293,7 +2536,7 @@ components:
           type: string
         subject:
           type: string
-          description: The command or path that the tool rule matched.
+          description: The command, path or JSON arguments that the tool rule matched.
         tool:
           type: string
     glovebox.v1.ApprovalScope:
@@ -2699,6 +2942,7 @@ components:
         - RUN_END_REASON_TIME_BUDGET
         - RUN_END_REASON_REFUSED
         - RUN_END_REASON_FAILED
+        - RUN_END_REASON_COST_BUDGET
     glovebox.v1.Service:
       type: object
       description: |-
@@ -3074,11 +3318,22 @@ components:
         external:
           type: boolean
           description: The step belongs to a CallTool, and is no part of the conversation.
+        mcpTools:
+          $ref: "#/components/schemas/glovebox.v1.McpTools"
+          description: What the task's MCP servers offer. It holds for the conversation.
+        modelChanged:
+          $ref: "#/components/schemas/glovebox.v1.ModelChange"
         modelTurn:
           $ref: "#/components/schemas/glovebox.v1.ModelTurn"
         notice:
           type: string
           description: Something that a person should know, such as a retry.
+        picturesRefused:
+          type: boolean
+          description: The provider refused the pictures since the model's last turn, which are left out.
+        projectText:
+          type: string
+          description: The project's AGENTS.md, as the model is given it.
         requestDigest:
           type: string
           format: byte
@@ -3101,6 +3356,9 @@ components:
         runId:
           type: string
           description: The run that the step belongs to. An external step has none.
+        summary:
+          $ref: "#/components/schemas/glovebox.v1.Summary"
+          description: Set with context_summary, if the model was asked for it.
         taskStarted:
           $ref: "#/components/schemas/glovebox.v1.TaskStarted"
         toolResult:
@@ -3138,6 +3396,14 @@ components:
                   - restored
               - required:
                   - runContinued
+              - required:
+                  - mcpTools
+              - required:
+                  - projectText
+              - required:
+                  - modelChanged
+              - required:
+                  - picturesRefused
         - type: object
           properties:
             taskStarted:
@@ -3204,6 +3470,30 @@ components:
               $ref: "#/components/schemas/glovebox.v1.RunContinued"
           required:
             - runContinued
+        - type: object
+          properties:
+            mcpTools:
+              $ref: "#/components/schemas/glovebox.v1.McpTools"
+          required:
+            - mcpTools
+        - type: object
+          properties:
+            projectText:
+              type: string
+          required:
+            - projectText
+        - type: object
+          properties:
+            modelChanged:
+              $ref: "#/components/schemas/glovebox.v1.ModelChange"
+          required:
+            - modelChanged
+        - type: object
+          properties:
+            picturesRefused:
+              type: boolean
+          required:
+            - picturesRefused
     glovebox.v1.Checkpoint:
       type: object
       description: |-
@@ -3467,9 +3757,12 @@ components:
         - FILE_OPERATION_MAKE_DIRECTORY
     glovebox.v1.FollowEventsResponse:
       type: object
+      description: It has one of the two.
       properties:
         event:
           $ref: "#/components/schemas/glovebox.v1.Event"
+        live:
+          $ref: "#/components/schemas/glovebox.v1.LiveOutput"
     glovebox.v1.HostSummary:
       type: object
       properties:
@@ -3519,6 +3812,42 @@ components:
         nextOffset:
           type: string
           format: uint64
+    glovebox.v1.LiveKind:
+      type: string
+      enum:
+        - LIVE_KIND_UNSPECIFIED
+        - LIVE_KIND_TEXT
+        - LIVE_KIND_THINKING
+        - LIVE_KIND_OUTPUT
+    glovebox.v1.LiveOutput:
+      type: object
+      description: |-
+        LiveOutput is a piece of a turn or of a call that is under way. It is not stored. It comes
+        before the model_turn or the tool_result that has the whole, and a turn that fails has none.
+      properties:
+        callId:
+          type: string
+          description: Set for OUTPUT.
+        data:
+          type: string
+          format: byte
+          description: A command's may end inside a character, or be no text at all.
+        first:
+          type: boolean
+          description: "A turn or a command's output begins, perhaps for a second time: forget the pieces so far."
+        kind:
+          $ref: "#/components/schemas/glovebox.v1.LiveKind"
+        skipped:
+          type: string
+          format: uint64
+          description: Bytes before this piece that were dropped, since the follower read too slowly.
+    glovebox.v1.McpTools:
+      type: object
+      properties:
+        tools:
+          type: array
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Tool"
     glovebox.v1.ModelTurn:
       type: object
       properties:
@@ -3670,6 +3999,7 @@ components:
       properties:
         answer:
           type: string
+          description: With Task.answer_schema it is JSON, or empty unless the run finished.
         detail:
           type: string
         errorReason:
@@ -3697,6 +4027,15 @@ components:
           description: As in Session. A change of this alone is an event too.
         state:
           $ref: "#/components/schemas/glovebox.v1.SessionState"
+    glovebox.v1.Summary:
+      type: object
+      description: Summary is the model's part in a context_summary.
+      properties:
+        text:
+          type: string
+          description: Empty if it wrote none that could be used.
+        usage:
+          $ref: "#/components/schemas/glovebox.v1.TokenUsage"
     glovebox.v1.TaskStarted:
       type: object
       properties:
@@ -3708,13 +4047,17 @@ components:
           $ref: "#/components/schemas/glovebox.v1.Task"
         wireFormat:
           $ref: "#/components/schemas/glovebox.v1.WireFormat"
-          description: Fixed for the life of the conversation.
+          description: Fixed until the model is changed.
     glovebox.v1.UserMessage:
       type: object
       properties:
         fromOperator:
           type: boolean
           description: The operator sent it, so its run may use the operator's model key.
+        pictures:
+          type: array
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Picture"
         sessionId:
           type: string
           description: |-
@@ -3722,14 +4065,6 @@ components:
             starts no run.
         text:
           type: string
-    glovebox.v1.WireFormat:
-      type: string
-      description: WireFormat is the API in which a conversation is held with its provider.
-      enum:
-        - WIRE_FORMAT_UNSPECIFIED
-        - WIRE_FORMAT_MESSAGES
-        - WIRE_FORMAT_CHAT_COMPLETIONS
-        - WIRE_FORMAT_RESPONSES
     glovebox.v1.DiffOptions:
       type: object
       description: DiffOptions say what the archive cannot, about the place that it came from.
@@ -4097,3 +4432,47 @@ components:
       properties:
         secret:
           $ref: "#/components/schemas/glovebox.v1.Secret"
+    glovebox.v1.CreateWebhookResponse:
+      type: object
+      properties:
+        secret:
+          type: string
+          description: What a receiver checks signatures with. It is shown only here.
+        webhook:
+          $ref: "#/components/schemas/glovebox.v1.Webhook"
+    glovebox.v1.DeleteWebhookResponse:
+      type: object
+    glovebox.v1.ListWebhooksResponse:
+      type: object
+      properties:
+        webhooks:
+          type: array
+          description: Oldest first.
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Webhook"
+    glovebox.v1.Webhook:
+      type: object
+      properties:
+        createTime:
+          type: string
+          format: date-time
+        dropped:
+          type: string
+          format: uint64
+          description: Messages that were given up, or found too many waiting.
+        id:
+          type: string
+        lastError:
+          type: string
+          description: Why the last attempt failed, or empty if it did not.
+        types:
+          type: array
+          description: Of "run.ended", "approval.requested" and "session.ended".
+          items:
+            type: string
+        url:
+          type: string
+        waiting:
+          type: integer
+          format: int64
+          description: Messages that are not yet delivered.

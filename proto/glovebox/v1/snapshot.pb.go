@@ -181,8 +181,8 @@ func (x *Snapshot) GetDiskBytes() uint64 {
 type CreateSnapshotRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
-	// Up to 63 letters, digits and "_.-", starting with a letter or a digit and not
-	// with "snap-". One that the tenant already has is ALREADY_EXISTS. A key for one
+	// Up to 63 letters, digits and "_.-", starting with a letter or a digit, and not
+	// like an id. One that the tenant already has is ALREADY_EXISTS. A key for one
 	// session cannot give a name.
 	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -13,3 +13,4 @@ from .secret_pb2 import *
 from .session_pb2 import *
 from .snapshot_pb2 import *
 from .tenant_pb2 import *
+from .webhook_pb2 import *

@@ -28,6 +28,13 @@ class NetworkKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     NETWORK_KIND_DNS: _ClassVar[NetworkKind]
     NETWORK_KIND_CONNECTION: _ClassVar[NetworkKind]
     NETWORK_KIND_REQUEST: _ClassVar[NetworkKind]
+
+class LiveKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    LIVE_KIND_UNSPECIFIED: _ClassVar[LiveKind]
+    LIVE_KIND_TEXT: _ClassVar[LiveKind]
+    LIVE_KIND_THINKING: _ClassVar[LiveKind]
+    LIVE_KIND_OUTPUT: _ClassVar[LiveKind]
 FILE_OPERATION_UNSPECIFIED: FileOperation
 FILE_OPERATION_WRITE: FileOperation
 FILE_OPERATION_IMPORT: FileOperation
@@ -38,6 +45,10 @@ NETWORK_KIND_UNSPECIFIED: NetworkKind
 NETWORK_KIND_DNS: NetworkKind
 NETWORK_KIND_CONNECTION: NetworkKind
 NETWORK_KIND_REQUEST: NetworkKind
+LIVE_KIND_UNSPECIFIED: LiveKind
+LIVE_KIND_TEXT: LiveKind
+LIVE_KIND_THINKING: LiveKind
+LIVE_KIND_OUTPUT: LiveKind
 
 class Event(_message.Message):
     __slots__ = ("offset", "time", "call_ids", "state_changed", "policy_changed", "process_started", "process_exited", "network", "network_summary", "approval_requested", "approval_answered", "agent", "network_opened", "file_change_started", "file_change_ended", "snapshot_taken", "rewound", "link_created", "link_deleted", "link_request")
@@ -220,17 +231,35 @@ class ListEventsResponse(_message.Message):
     def __init__(self, events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., next_offset: _Optional[int] = ...) -> None: ...
 
 class FollowEventsRequest(_message.Message):
-    __slots__ = ("session_id", "offset", "kinds")
+    __slots__ = ("session_id", "offset", "kinds", "live")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     KINDS_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
     session_id: str
     offset: int
     kinds: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, session_id: _Optional[str] = ..., offset: _Optional[int] = ..., kinds: _Optional[_Iterable[str]] = ...) -> None: ...
+    live: bool
+    def __init__(self, session_id: _Optional[str] = ..., offset: _Optional[int] = ..., kinds: _Optional[_Iterable[str]] = ..., live: bool = ...) -> None: ...
 
 class FollowEventsResponse(_message.Message):
-    __slots__ = ("event",)
+    __slots__ = ("event", "live")
     EVENT_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
     event: Event
-    def __init__(self, event: _Optional[_Union[Event, _Mapping]] = ...) -> None: ...
+    live: LiveOutput
+    def __init__(self, event: _Optional[_Union[Event, _Mapping]] = ..., live: _Optional[_Union[LiveOutput, _Mapping]] = ...) -> None: ...
+
+class LiveOutput(_message.Message):
+    __slots__ = ("kind", "data", "call_id", "first", "skipped")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    kind: LiveKind
+    data: bytes
+    call_id: str
+    first: bool
+    skipped: int
+    def __init__(self, kind: _Optional[_Union[LiveKind, str]] = ..., data: _Optional[bytes] = ..., call_id: _Optional[str] = ..., first: bool = ..., skipped: _Optional[int] = ...) -> None: ...

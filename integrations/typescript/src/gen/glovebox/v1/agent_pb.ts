@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file glovebox/v1/agent.proto.
  */
 export const file_glovebox_v1_agent: GenFile = /*@__PURE__*/
-  fileDesc("ChdnbG92ZWJveC92MS9hZ2VudC5wcm90bxILZ2xvdmVib3gudjEigQEKBkJ1ZGdldBINCgV0dXJucxgBIAEoDRIOCgZ0b2tlbnMYAiABKAQSJwoEdGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIvCgxjb21tYW5kX3RpbWUYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24i3gEKBFRhc2sSDQoFbW9kZWwYASABKAkSDgoGcmVwbGF5GAIgASgJEhQKDGluc3RydWN0aW9ucxgDIAEoCRINCgVzZXR1cBgEIAMoCRIjCgZidWRnZXQYBSABKAsyEy5nbG92ZWJveC52MS5CdWRnZXQSEgoKa2V5X3NlY3JldBgGIAEoCRIOCgZlZmZvcnQYByABKAkSGQoRbWF4X291dHB1dF90b2tlbnMYCCABKA0SFgoOY29udGV4dF93aW5kb3cYCSABKA0SFgoOc25hcHNob3Rfc3RlcHMYCiABKAgicAoKVG9rZW5Vc2FnZRIUCgxpbnB1dF90b2tlbnMYASABKAQSFQoNb3V0cHV0X3Rva2VucxgCIAEoBBIZChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoBBIaChJjYWNoZV93cml0ZV90b2tlbnMYBCABKAQiMwoIVG9vbENhbGwSCgoCaWQYASABKAkSDAoEdG9vbBgCIAEoCRINCgVpbnB1dBgDIAEoCSJPCgpUb29sUmVzdWx0Eg8KB2NhbGxfaWQYASABKAkSDgoGb3V0cHV0GAIgASgJEhAKCGlzX2Vycm9yGAMgASgIEg4KBmRlbmlhbBgEIAEoCSKHAQoLVGFza1N0YXJ0ZWQSHwoEdGFzaxgBIAEoCzIRLmdsb3ZlYm94LnYxLlRhc2sSFQoNc3lzdGVtX3Byb21wdBgCIAEoCRISCgpob2xkX3Rvb2xzGAMgASgIEiwKC3dpcmVfZm9ybWF0GAQgASgOMhcuZ2xvdmVib3gudjEuV2lyZUZvcm1hdCJGCgtVc2VyTWVzc2FnZRIMCgR0ZXh0GAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkSFQoNZnJvbV9vcGVyYXRvchgDIAEoCCLVAQoJTW9kZWxUdXJuEgwKBHRleHQYASABKAkSEAoIdGhpbmtpbmcYAiABKAkSKQoKdG9vbF9jYWxscxgDIAMoCzIVLmdsb3ZlYm94LnYxLlRvb2xDYWxsEhMKC3N0b3BfcmVhc29uGAQgASgJEiYKBXVzYWdlGAUgASgLMhcuZ2xvdmVib3gudjEuVG9rZW5Vc2FnZRIYChBwcm92aWRlcl9jb250ZW50GAYgASgMEhUKDW1lc3NhZ2VzX3NlZW4YByABKA0SDwoHcmVmdXNhbBgIIAEoCSJcCgpDaGVja3BvaW50EhIKCmdlbmVyYXRpb24YASABKA0SEgoKcHJvY2Vzc19pZBgCIAEoCRISCgpvbGRfZGlnZXN0GAMgASgMEhIKCm5ld19kaWdlc3QYBCABKAwiogEKCFJ1bkVuZGVkEikKBnJlYXNvbhgBIAEoDjIZLmdsb3ZlYm94LnYxLlJ1bkVuZFJlYXNvbhIOCgZkZXRhaWwYAiABKAkSDgoGYW5zd2VyGAMgASgJEiYKBXVzYWdlGAQgASgLMhcuZ2xvdmVib3gudjEuVG9rZW5Vc2FnZRINCgV0dXJucxgFIAEoDRIUCgxlcnJvcl9yZWFzb24YBiABKAkioAEKDFJ1bkNvbnRpbnVlZBISCgpzZXNzaW9uX2lkGAEgASgJEhUKDWZyb21fb3BlcmF0b3IYAiABKAgSDQoFdHVybnMYAyABKA0SJgoFdXNhZ2UYBCABKAsyFy5nbG92ZWJveC52MS5Ub2tlblVzYWdlEi4KCnN0YXJ0X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIrsECgpBZ2VudEV2ZW50EjAKDHRhc2tfc3RhcnRlZBgBIAEoCzIYLmdsb3ZlYm94LnYxLlRhc2tTdGFydGVkSAASMAoMdXNlcl9tZXNzYWdlGAIgASgLMhguZ2xvdmVib3gudjEuVXNlck1lc3NhZ2VIABIsCgptb2RlbF90dXJuGAMgASgLMhYuZ2xvdmVib3gudjEuTW9kZWxUdXJuSAASLQoMdG9vbF9zdGFydGVkGAQgASgLMhUuZ2xvdmVib3gudjEuVG9vbENhbGxIABIuCgt0b29sX3Jlc3VsdBgFIAEoCzIXLmdsb3ZlYm94LnYxLlRvb2xSZXN1bHRIABIqCglydW5fZW5kZWQYBiABKAsyFS5nbG92ZWJveC52MS5SdW5FbmRlZEgAEhAKBm5vdGljZRgHIAEoCUgAEhgKDnRvb2xzX3JlbGVhc2VkGAggASgISAASGQoPY29udGV4dF9zdW1tYXJ5GAkgASgJSAASEgoIcmVzdG9yZWQYCiABKAhIABIyCg1ydW5fY29udGludWVkGAsgASgLMhkuZ2xvdmVib3gudjEuUnVuQ29udGludWVkSAASEAoIZXh0ZXJuYWwYDiABKAgSKwoKY2hlY2twb2ludBgPIAEoCzIXLmdsb3ZlYm94LnYxLkNoZWNrcG9pbnQSDgoGcnVuX2lkGBAgASgJEhIKCnJlcXVlc3RfaWQYESABKAkSFgoOcmVxdWVzdF9kaWdlc3QYEiABKAxCBgoEc3RlcCJ/ChBTdGFydFRhc2tSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSHwoEdGFzaxgCIAEoCzIRLmdsb3ZlYm94LnYxLlRhc2sSDgoGcHJvbXB0GAMgASgJEhIKCmhvbGRfdG9vbHMYBCABKAgSEgoKcmVxdWVzdF9pZBgFIAEoCSIzChFTdGFydFRhc2tSZXNwb25zZRIOCgZvZmZzZXQYASABKAQSDgoGcnVuX2lkGAIgASgJIkoKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBHRleHQYAiABKAkSEgoKcmVxdWVzdF9pZBgDIAEoCSI1ChNTZW5kTWVzc2FnZVJlc3BvbnNlEg4KBm9mZnNldBgBIAEoBBIOCgZydW5faWQYAiABKAkiKgoUSW50ZXJydXB0VGFza1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSIXChVJbnRlcnJ1cHRUYXNrUmVzcG9uc2UiewoPQ2FsbFRvb2xSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIwoEY2FsbBgCIAEoCzIVLmdsb3ZlYm94LnYxLlRvb2xDYWxsEi8KDGNvbW1hbmRfdGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI7ChBDYWxsVG9vbFJlc3BvbnNlEicKBnJlc3VsdBgBIAEoCzIXLmdsb3ZlYm94LnYxLlRvb2xSZXN1bHQiKQoTUmVsZWFzZVRvb2xzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhYKFFJlbGVhc2VUb29sc1Jlc3BvbnNlKoABCgpXaXJlRm9ybWF0EhsKF1dJUkVfRk9STUFUX1VOU1BFQ0lGSUVEEAASGAoUV0lSRV9GT1JNQVRfTUVTU0FHRVMQARIgChxXSVJFX0ZPUk1BVF9DSEFUX0NPTVBMRVRJT05TEAISGQoVV0lSRV9GT1JNQVRfUkVTUE9OU0VTEAMqgwIKDFJ1bkVuZFJlYXNvbhIeChpSVU5fRU5EX1JFQVNPTl9VTlNQRUNJRklFRBAAEhsKF1JVTl9FTkRfUkVBU09OX0ZJTklTSEVEEAESHgoaUlVOX0VORF9SRUFTT05fSU5URVJSVVBURUQQAhIeChpSVU5fRU5EX1JFQVNPTl9UVVJOX0JVREdFVBADEh8KG1JVTl9FTkRfUkVBU09OX1RPS0VOX0JVREdFVBAEEh4KGlJVTl9FTkRfUkVBU09OX1RJTUVfQlVER0VUEAUSGgoWUlVOX0VORF9SRUFTT05fUkVGVVNFRBAGEhkKFVJVTl9FTkRfUkVBU09OX0ZBSUxFRBAHMqIDCgxBZ2VudFNlcnZpY2USSgoJU3RhcnRUYXNrEh0uZ2xvdmVib3gudjEuU3RhcnRUYXNrUmVxdWVzdBoeLmdsb3ZlYm94LnYxLlN0YXJ0VGFza1Jlc3BvbnNlElMKDFJlbGVhc2VUb29scxIgLmdsb3ZlYm94LnYxLlJlbGVhc2VUb29sc1JlcXVlc3QaIS5nbG92ZWJveC52MS5SZWxlYXNlVG9vbHNSZXNwb25zZRJQCgtTZW5kTWVzc2FnZRIfLmdsb3ZlYm94LnYxLlNlbmRNZXNzYWdlUmVxdWVzdBogLmdsb3ZlYm94LnYxLlNlbmRNZXNzYWdlUmVzcG9uc2USVgoNSW50ZXJydXB0VGFzaxIhLmdsb3ZlYm94LnYxLkludGVycnVwdFRhc2tSZXF1ZXN0GiIuZ2xvdmVib3gudjEuSW50ZXJydXB0VGFza1Jlc3BvbnNlEkcKCENhbGxUb29sEhwuZ2xvdmVib3gudjEuQ2FsbFRvb2xSZXF1ZXN0Gh0uZ2xvdmVib3gudjEuQ2FsbFRvb2xSZXNwb25zZUInWiVnbG92ZWJveC9wcm90by9nbG92ZWJveC92MTtnbG92ZWJveHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChdnbG92ZWJveC92MS9hZ2VudC5wcm90bxILZ2xvdmVib3gudjEikwEKBkJ1ZGdldBINCgV0dXJucxgBIAEoDRIOCgZ0b2tlbnMYAiABKAQSJwoEdGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIvCgxjb21tYW5kX3RpbWUYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEAoIY29zdF91c2QYBSABKAEikQEKBFRvb2wSDAoEbmFtZRgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRIUCgxpbnB1dF9zY2hlbWEYAyABKAkSKgoHdGltZW91dBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgptY3Bfc2VydmVyGAUgASgJEhAKCG1jcF9uYW1lGAYgASgJIp8BCglNY3BTZXJ2ZXISDAoEbmFtZRgBIAEoCRILCgN1cmwYAiABKAkSDgoGc2VjcmV0GAMgASgJEg4KBmhlYWRlchgEIAEoCRIPCgdjb21tYW5kGAUgAygJEgsKA2VudhgGIAMoCRINCgV0b29scxgHIAMoCRIqCgd0aW1lb3V0GAggASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIisKB1BpY3R1cmUSDAoEZGF0YRgBIAEoDBISCgptZWRpYV90eXBlGAIgASgJIsQCCgRUYXNrEg0KBW1vZGVsGAEgASgJEg4KBnJlcGxheRgCIAEoCRIUCgxpbnN0cnVjdGlvbnMYAyABKAkSDQoFc2V0dXAYBCADKAkSIwoGYnVkZ2V0GAUgASgLMhMuZ2xvdmVib3gudjEuQnVkZ2V0EhIKCmtleV9zZWNyZXQYBiABKAkSDgoGZWZmb3J0GAcgASgJEhkKEW1heF9vdXRwdXRfdG9rZW5zGAggASgNEhYKDmNvbnRleHRfd2luZG93GAkgASgNEhYKDnNuYXBzaG90X3N0ZXBzGAogASgIEiAKBXRvb2xzGAsgAygLMhEuZ2xvdmVib3gudjEuVG9vbBIrCgttY3Bfc2VydmVycxgMIAMoCzIWLmdsb3ZlYm94LnYxLk1jcFNlcnZlchIVCg1hbnN3ZXJfc2NoZW1hGA0gASgJIrEBCgtNb2RlbENoYW5nZRINCgVtb2RlbBgBIAEoCRIOCgZyZXBsYXkYAiABKAkSEgoKa2V5X3NlY3JldBgDIAEoCRIOCgZlZmZvcnQYBCABKAkSGQoRbWF4X291dHB1dF90b2tlbnMYBSABKA0SFgoOY29udGV4dF93aW5kb3cYBiABKA0SLAoLd2lyZV9mb3JtYXQYByABKA4yFy5nbG92ZWJveC52MS5XaXJlRm9ybWF0IoIBCgpUb2tlblVzYWdlEhQKDGlucHV0X3Rva2VucxgBIAEoBBIVCg1vdXRwdXRfdG9rZW5zGAIgASgEEhkKEWNhY2hlX3JlYWRfdG9rZW5zGAMgASgEEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgEIAEoBBIQCghjb3N0X3VzZBgFIAEoASJkCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgR0b29sGAIgASgJEg0KBWlucHV0GAMgASgJEi8KC2V4cGlyZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJ3CgpUb29sUmVzdWx0Eg8KB2NhbGxfaWQYASABKAkSDgoGb3V0cHV0GAIgASgJEhAKCGlzX2Vycm9yGAMgASgIEg4KBmRlbmlhbBgEIAEoCRImCghwaWN0dXJlcxgFIAMoCzIULmdsb3ZlYm94LnYxLlBpY3R1cmUihwEKC1Rhc2tTdGFydGVkEh8KBHRhc2sYASABKAsyES5nbG92ZWJveC52MS5UYXNrEhUKDXN5c3RlbV9wcm9tcHQYAiABKAkSEgoKaG9sZF90b29scxgDIAEoCBIsCgt3aXJlX2Zvcm1hdBgEIAEoDjIXLmdsb3ZlYm94LnYxLldpcmVGb3JtYXQibgoLVXNlck1lc3NhZ2USDAoEdGV4dBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJEhUKDWZyb21fb3BlcmF0b3IYAyABKAgSJgoIcGljdHVyZXMYBCADKAsyFC5nbG92ZWJveC52MS5QaWN0dXJlIiwKCE1jcFRvb2xzEiAKBXRvb2xzGAEgAygLMhEuZ2xvdmVib3gudjEuVG9vbCI/CgdTdW1tYXJ5EgwKBHRleHQYASABKAkSJgoFdXNhZ2UYAiABKAsyFy5nbG92ZWJveC52MS5Ub2tlblVzYWdlItUBCglNb2RlbFR1cm4SDAoEdGV4dBgBIAEoCRIQCgh0aGlua2luZxgCIAEoCRIpCgp0b29sX2NhbGxzGAMgAygLMhUuZ2xvdmVib3gudjEuVG9vbENhbGwSEwoLc3RvcF9yZWFzb24YBCABKAkSJgoFdXNhZ2UYBSABKAsyFy5nbG92ZWJveC52MS5Ub2tlblVzYWdlEhgKEHByb3ZpZGVyX2NvbnRlbnQYBiABKAwSFQoNbWVzc2FnZXNfc2VlbhgHIAEoDRIPCgdyZWZ1c2FsGAggASgJIlwKCkNoZWNrcG9pbnQSEgoKZ2VuZXJhdGlvbhgBIAEoDRISCgpwcm9jZXNzX2lkGAIgASgJEhIKCm9sZF9kaWdlc3QYAyABKAwSEgoKbmV3X2RpZ2VzdBgEIAEoDCKiAQoIUnVuRW5kZWQSKQoGcmVhc29uGAEgASgOMhkuZ2xvdmVib3gudjEuUnVuRW5kUmVhc29uEg4KBmRldGFpbBgCIAEoCRIOCgZhbnN3ZXIYAyABKAkSJgoFdXNhZ2UYBCABKAsyFy5nbG92ZWJveC52MS5Ub2tlblVzYWdlEg0KBXR1cm5zGAUgASgNEhQKDGVycm9yX3JlYXNvbhgGIAEoCSKgAQoMUnVuQ29udGludWVkEhIKCnNlc3Npb25faWQYASABKAkSFQoNZnJvbV9vcGVyYXRvchgCIAEoCBINCgV0dXJucxgDIAEoDRImCgV1c2FnZRgEIAEoCzIXLmdsb3ZlYm94LnYxLlRva2VuVXNhZ2USLgoKc3RhcnRfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAi9QUKCkFnZW50RXZlbnQSMAoMdGFza19zdGFydGVkGAEgASgLMhguZ2xvdmVib3gudjEuVGFza1N0YXJ0ZWRIABIwCgx1c2VyX21lc3NhZ2UYAiABKAsyGC5nbG92ZWJveC52MS5Vc2VyTWVzc2FnZUgAEiwKCm1vZGVsX3R1cm4YAyABKAsyFi5nbG92ZWJveC52MS5Nb2RlbFR1cm5IABItCgx0b29sX3N0YXJ0ZWQYBCABKAsyFS5nbG92ZWJveC52MS5Ub29sQ2FsbEgAEi4KC3Rvb2xfcmVzdWx0GAUgASgLMhcuZ2xvdmVib3gudjEuVG9vbFJlc3VsdEgAEioKCXJ1bl9lbmRlZBgGIAEoCzIVLmdsb3ZlYm94LnYxLlJ1bkVuZGVkSAASEAoGbm90aWNlGAcgASgJSAASGAoOdG9vbHNfcmVsZWFzZWQYCCABKAhIABIZCg9jb250ZXh0X3N1bW1hcnkYCSABKAlIABISCghyZXN0b3JlZBgKIAEoCEgAEjIKDXJ1bl9jb250aW51ZWQYCyABKAsyGS5nbG92ZWJveC52MS5SdW5Db250aW51ZWRIABIqCgltY3BfdG9vbHMYDCABKAsyFS5nbG92ZWJveC52MS5NY3BUb29sc0gAEhYKDHByb2plY3RfdGV4dBgNIAEoCUgAEjEKDW1vZGVsX2NoYW5nZWQYEyABKAsyGC5nbG92ZWJveC52MS5Nb2RlbENoYW5nZUgAEhoKEHBpY3R1cmVzX3JlZnVzZWQYFCABKAhIABIQCghleHRlcm5hbBgOIAEoCBIrCgpjaGVja3BvaW50GA8gASgLMhcuZ2xvdmVib3gudjEuQ2hlY2twb2ludBIOCgZydW5faWQYECABKAkSEgoKcmVxdWVzdF9pZBgRIAEoCRIWCg5yZXF1ZXN0X2RpZ2VzdBgSIAEoDBIlCgdzdW1tYXJ5GBUgASgLMhQuZ2xvdmVib3gudjEuU3VtbWFyeUIGCgRzdGVwIqcBChBTdGFydFRhc2tSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSHwoEdGFzaxgCIAEoCzIRLmdsb3ZlYm94LnYxLlRhc2sSDgoGcHJvbXB0GAMgASgJEhIKCmhvbGRfdG9vbHMYBCABKAgSEgoKcmVxdWVzdF9pZBgFIAEoCRImCghwaWN0dXJlcxgGIAMoCzIULmdsb3ZlYm94LnYxLlBpY3R1cmUiMwoRU3RhcnRUYXNrUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBnJ1bl9pZBgCIAEoCSKbAQoSU2VuZE1lc3NhZ2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEdGV4dBgCIAEoCRISCgpyZXF1ZXN0X2lkGAMgASgJEiYKCHBpY3R1cmVzGAQgAygLMhQuZ2xvdmVib3gudjEuUGljdHVyZRInCgVtb2RlbBgFIAEoCzIYLmdsb3ZlYm94LnYxLk1vZGVsQ2hhbmdlIjUKE1NlbmRNZXNzYWdlUmVzcG9uc2USDgoGb2Zmc2V0GAEgASgEEg4KBnJ1bl9pZBgCIAEoCSIqChRJbnRlcnJ1cHRUYXNrUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhcKFUludGVycnVwdFRhc2tSZXNwb25zZSIrChVHZXRXYWl0aW5nQ2FsbFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSJNChZHZXRXYWl0aW5nQ2FsbFJlc3BvbnNlEiMKBGNhbGwYASABKAsyFS5nbG92ZWJveC52MS5Ub29sQ2FsbBIOCgZvZmZzZXQYAiABKAQikgEKEUFuc3dlckNhbGxSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHY2FsbF9pZBgCIAEoCRIOCgZvdXRwdXQYAyABKAkSEAoIaXNfZXJyb3IYBCABKAgSJgoIcGljdHVyZXMYBSADKAsyFC5nbG92ZWJveC52MS5QaWN0dXJlEg4KBm9mZnNldBgGIAEoBCIUChJBbnN3ZXJDYWxsUmVzcG9uc2UiewoPQ2FsbFRvb2xSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSIwoEY2FsbBgCIAEoCzIVLmdsb3ZlYm94LnYxLlRvb2xDYWxsEi8KDGNvbW1hbmRfdGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI7ChBDYWxsVG9vbFJlc3BvbnNlEicKBnJlc3VsdBgBIAEoCzIXLmdsb3ZlYm94LnYxLlRvb2xSZXN1bHQiKQoTUmVsZWFzZVRvb2xzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIhYKFFJlbGVhc2VUb29sc1Jlc3BvbnNlKoABCgpXaXJlRm9ybWF0EhsKF1dJUkVfRk9STUFUX1VOU1BFQ0lGSUVEEAASGAoUV0lSRV9GT1JNQVRfTUVTU0FHRVMQARIgChxXSVJFX0ZPUk1BVF9DSEFUX0NPTVBMRVRJT05TEAISGQoVV0lSRV9GT1JNQVRfUkVTUE9OU0VTEAMqowIKDFJ1bkVuZFJlYXNvbhIeChpSVU5fRU5EX1JFQVNPTl9VTlNQRUNJRklFRBAAEhsKF1JVTl9FTkRfUkVBU09OX0ZJTklTSEVEEAESHgoaUlVOX0VORF9SRUFTT05fSU5URVJSVVBURUQQAhIeChpSVU5fRU5EX1JFQVNPTl9UVVJOX0JVREdFVBADEh8KG1JVTl9FTkRfUkVBU09OX1RPS0VOX0JVREdFVBAEEh4KGlJVTl9FTkRfUkVBU09OX1RJTUVfQlVER0VUEAUSGgoWUlVOX0VORF9SRUFTT05fUkVGVVNFRBAGEhkKFVJVTl9FTkRfUkVBU09OX0ZBSUxFRBAHEh4KGlJVTl9FTkRfUkVBU09OX0NPU1RfQlVER0VUEAgyzAQKDEFnZW50U2VydmljZRJKCglTdGFydFRhc2sSHS5nbG92ZWJveC52MS5TdGFydFRhc2tSZXF1ZXN0Gh4uZ2xvdmVib3gudjEuU3RhcnRUYXNrUmVzcG9uc2USUwoMUmVsZWFzZVRvb2xzEiAuZ2xvdmVib3gudjEuUmVsZWFzZVRvb2xzUmVxdWVzdBohLmdsb3ZlYm94LnYxLlJlbGVhc2VUb29sc1Jlc3BvbnNlElAKC1NlbmRNZXNzYWdlEh8uZ2xvdmVib3gudjEuU2VuZE1lc3NhZ2VSZXF1ZXN0GiAuZ2xvdmVib3gudjEuU2VuZE1lc3NhZ2VSZXNwb25zZRJWCg1JbnRlcnJ1cHRUYXNrEiEuZ2xvdmVib3gudjEuSW50ZXJydXB0VGFza1JlcXVlc3QaIi5nbG92ZWJveC52MS5JbnRlcnJ1cHRUYXNrUmVzcG9uc2USWQoOR2V0V2FpdGluZ0NhbGwSIi5nbG92ZWJveC52MS5HZXRXYWl0aW5nQ2FsbFJlcXVlc3QaIy5nbG92ZWJveC52MS5HZXRXYWl0aW5nQ2FsbFJlc3BvbnNlEk0KCkFuc3dlckNhbGwSHi5nbG92ZWJveC52MS5BbnN3ZXJDYWxsUmVxdWVzdBofLmdsb3ZlYm94LnYxLkFuc3dlckNhbGxSZXNwb25zZRJHCghDYWxsVG9vbBIcLmdsb3ZlYm94LnYxLkNhbGxUb29sUmVxdWVzdBodLmdsb3ZlYm94LnYxLkNhbGxUb29sUmVzcG9uc2VCJ1olZ2xvdmVib3gvcHJvdG8vZ2xvdmVib3gvdjE7Z2xvdmVib3h2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * Budget bounds one run. Zero takes the server's default.
@@ -41,6 +41,13 @@ export type Budget = Message<"glovebox.v1.Budget"> & {
    * @generated from field: google.protobuf.Duration command_time = 4;
    */
   commandTime?: Duration | undefined;
+
+  /**
+   * Zero is no limit. Any other needs the operator's price for the model.
+   *
+   * @generated from field: double cost_usd = 5;
+   */
+  costUsd: number;
 };
 
 /**
@@ -49,6 +56,155 @@ export type Budget = Message<"glovebox.v1.Budget"> & {
  */
 export const BudgetSchema: GenMessage<Budget> = /*@__PURE__*/
   messageDesc(file_glovebox_v1_agent, 0);
+
+/**
+ * Tool is one that the model can call beside its shell and editor.
+ *
+ * @generated from message glovebox.v1.Tool
+ */
+export type Tool = Message<"glovebox.v1.Tool"> & {
+  /**
+   * Up to 64 letters, digits, "_" and "-".
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: string description = 2;
+   */
+  description: string;
+
+  /**
+   * A JSON Schema of an object. Empty is no arguments.
+   *
+   * @generated from field: string input_schema = 3;
+   */
+  inputSchema: string;
+
+  /**
+   * How long a call waits for its caller. Zero is an hour.
+   *
+   * @generated from field: google.protobuf.Duration timeout = 4;
+   */
+  timeout?: Duration | undefined;
+
+  /**
+   * Set by the server for an MCP server's tool: that server, and its own name for it.
+   *
+   * @generated from field: string mcp_server = 5;
+   */
+  mcpServer: string;
+
+  /**
+   * @generated from field: string mcp_name = 6;
+   */
+  mcpName: string;
+};
+
+/**
+ * Describes the message glovebox.v1.Tool.
+ * Use `create(ToolSchema)` to create a new message.
+ */
+export const ToolSchema: GenMessage<Tool> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 1);
+
+/**
+ * McpServer gives the model its tools, each as SERVER__TOOL. It has a url or a command.
+ *
+ * @generated from message glovebox.v1.McpServer
+ */
+export type McpServer = Message<"glovebox.v1.McpServer"> & {
+  /**
+   * Up to 24 letters, digits and "-".
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * Streamable HTTP, called from the host. A key for one session cannot give one.
+   *
+   * @generated from field: string url = 2;
+   */
+  url: string;
+
+  /**
+   * The tenant's secret, which is sent to url as a bearer token.
+   *
+   * @generated from field: string secret = 3;
+   */
+  secret: string;
+
+  /**
+   * Send the secret alone in this header instead.
+   *
+   * @generated from field: string header = 4;
+   */
+  header: string;
+
+  /**
+   * Standard input and output, run in the guest.
+   *
+   * @generated from field: repeated string command = 5;
+   */
+  command: string[];
+
+  /**
+   * For command, each as NAME=VALUE. The guest and the journal have them.
+   *
+   * @generated from field: repeated string env = 6;
+   */
+  env: string[];
+
+  /**
+   * Unless empty, the model gets only these, by the server's own names.
+   *
+   * @generated from field: repeated string tools = 7;
+   */
+  tools: string[];
+
+  /**
+   * For its start, and for each call. Zero is five minutes.
+   *
+   * @generated from field: google.protobuf.Duration timeout = 8;
+   */
+  timeout?: Duration | undefined;
+};
+
+/**
+ * Describes the message glovebox.v1.McpServer.
+ * Use `create(McpServerSchema)` to create a new message.
+ */
+export const McpServerSchema: GenMessage<McpServer> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 2);
+
+/**
+ * Picture is a PNG, JPEG, GIF or WebP. A message or a result has at most 8, and
+ * 3 MiB with its text.
+ *
+ * @generated from message glovebox.v1.Picture
+ */
+export type Picture = Message<"glovebox.v1.Picture"> & {
+  /**
+   * @generated from field: bytes data = 1;
+   */
+  data: Uint8Array;
+
+  /**
+   * Set by the server, from the data.
+   *
+   * @generated from field: string media_type = 2;
+   */
+  mediaType: string;
+};
+
+/**
+ * Describes the message glovebox.v1.Picture.
+ * Use `create(PictureSchema)` to create a new message.
+ */
+export const PictureSchema: GenMessage<Picture> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 3);
 
 /**
  * @generated from message glovebox.v1.Task
@@ -126,6 +282,25 @@ export type Task = Message<"glovebox.v1.Task"> & {
    * @generated from field: bool snapshot_steps = 10;
    */
   snapshotSteps: boolean;
+
+  /**
+   * The caller's own tools, whose calls wait for AnswerCall.
+   *
+   * @generated from field: repeated glovebox.v1.Tool tools = 11;
+   */
+  tools: Tool[];
+
+  /**
+   * @generated from field: repeated glovebox.v1.McpServer mcp_servers = 12;
+   */
+  mcpServers: McpServer[];
+
+  /**
+   * A JSON Schema of an object. A run then finishes only with an answer that fits it.
+   *
+   * @generated from field: string answer_schema = 13;
+   */
+  answerSchema: string;
 };
 
 /**
@@ -133,7 +308,60 @@ export type Task = Message<"glovebox.v1.Task"> & {
  * Use `create(TaskSchema)` to create a new message.
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 1);
+  messageDesc(file_glovebox_v1_agent, 4);
+
+/**
+ * ModelChange carries a conversation on with another model. Its fields replace the Task's.
+ *
+ * @generated from message glovebox.v1.ModelChange
+ */
+export type ModelChange = Message<"glovebox.v1.ModelChange"> & {
+  /**
+   * @generated from field: string model = 1;
+   */
+  model: string;
+
+  /**
+   * @generated from field: string replay = 2;
+   */
+  replay: string;
+
+  /**
+   * Empty keeps the earlier one, if the model is of the same vendor.
+   *
+   * @generated from field: string key_secret = 3;
+   */
+  keySecret: string;
+
+  /**
+   * @generated from field: string effort = 4;
+   */
+  effort: string;
+
+  /**
+   * @generated from field: uint32 max_output_tokens = 5;
+   */
+  maxOutputTokens: number;
+
+  /**
+   * @generated from field: uint32 context_window = 6;
+   */
+  contextWindow: number;
+
+  /**
+   * Set by the server.
+   *
+   * @generated from field: glovebox.v1.WireFormat wire_format = 7;
+   */
+  wireFormat: WireFormat;
+};
+
+/**
+ * Describes the message glovebox.v1.ModelChange.
+ * Use `create(ModelChangeSchema)` to create a new message.
+ */
+export const ModelChangeSchema: GenMessage<ModelChange> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 5);
 
 /**
  * @generated from message glovebox.v1.TokenUsage
@@ -158,6 +386,13 @@ export type TokenUsage = Message<"glovebox.v1.TokenUsage"> & {
    * @generated from field: uint64 cache_write_tokens = 4;
    */
   cacheWriteTokens: bigint;
+
+  /**
+   * At the operator's prices when they were used. Zero for a model that had none.
+   *
+   * @generated from field: double cost_usd = 5;
+   */
+  costUsd: number;
 };
 
 /**
@@ -165,7 +400,7 @@ export type TokenUsage = Message<"glovebox.v1.TokenUsage"> & {
  * Use `create(TokenUsageSchema)` to create a new message.
  */
 export const TokenUsageSchema: GenMessage<TokenUsage> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 2);
+  messageDesc(file_glovebox_v1_agent, 6);
 
 /**
  * @generated from message glovebox.v1.ToolCall
@@ -177,7 +412,7 @@ export type ToolCall = Message<"glovebox.v1.ToolCall"> & {
   id: string;
 
   /**
-   * "bash" or "str_replace_based_edit_tool".
+   * "bash", "str_replace_based_edit_tool", "submit_answer", or a Tool's name.
    *
    * @generated from field: string tool = 2;
    */
@@ -189,6 +424,13 @@ export type ToolCall = Message<"glovebox.v1.ToolCall"> & {
    * @generated from field: string input = 3;
    */
   input: string;
+
+  /**
+   * Set in tool_started, for a call that waits for AnswerCall.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 4;
+   */
+  expireTime?: Timestamp | undefined;
 };
 
 /**
@@ -196,7 +438,7 @@ export type ToolCall = Message<"glovebox.v1.ToolCall"> & {
  * Use `create(ToolCallSchema)` to create a new message.
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 3);
+  messageDesc(file_glovebox_v1_agent, 7);
 
 /**
  * @generated from message glovebox.v1.ToolResult
@@ -224,6 +466,11 @@ export type ToolResult = Message<"glovebox.v1.ToolResult"> & {
    * @generated from field: string denial = 4;
    */
   denial: string;
+
+  /**
+   * @generated from field: repeated glovebox.v1.Picture pictures = 5;
+   */
+  pictures: Picture[];
 };
 
 /**
@@ -231,7 +478,7 @@ export type ToolResult = Message<"glovebox.v1.ToolResult"> & {
  * Use `create(ToolResultSchema)` to create a new message.
  */
 export const ToolResultSchema: GenMessage<ToolResult> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 4);
+  messageDesc(file_glovebox_v1_agent, 8);
 
 /**
  * @generated from message glovebox.v1.TaskStarted
@@ -253,7 +500,7 @@ export type TaskStarted = Message<"glovebox.v1.TaskStarted"> & {
   holdTools: boolean;
 
   /**
-   * Fixed for the life of the conversation.
+   * Fixed until the model is changed.
    *
    * @generated from field: glovebox.v1.WireFormat wire_format = 4;
    */
@@ -265,7 +512,7 @@ export type TaskStarted = Message<"glovebox.v1.TaskStarted"> & {
  * Use `create(TaskStartedSchema)` to create a new message.
  */
 export const TaskStartedSchema: GenMessage<TaskStarted> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 5);
+  messageDesc(file_glovebox_v1_agent, 9);
 
 /**
  * @generated from message glovebox.v1.UserMessage
@@ -290,6 +537,11 @@ export type UserMessage = Message<"glovebox.v1.UserMessage"> & {
    * @generated from field: bool from_operator = 3;
    */
   fromOperator: boolean;
+
+  /**
+   * @generated from field: repeated glovebox.v1.Picture pictures = 4;
+   */
+  pictures: Picture[];
 };
 
 /**
@@ -297,7 +549,50 @@ export type UserMessage = Message<"glovebox.v1.UserMessage"> & {
  * Use `create(UserMessageSchema)` to create a new message.
  */
 export const UserMessageSchema: GenMessage<UserMessage> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 6);
+  messageDesc(file_glovebox_v1_agent, 10);
+
+/**
+ * @generated from message glovebox.v1.McpTools
+ */
+export type McpTools = Message<"glovebox.v1.McpTools"> & {
+  /**
+   * @generated from field: repeated glovebox.v1.Tool tools = 1;
+   */
+  tools: Tool[];
+};
+
+/**
+ * Describes the message glovebox.v1.McpTools.
+ * Use `create(McpToolsSchema)` to create a new message.
+ */
+export const McpToolsSchema: GenMessage<McpTools> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 11);
+
+/**
+ * Summary is the model's part in a context_summary.
+ *
+ * @generated from message glovebox.v1.Summary
+ */
+export type Summary = Message<"glovebox.v1.Summary"> & {
+  /**
+   * Empty if it wrote none that could be used.
+   *
+   * @generated from field: string text = 1;
+   */
+  text: string;
+
+  /**
+   * @generated from field: glovebox.v1.TokenUsage usage = 2;
+   */
+  usage?: TokenUsage | undefined;
+};
+
+/**
+ * Describes the message glovebox.v1.Summary.
+ * Use `create(SummarySchema)` to create a new message.
+ */
+export const SummarySchema: GenMessage<Summary> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 12);
 
 /**
  * @generated from message glovebox.v1.ModelTurn
@@ -362,7 +657,7 @@ export type ModelTurn = Message<"glovebox.v1.ModelTurn"> & {
  * Use `create(ModelTurnSchema)` to create a new message.
  */
 export const ModelTurnSchema: GenMessage<ModelTurn> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 7);
+  messageDesc(file_glovebox_v1_agent, 13);
 
 /**
  * Checkpoint is what it takes to finish a started call without repeating it. It
@@ -403,7 +698,7 @@ export type Checkpoint = Message<"glovebox.v1.Checkpoint"> & {
  * Use `create(CheckpointSchema)` to create a new message.
  */
 export const CheckpointSchema: GenMessage<Checkpoint> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 8);
+  messageDesc(file_glovebox_v1_agent, 14);
 
 /**
  * @generated from message glovebox.v1.RunEnded
@@ -420,6 +715,8 @@ export type RunEnded = Message<"glovebox.v1.RunEnded"> & {
   detail: string;
 
   /**
+   * With Task.answer_schema it is JSON, or empty unless the run finished.
+   *
    * @generated from field: string answer = 3;
    */
   answer: string;
@@ -448,7 +745,7 @@ export type RunEnded = Message<"glovebox.v1.RunEnded"> & {
  * Use `create(RunEndedSchema)` to create a new message.
  */
 export const RunEndedSchema: GenMessage<RunEnded> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 9);
+  messageDesc(file_glovebox_v1_agent, 15);
 
 /**
  * RunContinued carries on with the run that a rewind or a fork left off.
@@ -491,7 +788,7 @@ export type RunContinued = Message<"glovebox.v1.RunContinued"> & {
  * Use `create(RunContinuedSchema)` to create a new message.
  */
 export const RunContinuedSchema: GenMessage<RunContinued> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 10);
+  messageDesc(file_glovebox_v1_agent, 16);
 
 /**
  * AgentEvent is one step of a conversation. A fork copies those that no rewind has undone.
@@ -577,6 +874,36 @@ export type AgentEvent = Message<"glovebox.v1.AgentEvent"> & {
      */
     value: RunContinued;
     case: "runContinued";
+  } | {
+    /**
+     * What the task's MCP servers offer. It holds for the conversation.
+     *
+     * @generated from field: glovebox.v1.McpTools mcp_tools = 12;
+     */
+    value: McpTools;
+    case: "mcpTools";
+  } | {
+    /**
+     * The project's AGENTS.md, as the model is given it.
+     *
+     * @generated from field: string project_text = 13;
+     */
+    value: string;
+    case: "projectText";
+  } | {
+    /**
+     * @generated from field: glovebox.v1.ModelChange model_changed = 19;
+     */
+    value: ModelChange;
+    case: "modelChanged";
+  } | {
+    /**
+     * The provider refused the pictures since the model's last turn, which are left out.
+     *
+     * @generated from field: bool pictures_refused = 20;
+     */
+    value: boolean;
+    case: "picturesRefused";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -615,6 +942,13 @@ export type AgentEvent = Message<"glovebox.v1.AgentEvent"> & {
    * @generated from field: bytes request_digest = 18;
    */
   requestDigest: Uint8Array;
+
+  /**
+   * Set with context_summary, if the model was asked for it.
+   *
+   * @generated from field: glovebox.v1.Summary summary = 21;
+   */
+  summary?: Summary | undefined;
 };
 
 /**
@@ -622,7 +956,7 @@ export type AgentEvent = Message<"glovebox.v1.AgentEvent"> & {
  * Use `create(AgentEventSchema)` to create a new message.
  */
 export const AgentEventSchema: GenMessage<AgentEvent> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 11);
+  messageDesc(file_glovebox_v1_agent, 17);
 
 /**
  * @generated from message glovebox.v1.StartTaskRequest
@@ -658,6 +992,11 @@ export type StartTaskRequest = Message<"glovebox.v1.StartTaskRequest"> & {
    * @generated from field: string request_id = 5;
    */
   requestId: string;
+
+  /**
+   * @generated from field: repeated glovebox.v1.Picture pictures = 6;
+   */
+  pictures: Picture[];
 };
 
 /**
@@ -665,7 +1004,7 @@ export type StartTaskRequest = Message<"glovebox.v1.StartTaskRequest"> & {
  * Use `create(StartTaskRequestSchema)` to create a new message.
  */
 export const StartTaskRequestSchema: GenMessage<StartTaskRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 12);
+  messageDesc(file_glovebox_v1_agent, 18);
 
 /**
  * @generated from message glovebox.v1.StartTaskResponse
@@ -689,7 +1028,7 @@ export type StartTaskResponse = Message<"glovebox.v1.StartTaskResponse"> & {
  * Use `create(StartTaskResponseSchema)` to create a new message.
  */
 export const StartTaskResponseSchema: GenMessage<StartTaskResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 13);
+  messageDesc(file_glovebox_v1_agent, 19);
 
 /**
  * @generated from message glovebox.v1.SendMessageRequest
@@ -711,6 +1050,18 @@ export type SendMessageRequest = Message<"glovebox.v1.SendMessageRequest"> & {
    * @generated from field: string request_id = 3;
    */
   requestId: string;
+
+  /**
+   * @generated from field: repeated glovebox.v1.Picture pictures = 4;
+   */
+  pictures: Picture[];
+
+  /**
+   * Only between runs.
+   *
+   * @generated from field: glovebox.v1.ModelChange model = 5;
+   */
+  model?: ModelChange | undefined;
 };
 
 /**
@@ -718,7 +1069,7 @@ export type SendMessageRequest = Message<"glovebox.v1.SendMessageRequest"> & {
  * Use `create(SendMessageRequestSchema)` to create a new message.
  */
 export const SendMessageRequestSchema: GenMessage<SendMessageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 14);
+  messageDesc(file_glovebox_v1_agent, 20);
 
 /**
  * @generated from message glovebox.v1.SendMessageResponse
@@ -742,7 +1093,7 @@ export type SendMessageResponse = Message<"glovebox.v1.SendMessageResponse"> & {
  * Use `create(SendMessageResponseSchema)` to create a new message.
  */
 export const SendMessageResponseSchema: GenMessage<SendMessageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 15);
+  messageDesc(file_glovebox_v1_agent, 21);
 
 /**
  * @generated from message glovebox.v1.InterruptTaskRequest
@@ -759,7 +1110,7 @@ export type InterruptTaskRequest = Message<"glovebox.v1.InterruptTaskRequest"> &
  * Use `create(InterruptTaskRequestSchema)` to create a new message.
  */
 export const InterruptTaskRequestSchema: GenMessage<InterruptTaskRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 16);
+  messageDesc(file_glovebox_v1_agent, 22);
 
 /**
  * @generated from message glovebox.v1.InterruptTaskResponse
@@ -772,7 +1123,109 @@ export type InterruptTaskResponse = Message<"glovebox.v1.InterruptTaskResponse">
  * Use `create(InterruptTaskResponseSchema)` to create a new message.
  */
 export const InterruptTaskResponseSchema: GenMessage<InterruptTaskResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 17);
+  messageDesc(file_glovebox_v1_agent, 23);
+
+/**
+ * @generated from message glovebox.v1.GetWaitingCallRequest
+ */
+export type GetWaitingCallRequest = Message<"glovebox.v1.GetWaitingCallRequest"> & {
+  /**
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+};
+
+/**
+ * Describes the message glovebox.v1.GetWaitingCallRequest.
+ * Use `create(GetWaitingCallRequestSchema)` to create a new message.
+ */
+export const GetWaitingCallRequestSchema: GenMessage<GetWaitingCallRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 24);
+
+/**
+ * @generated from message glovebox.v1.GetWaitingCallResponse
+ */
+export type GetWaitingCallResponse = Message<"glovebox.v1.GetWaitingCallResponse"> & {
+  /**
+   * Unset if there is none. A turn's calls wait one at a time.
+   *
+   * @generated from field: glovebox.v1.ToolCall call = 1;
+   */
+  call?: ToolCall | undefined;
+
+  /**
+   * Of its tool_started event.
+   *
+   * @generated from field: uint64 offset = 2;
+   */
+  offset: bigint;
+};
+
+/**
+ * Describes the message glovebox.v1.GetWaitingCallResponse.
+ * Use `create(GetWaitingCallResponseSchema)` to create a new message.
+ */
+export const GetWaitingCallResponseSchema: GenMessage<GetWaitingCallResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 25);
+
+/**
+ * @generated from message glovebox.v1.AnswerCallRequest
+ */
+export type AnswerCallRequest = Message<"glovebox.v1.AnswerCallRequest"> & {
+  /**
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * @generated from field: string call_id = 2;
+   */
+  callId: string;
+
+  /**
+   * Up to 256 KiB.
+   *
+   * @generated from field: string output = 3;
+   */
+  output: string;
+
+  /**
+   * @generated from field: bool is_error = 4;
+   */
+  isError: boolean;
+
+  /**
+   * @generated from field: repeated glovebox.v1.Picture pictures = 5;
+   */
+  pictures: Picture[];
+
+  /**
+   * Unless zero, the offset of the call's tool_started event. Some models use an id twice.
+   *
+   * @generated from field: uint64 offset = 6;
+   */
+  offset: bigint;
+};
+
+/**
+ * Describes the message glovebox.v1.AnswerCallRequest.
+ * Use `create(AnswerCallRequestSchema)` to create a new message.
+ */
+export const AnswerCallRequestSchema: GenMessage<AnswerCallRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 26);
+
+/**
+ * @generated from message glovebox.v1.AnswerCallResponse
+ */
+export type AnswerCallResponse = Message<"glovebox.v1.AnswerCallResponse"> & {
+};
+
+/**
+ * Describes the message glovebox.v1.AnswerCallResponse.
+ * Use `create(AnswerCallResponseSchema)` to create a new message.
+ */
+export const AnswerCallResponseSchema: GenMessage<AnswerCallResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_agent, 27);
 
 /**
  * @generated from message glovebox.v1.CallToolRequest
@@ -804,7 +1257,7 @@ export type CallToolRequest = Message<"glovebox.v1.CallToolRequest"> & {
  * Use `create(CallToolRequestSchema)` to create a new message.
  */
 export const CallToolRequestSchema: GenMessage<CallToolRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 18);
+  messageDesc(file_glovebox_v1_agent, 28);
 
 /**
  * @generated from message glovebox.v1.CallToolResponse
@@ -821,7 +1274,7 @@ export type CallToolResponse = Message<"glovebox.v1.CallToolResponse"> & {
  * Use `create(CallToolResponseSchema)` to create a new message.
  */
 export const CallToolResponseSchema: GenMessage<CallToolResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 19);
+  messageDesc(file_glovebox_v1_agent, 29);
 
 /**
  * @generated from message glovebox.v1.ReleaseToolsRequest
@@ -838,7 +1291,7 @@ export type ReleaseToolsRequest = Message<"glovebox.v1.ReleaseToolsRequest"> & {
  * Use `create(ReleaseToolsRequestSchema)` to create a new message.
  */
 export const ReleaseToolsRequestSchema: GenMessage<ReleaseToolsRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 20);
+  messageDesc(file_glovebox_v1_agent, 30);
 
 /**
  * @generated from message glovebox.v1.ReleaseToolsResponse
@@ -851,7 +1304,7 @@ export type ReleaseToolsResponse = Message<"glovebox.v1.ReleaseToolsResponse"> &
  * Use `create(ReleaseToolsResponseSchema)` to create a new message.
  */
 export const ReleaseToolsResponseSchema: GenMessage<ReleaseToolsResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_agent, 21);
+  messageDesc(file_glovebox_v1_agent, 31);
 
 /**
  * WireFormat is the API in which a conversation is held with its provider.
@@ -932,6 +1385,11 @@ export enum RunEndReason {
    * @generated from enum value: RUN_END_REASON_FAILED = 7;
    */
   FAILED = 7,
+
+  /**
+   * @generated from enum value: RUN_END_REASON_COST_BUDGET = 8;
+   */
+  COST_BUDGET = 8,
 }
 
 /**
@@ -988,7 +1446,28 @@ export const AgentService: GenService<{
     output: typeof InterruptTaskResponseSchema;
   },
   /**
-   * CallTool runs one of the model's tools for another harness, under the
+   * GetWaitingCall returns the call of a caller's tool that waits for its answer.
+   *
+   * @generated from rpc glovebox.v1.AgentService.GetWaitingCall
+   */
+  getWaitingCall: {
+    methodKind: "unary";
+    input: typeof GetWaitingCallRequestSchema;
+    output: typeof GetWaitingCallResponseSchema;
+  },
+  /**
+   * AnswerCall gives that call its result, and returns once that is journaled. It is
+   * FAILED_PRECONDITION if the call has one already.
+   *
+   * @generated from rpc glovebox.v1.AgentService.AnswerCall
+   */
+  answerCall: {
+    methodKind: "unary";
+    input: typeof AnswerCallRequestSchema;
+    output: typeof AnswerCallResponseSchema;
+  },
+  /**
+   * CallTool runs the shell or the editor for another harness, under the
    * session's tool rules and approvals.
    *
    * @generated from rpc glovebox.v1.AgentService.CallTool

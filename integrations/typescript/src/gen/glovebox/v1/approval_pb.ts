@@ -46,7 +46,7 @@ export type Approval = Message<"glovebox.v1.Approval"> & {
   tool: string;
 
   /**
-   * The command or path that the tool rule matched.
+   * The command, path or JSON arguments that the tool rule matched.
    *
    * @generated from field: string subject = 6;
    */

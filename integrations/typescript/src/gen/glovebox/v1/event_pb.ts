@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file glovebox/v1/event.proto.
  */
 export const file_glovebox_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChdnbG92ZWJveC92MS9ldmVudC5wcm90bxILZ2xvdmVib3gudjEixAcKBUV2ZW50Eg4KBm9mZnNldBgBIAEoBBIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghjYWxsX2lkcxgDIAMoCRIyCg1zdGF0ZV9jaGFuZ2VkGAQgASgLMhkuZ2xvdmVib3gudjEuU3RhdGVDaGFuZ2VkSAASNAoOcG9saWN5X2NoYW5nZWQYBSABKAsyGi5nbG92ZWJveC52MS5Qb2xpY3lDaGFuZ2VkSAASNgoPcHJvY2Vzc19zdGFydGVkGAYgASgLMhsuZ2xvdmVib3gudjEuUHJvY2Vzc1N0YXJ0ZWRIABI0Cg5wcm9jZXNzX2V4aXRlZBgHIAEoCzIaLmdsb3ZlYm94LnYxLlByb2Nlc3NFeGl0ZWRIABIsCgduZXR3b3JrGAggASgLMhkuZ2xvdmVib3gudjEuTmV0d29ya0V2ZW50SAASNgoPbmV0d29ya19zdW1tYXJ5GAkgASgLMhsuZ2xvdmVib3gudjEuTmV0d29ya1N1bW1hcnlIABIzChJhcHByb3ZhbF9yZXF1ZXN0ZWQYCiABKAsyFS5nbG92ZWJveC52MS5BcHByb3ZhbEgAEjgKEWFwcHJvdmFsX2Fuc3dlcmVkGAsgASgLMhsuZ2xvdmVib3gudjEuQXBwcm92YWxBbnN3ZXJIABIoCgVhZ2VudBgMIAEoCzIXLmdsb3ZlYm94LnYxLkFnZW50RXZlbnRIABIzCg5uZXR3b3JrX29wZW5lZBgNIAEoCzIZLmdsb3ZlYm94LnYxLk5ldHdvcmtFdmVudEgAEj0KE2ZpbGVfY2hhbmdlX3N0YXJ0ZWQYDiABKAsyHi5nbG92ZWJveC52MS5GaWxlQ2hhbmdlU3RhcnRlZEgAEjkKEWZpbGVfY2hhbmdlX2VuZGVkGA8gASgLMhwuZ2xvdmVib3gudjEuRmlsZUNoYW5nZUVuZGVkSAASLwoOc25hcHNob3RfdGFrZW4YECABKAsyFS5nbG92ZWJveC52MS5TbmFwc2hvdEgAEigKB3Jld291bmQYESABKAsyFS5nbG92ZWJveC52MS5TbmFwc2hvdEgAEikKDGxpbmtfY3JlYXRlZBgSIAEoCzIRLmdsb3ZlYm94LnYxLkxpbmtIABIpCgxsaW5rX2RlbGV0ZWQYEyABKAsyES5nbG92ZWJveC52MS5MaW5rSAASMAoMbGlua19yZXF1ZXN0GBQgASgLMhguZ2xvdmVib3gudjEuTGlua1JlcXVlc3RIAEIGCgRraW5kIm0KDFN0YXRlQ2hhbmdlZBIoCgVzdGF0ZRgBIAEoDjIZLmdsb3ZlYm94LnYxLlNlc3Npb25TdGF0ZRIOCgZyZWFzb24YAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoDRIPCgdzdGFsbGVkGAQgASgIIh8KDVBvbGljeUNoYW5nZWQSDgoGcG9saWN5GAEgASgJIkAKDlByb2Nlc3NTdGFydGVkEhIKCnByb2Nlc3NfaWQYASABKAkSDAoEYXJndhgCIAMoCRIMCgR1c2VyGAMgASgJIksKDVByb2Nlc3NFeGl0ZWQSEgoKcHJvY2Vzc19pZBgBIAEoCRImCgRleGl0GAIgASgLMhguZ2xvdmVib3gudjEuUHJvY2Vzc0V4aXQicAoRRmlsZUNoYW5nZVN0YXJ0ZWQSLQoJb3BlcmF0aW9uGAEgASgOMhouZ2xvdmVib3gudjEuRmlsZU9wZXJhdGlvbhIMCgRwYXRoGAIgASgJEhAKCG5ld19wYXRoGAMgASgJEgwKBHVzZXIYBCABKAkiRwoPRmlsZUNoYW5nZUVuZGVkEhYKDnN0YXJ0ZWRfb2Zmc2V0GAEgASgEEg0KBWJ5dGVzGAIgASgEEg0KBWVycm9yGAMgASgJIpwCCgxOZXR3b3JrRXZlbnQSJgoEa2luZBgBIAEoDjIYLmdsb3ZlYm94LnYxLk5ldHdvcmtLaW5kEg8KB2FsbG93ZWQYAiABKAgSDAoEaG9zdBgDIAEoCRIMCgRwb3J0GAQgASgNEg4KBm1ldGhvZBgFIAEoCRIMCgRwYXRoGAYgASgJEg4KBnN0YXR1cxgHIAEoDRISCgpieXRlc19zZW50GAggASgEEhYKDmJ5dGVzX3JlY2VpdmVkGAkgASgEEgwKBHJ1bGUYCiABKAkSDAoEY29kZRgLIAEoCRITCgtleHBsYW5hdGlvbhgMIAEoCRIaCg1vcGVuZWRfb2Zmc2V0GA0gASgESACIAQFCEAoOX29wZW5lZF9vZmZzZXQihgEKDk5ldHdvcmtTdW1tYXJ5Eg8KB2FsbG93ZWQYASABKAQSDgoGZGVuaWVkGAIgASgEEhIKCmJ5dGVzX3NlbnQYAyABKAQSFgoOYnl0ZXNfcmVjZWl2ZWQYBCABKAQSJwoFaG9zdHMYBSADKAsyGC5nbG92ZWJveC52MS5Ib3N0U3VtbWFyeSJoCgtIb3N0U3VtbWFyeRIMCgRob3N0GAEgASgJEg8KB2FsbG93ZWQYAiABKAgSDgoGZXZlbnRzGAMgASgEEhIKCmJ5dGVzX3NlbnQYBCABKAQSFgoOYnl0ZXNfcmVjZWl2ZWQYBSABKAQiWQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSEQoJcGFnZV9zaXplGAMgASgNEg0KBWtpbmRzGAQgAygJIk0KEkxpc3RFdmVudHNSZXNwb25zZRIiCgZldmVudHMYASADKAsyEi5nbG92ZWJveC52MS5FdmVudBITCgtuZXh0X29mZnNldBgCIAEoBCJIChNGb2xsb3dFdmVudHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEEg0KBWtpbmRzGAMgAygJIjkKFEZvbGxvd0V2ZW50c1Jlc3BvbnNlEiEKBWV2ZW50GAEgASgLMhIuZ2xvdmVib3gudjEuRXZlbnQqvQEKDUZpbGVPcGVyYXRpb24SHgoaRklMRV9PUEVSQVRJT05fVU5TUEVDSUZJRUQQABIYChRGSUxFX09QRVJBVElPTl9XUklURRABEhkKFUZJTEVfT1BFUkFUSU9OX0lNUE9SVBACEhkKFUZJTEVfT1BFUkFUSU9OX1JFTkFNRRADEhkKFUZJTEVfT1BFUkFUSU9OX1JFTU9WRRAEEiEKHUZJTEVfT1BFUkFUSU9OX01BS0VfRElSRUNUT1JZEAUqeAoLTmV0d29ya0tpbmQSHAoYTkVUV09SS19LSU5EX1VOU1BFQ0lGSUVEEAASFAoQTkVUV09SS19LSU5EX0ROUxABEhsKF05FVFdPUktfS0lORF9DT05ORUNUSU9OEAISGAoUTkVUV09SS19LSU5EX1JFUVVFU1QQAzK0AQoMRXZlbnRTZXJ2aWNlEk0KCkxpc3RFdmVudHMSHi5nbG92ZWJveC52MS5MaXN0RXZlbnRzUmVxdWVzdBofLmdsb3ZlYm94LnYxLkxpc3RFdmVudHNSZXNwb25zZRJVCgxGb2xsb3dFdmVudHMSIC5nbG92ZWJveC52MS5Gb2xsb3dFdmVudHNSZXF1ZXN0GiEuZ2xvdmVib3gudjEuRm9sbG93RXZlbnRzUmVzcG9uc2UwAUInWiVnbG92ZWJveC9wcm90by9nbG92ZWJveC92MTtnbG92ZWJveHYxYgZwcm90bzM", [file_glovebox_v1_agent, file_glovebox_v1_approval, file_glovebox_v1_link, file_glovebox_v1_process, file_glovebox_v1_session, file_glovebox_v1_snapshot, file_google_protobuf_timestamp]);
+  fileDesc("ChdnbG92ZWJveC92MS9ldmVudC5wcm90bxILZ2xvdmVib3gudjEixAcKBUV2ZW50Eg4KBm9mZnNldBgBIAEoBBIoCgR0aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCghjYWxsX2lkcxgDIAMoCRIyCg1zdGF0ZV9jaGFuZ2VkGAQgASgLMhkuZ2xvdmVib3gudjEuU3RhdGVDaGFuZ2VkSAASNAoOcG9saWN5X2NoYW5nZWQYBSABKAsyGi5nbG92ZWJveC52MS5Qb2xpY3lDaGFuZ2VkSAASNgoPcHJvY2Vzc19zdGFydGVkGAYgASgLMhsuZ2xvdmVib3gudjEuUHJvY2Vzc1N0YXJ0ZWRIABI0Cg5wcm9jZXNzX2V4aXRlZBgHIAEoCzIaLmdsb3ZlYm94LnYxLlByb2Nlc3NFeGl0ZWRIABIsCgduZXR3b3JrGAggASgLMhkuZ2xvdmVib3gudjEuTmV0d29ya0V2ZW50SAASNgoPbmV0d29ya19zdW1tYXJ5GAkgASgLMhsuZ2xvdmVib3gudjEuTmV0d29ya1N1bW1hcnlIABIzChJhcHByb3ZhbF9yZXF1ZXN0ZWQYCiABKAsyFS5nbG92ZWJveC52MS5BcHByb3ZhbEgAEjgKEWFwcHJvdmFsX2Fuc3dlcmVkGAsgASgLMhsuZ2xvdmVib3gudjEuQXBwcm92YWxBbnN3ZXJIABIoCgVhZ2VudBgMIAEoCzIXLmdsb3ZlYm94LnYxLkFnZW50RXZlbnRIABIzCg5uZXR3b3JrX29wZW5lZBgNIAEoCzIZLmdsb3ZlYm94LnYxLk5ldHdvcmtFdmVudEgAEj0KE2ZpbGVfY2hhbmdlX3N0YXJ0ZWQYDiABKAsyHi5nbG92ZWJveC52MS5GaWxlQ2hhbmdlU3RhcnRlZEgAEjkKEWZpbGVfY2hhbmdlX2VuZGVkGA8gASgLMhwuZ2xvdmVib3gudjEuRmlsZUNoYW5nZUVuZGVkSAASLwoOc25hcHNob3RfdGFrZW4YECABKAsyFS5nbG92ZWJveC52MS5TbmFwc2hvdEgAEigKB3Jld291bmQYESABKAsyFS5nbG92ZWJveC52MS5TbmFwc2hvdEgAEikKDGxpbmtfY3JlYXRlZBgSIAEoCzIRLmdsb3ZlYm94LnYxLkxpbmtIABIpCgxsaW5rX2RlbGV0ZWQYEyABKAsyES5nbG92ZWJveC52MS5MaW5rSAASMAoMbGlua19yZXF1ZXN0GBQgASgLMhguZ2xvdmVib3gudjEuTGlua1JlcXVlc3RIAEIGCgRraW5kIm0KDFN0YXRlQ2hhbmdlZBIoCgVzdGF0ZRgBIAEoDjIZLmdsb3ZlYm94LnYxLlNlc3Npb25TdGF0ZRIOCgZyZWFzb24YAiABKAkSEgoKZ2VuZXJhdGlvbhgDIAEoDRIPCgdzdGFsbGVkGAQgASgIIh8KDVBvbGljeUNoYW5nZWQSDgoGcG9saWN5GAEgASgJIkAKDlByb2Nlc3NTdGFydGVkEhIKCnByb2Nlc3NfaWQYASABKAkSDAoEYXJndhgCIAMoCRIMCgR1c2VyGAMgASgJIksKDVByb2Nlc3NFeGl0ZWQSEgoKcHJvY2Vzc19pZBgBIAEoCRImCgRleGl0GAIgASgLMhguZ2xvdmVib3gudjEuUHJvY2Vzc0V4aXQicAoRRmlsZUNoYW5nZVN0YXJ0ZWQSLQoJb3BlcmF0aW9uGAEgASgOMhouZ2xvdmVib3gudjEuRmlsZU9wZXJhdGlvbhIMCgRwYXRoGAIgASgJEhAKCG5ld19wYXRoGAMgASgJEgwKBHVzZXIYBCABKAkiRwoPRmlsZUNoYW5nZUVuZGVkEhYKDnN0YXJ0ZWRfb2Zmc2V0GAEgASgEEg0KBWJ5dGVzGAIgASgEEg0KBWVycm9yGAMgASgJIpwCCgxOZXR3b3JrRXZlbnQSJgoEa2luZBgBIAEoDjIYLmdsb3ZlYm94LnYxLk5ldHdvcmtLaW5kEg8KB2FsbG93ZWQYAiABKAgSDAoEaG9zdBgDIAEoCRIMCgRwb3J0GAQgASgNEg4KBm1ldGhvZBgFIAEoCRIMCgRwYXRoGAYgASgJEg4KBnN0YXR1cxgHIAEoDRISCgpieXRlc19zZW50GAggASgEEhYKDmJ5dGVzX3JlY2VpdmVkGAkgASgEEgwKBHJ1bGUYCiABKAkSDAoEY29kZRgLIAEoCRITCgtleHBsYW5hdGlvbhgMIAEoCRIaCg1vcGVuZWRfb2Zmc2V0GA0gASgESACIAQFCEAoOX29wZW5lZF9vZmZzZXQihgEKDk5ldHdvcmtTdW1tYXJ5Eg8KB2FsbG93ZWQYASABKAQSDgoGZGVuaWVkGAIgASgEEhIKCmJ5dGVzX3NlbnQYAyABKAQSFgoOYnl0ZXNfcmVjZWl2ZWQYBCABKAQSJwoFaG9zdHMYBSADKAsyGC5nbG92ZWJveC52MS5Ib3N0U3VtbWFyeSJoCgtIb3N0U3VtbWFyeRIMCgRob3N0GAEgASgJEg8KB2FsbG93ZWQYAiABKAgSDgoGZXZlbnRzGAMgASgEEhIKCmJ5dGVzX3NlbnQYBCABKAQSFgoOYnl0ZXNfcmVjZWl2ZWQYBSABKAQiWQoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIOCgZvZmZzZXQYAiABKAQSEQoJcGFnZV9zaXplGAMgASgNEg0KBWtpbmRzGAQgAygJIk0KEkxpc3RFdmVudHNSZXNwb25zZRIiCgZldmVudHMYASADKAsyEi5nbG92ZWJveC52MS5FdmVudBITCgtuZXh0X29mZnNldBgCIAEoBCJWChNGb2xsb3dFdmVudHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGb2Zmc2V0GAIgASgEEg0KBWtpbmRzGAMgAygJEgwKBGxpdmUYBCABKAgiYAoURm9sbG93RXZlbnRzUmVzcG9uc2USIQoFZXZlbnQYASABKAsyEi5nbG92ZWJveC52MS5FdmVudBIlCgRsaXZlGAIgASgLMhcuZ2xvdmVib3gudjEuTGl2ZU91dHB1dCJwCgpMaXZlT3V0cHV0EiMKBGtpbmQYASABKA4yFS5nbG92ZWJveC52MS5MaXZlS2luZBIMCgRkYXRhGAIgASgMEg8KB2NhbGxfaWQYAyABKAkSDQoFZmlyc3QYBCABKAgSDwoHc2tpcHBlZBgFIAEoBCq9AQoNRmlsZU9wZXJhdGlvbhIeChpGSUxFX09QRVJBVElPTl9VTlNQRUNJRklFRBAAEhgKFEZJTEVfT1BFUkFUSU9OX1dSSVRFEAESGQoVRklMRV9PUEVSQVRJT05fSU1QT1JUEAISGQoVRklMRV9PUEVSQVRJT05fUkVOQU1FEAMSGQoVRklMRV9PUEVSQVRJT05fUkVNT1ZFEAQSIQodRklMRV9PUEVSQVRJT05fTUFLRV9ESVJFQ1RPUlkQBSp4CgtOZXR3b3JrS2luZBIcChhORVRXT1JLX0tJTkRfVU5TUEVDSUZJRUQQABIUChBORVRXT1JLX0tJTkRfRE5TEAESGwoXTkVUV09SS19LSU5EX0NPTk5FQ1RJT04QAhIYChRORVRXT1JLX0tJTkRfUkVRVUVTVBADKmcKCExpdmVLaW5kEhkKFUxJVkVfS0lORF9VTlNQRUNJRklFRBAAEhIKDkxJVkVfS0lORF9URVhUEAESFgoSTElWRV9LSU5EX1RISU5LSU5HEAISFAoQTElWRV9LSU5EX09VVFBVVBADMrQBCgxFdmVudFNlcnZpY2USTQoKTGlzdEV2ZW50cxIeLmdsb3ZlYm94LnYxLkxpc3RFdmVudHNSZXF1ZXN0Gh8uZ2xvdmVib3gudjEuTGlzdEV2ZW50c1Jlc3BvbnNlElUKDEZvbGxvd0V2ZW50cxIgLmdsb3ZlYm94LnYxLkZvbGxvd0V2ZW50c1JlcXVlc3QaIS5nbG92ZWJveC52MS5Gb2xsb3dFdmVudHNSZXNwb25zZTABQidaJWdsb3ZlYm94L3Byb3RvL2dsb3ZlYm94L3YxO2dsb3ZlYm94djFiBnByb3RvMw", [file_glovebox_v1_agent, file_glovebox_v1_approval, file_glovebox_v1_link, file_glovebox_v1_process, file_glovebox_v1_session, file_glovebox_v1_snapshot, file_google_protobuf_timestamp]);
 
 /**
  * Event is one entry of a journal. Its text may come from the guest. An event
@@ -604,6 +604,13 @@ export type FollowEventsRequest = Message<"glovebox.v1.FollowEventsRequest"> & {
    * @generated from field: repeated string kinds = 3;
    */
   kinds: string[];
+
+  /**
+   * Also send the agent's output as it comes.
+   *
+   * @generated from field: bool live = 4;
+   */
+  live: boolean;
 };
 
 /**
@@ -614,6 +621,8 @@ export const FollowEventsRequestSchema: GenMessage<FollowEventsRequest> = /*@__P
   messageDesc(file_glovebox_v1_event, 12);
 
 /**
+ * It has one of the two.
+ *
  * @generated from message glovebox.v1.FollowEventsResponse
  */
 export type FollowEventsResponse = Message<"glovebox.v1.FollowEventsResponse"> & {
@@ -621,6 +630,11 @@ export type FollowEventsResponse = Message<"glovebox.v1.FollowEventsResponse"> &
    * @generated from field: glovebox.v1.Event event = 1;
    */
   event?: Event | undefined;
+
+  /**
+   * @generated from field: glovebox.v1.LiveOutput live = 2;
+   */
+  live?: LiveOutput | undefined;
 };
 
 /**
@@ -629,6 +643,54 @@ export type FollowEventsResponse = Message<"glovebox.v1.FollowEventsResponse"> &
  */
 export const FollowEventsResponseSchema: GenMessage<FollowEventsResponse> = /*@__PURE__*/
   messageDesc(file_glovebox_v1_event, 13);
+
+/**
+ * LiveOutput is a piece of a turn or of a call that is under way. It is not stored. It comes
+ * before the model_turn or the tool_result that has the whole, and a turn that fails has none.
+ *
+ * @generated from message glovebox.v1.LiveOutput
+ */
+export type LiveOutput = Message<"glovebox.v1.LiveOutput"> & {
+  /**
+   * @generated from field: glovebox.v1.LiveKind kind = 1;
+   */
+  kind: LiveKind;
+
+  /**
+   * A command's may end inside a character, or be no text at all.
+   *
+   * @generated from field: bytes data = 2;
+   */
+  data: Uint8Array;
+
+  /**
+   * Set for OUTPUT.
+   *
+   * @generated from field: string call_id = 3;
+   */
+  callId: string;
+
+  /**
+   * A turn or a command's output begins, perhaps for a second time: forget the pieces so far.
+   *
+   * @generated from field: bool first = 4;
+   */
+  first: boolean;
+
+  /**
+   * Bytes before this piece that were dropped, since the follower read too slowly.
+   *
+   * @generated from field: uint64 skipped = 5;
+   */
+  skipped: bigint;
+};
+
+/**
+ * Describes the message glovebox.v1.LiveOutput.
+ * Use `create(LiveOutputSchema)` to create a new message.
+ */
+export const LiveOutputSchema: GenMessage<LiveOutput> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_event, 14);
 
 /**
  * @generated from enum glovebox.v1.FileOperation
@@ -701,6 +763,39 @@ export enum NetworkKind {
  */
 export const NetworkKindSchema: GenEnum<NetworkKind> = /*@__PURE__*/
   enumDesc(file_glovebox_v1_event, 1);
+
+/**
+ * @generated from enum glovebox.v1.LiveKind
+ */
+export enum LiveKind {
+  /**
+   * @generated from enum value: LIVE_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * @generated from enum value: LIVE_KIND_TEXT = 1;
+   */
+  TEXT = 1,
+
+  /**
+   * @generated from enum value: LIVE_KIND_THINKING = 2;
+   */
+  THINKING = 2,
+
+  /**
+   * Of a shell command.
+   *
+   * @generated from enum value: LIVE_KIND_OUTPUT = 3;
+   */
+  OUTPUT = 3,
+}
+
+/**
+ * Describes the enum glovebox.v1.LiveKind.
+ */
+export const LiveKindSchema: GenEnum<LiveKind> = /*@__PURE__*/
+  enumDesc(file_glovebox_v1_event, 2);
 
 /**
  * EventService reads a session's journal, during its life and for the

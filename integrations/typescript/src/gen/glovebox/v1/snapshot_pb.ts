@@ -123,8 +123,8 @@ export type CreateSnapshotRequest = Message<"glovebox.v1.CreateSnapshotRequest">
   sessionId: string;
 
   /**
-   * Up to 63 letters, digits and "_.-", starting with a letter or a digit and not
-   * with "snap-". One that the tenant already has is ALREADY_EXISTS. A key for one
+   * Up to 63 letters, digits and "_.-", starting with a letter or a digit, and not
+   * like an id. One that the tenant already has is ALREADY_EXISTS. A key for one
    * session cannot give a name.
    *
    * @generated from field: string name = 2;
