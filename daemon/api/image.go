@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"math"
-	"net"
 	"net/netip"
 	"sync"
 	"syscall"
@@ -20,6 +19,7 @@ import (
 	"glovebox/images"
 	"glovebox/images/oci"
 	"glovebox/internal/transport"
+	"glovebox/network/gateway"
 	"glovebox/network/policy"
 	"glovebox/proto/filetar"
 	guestv1 "glovebox/proto/glovebox/guest/v1"
@@ -113,15 +113,9 @@ func (s *imageService) checkAddress(ctx context.Context, name string, addr netip
 	if err != nil {
 		return err
 	}
-	interfaces, err := net.InterfaceAddrs()
+	own, err := gateway.OwnAddresses()
 	if err != nil {
 		return err
-	}
-	var own []netip.Addr
-	for _, a := range interfaces {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil {
-			own = append(own, prefix.Addr().Unmap())
-		}
 	}
 	if d := (policy.Set{Session: ceiling, Ceiling: ceiling}).Address(addr, own); d.Verdict != policy.Allow {
 		return errors.New(d.Explanation)

@@ -22,28 +22,31 @@ const (
 
 // dial resolves o's name, checks the addresses, and connects to one that passed.
 func (g *Gateway) dial(ctx context.Context, o origin) (*upstreamConn, *refusal) {
-	name, port := o.name, o.port
-	return g.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
-		router := g.router
-		proxy := router.proxyFor(name, port)
+	return g.connect(ctx, func(ctx context.Context) (conn net.Conn, _ origin, why *refusal) {
 		addrs, why := g.resolve(ctx, o)
-		if router.byName && router.leavesNameToProxy(proxy, addrs, port, why) {
-			conn, err := g.tunnel(ctx, proxy, hostPort(name, port))
-			return conn, o, dialFailure(name, port, err)
-		}
-		if why != nil {
-			return nil, o, why
-		}
-		conn, addr, err := dialFirst(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
-			to := netip.AddrPortFrom(addr, port)
-			if proxy != nil && router.proxyFor(addr.String(), port) != nil {
-				return g.tunnel(ctx, proxy, to.String())
-			}
-			return dialSocket(ctx, to.String())
-		})
-		o.addr = addr
-		return conn, o, dialFailure(name, port, err)
+		conn, o.addr, why = g.router.dial(ctx, o.name, o.port, addrs, why)
+		return conn, o, why
 	})
+}
+
+// dial takes what resolving a name came to: the addresses that passed, or why there are none.
+func (r *router) dial(ctx context.Context, name string, port uint16, addrs []netip.Addr, why *refusal) (net.Conn, netip.Addr, *refusal) {
+	proxy := r.proxyFor(name, port)
+	if r.byName && r.leavesNameToProxy(proxy, addrs, port, why) {
+		conn, err := r.tunnel(ctx, proxy, hostPort(name, port))
+		return conn, netip.Addr{}, dialFailure(name, port, err)
+	}
+	if why != nil {
+		return nil, netip.Addr{}, why
+	}
+	conn, addr, err := dialFirst(ctx, addrs, func(ctx context.Context, addr netip.Addr) (net.Conn, error) {
+		to := netip.AddrPortFrom(addr, port)
+		if proxy != nil && r.proxyFor(addr.String(), port) != nil {
+			return r.tunnel(ctx, proxy, to.String())
+		}
+		return dialSocket(ctx, to.String())
+	})
+	return conn, addr, dialFailure(name, port, err)
 }
 
 // connect applies the session's limits to open, and registers what it returns.
@@ -104,18 +107,29 @@ func (g *Gateway) resolve(ctx context.Context, o origin) ([]netip.Addr, *refusal
 	if errors.Is(err, ErrJournalFull) {
 		return nil, refuse(codeJournalFull, "the tenant's journals are full, so no new connection can be recorded; the operator can raise its quota")
 	}
-	if err != nil || len(found) == 0 {
+	if err != nil {
+		found = nil
+	} else if len(found) > 0 {
+		g.own.Store(&own)
+	}
+	return g.router.sift(name, o.port, found, func(addr netip.Addr) policy.Decision {
+		return g.decide(func(r Rules) policy.Decision { return g.judgeAddress(r, o, addr) })
+	})
+}
+
+// sift returns those of a name's addresses that judge allows, or why there are none.
+func (r *router) sift(name string, port uint16, found []netip.Addr, judge func(netip.Addr) policy.Decision) ([]netip.Addr, *refusal) {
+	if len(found) == 0 {
 		why := fail(codeUnresolved, "%s is allowed, but the host could not resolve it", name)
-		if g.router.proxyFor(name, o.port) != nil {
+		if r.proxyFor(name, port) != nil {
 			why.explanation += "; if only the proxy can, " + byNameFix
 		}
 		return nil, why
 	}
-	g.own.Store(&own)
 	var passed []netip.Addr
 	var why *refusal
 	for _, addr := range found {
-		d := g.decide(func(r Rules) policy.Decision { return g.judgeAddress(r, o, addr.Unmap()) })
+		d := judge(addr.Unmap())
 		switch {
 		case d.Verdict == policy.Allow && len(passed) < maxAddresses:
 			passed = append(passed, addr.Unmap())

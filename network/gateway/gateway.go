@@ -88,7 +88,6 @@ func Serve(l *netns.Listeners, engine Engine, o Options) *Gateway {
 	g := &Gateway{
 		engine:    engine,
 		limits:    limits,
-		router:    newRouter(o.Settings),
 		roots:     o.Roots,
 		logger:    o.Logger,
 		listeners: l,
@@ -101,6 +100,11 @@ func Serve(l *netns.Listeners, engine Engine, o Options) *Gateway {
 		conns:     map[*guestConn]struct{}{},
 		upstreams: map[*upstreamConn]struct{}{},
 	}
+	// This process can read no hosts file and send no query.
+	g.router = newRouter(o.Settings, func(ctx context.Context, host string) ([]netip.Addr, error) {
+		addrs, _, err := engine.Resolve(ctx, host, 0)
+		return addrs, err
+	}, func() *x509.CertPool { return g.roots() })
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.work.Go(g.acceptLoop)
 	g.work.Go(g.serveDatagrams)

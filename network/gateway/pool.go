@@ -113,7 +113,7 @@ func (g *Gateway) dialOrigin(ctx context.Context, address string, publicOnly boo
 
 func (g *Gateway) dialProxy(ctx context.Context, _, address string) (net.Conn, error) {
 	u, why := g.connect(ctx, func(ctx context.Context) (net.Conn, origin, *refusal) {
-		conn, err := g.dialProxySocket(ctx, address)
+		conn, err := g.router.dialProxySocket(ctx, address)
 		if err != nil {
 			return nil, origin{}, proxyFailure(err)
 		}

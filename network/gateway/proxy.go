@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"io"
@@ -40,11 +41,14 @@ const byNameFix = "the operator can set gateway.proxy_by_name in the config file
 type router struct {
 	choose func(*url.URL) (*url.URL, error)
 	byName bool
+	// lookUp finds the proxy's own addresses, and roots are those that it is trusted by.
+	lookUp func(ctx context.Context, host string) ([]netip.Addr, error)
+	roots  func() *x509.CertPool
 }
 
-func newRouter(s Settings) *router {
+func newRouter(s Settings, lookUp func(context.Context, string) ([]netip.Addr, error), roots func() *x509.CertPool) *router {
 	c := httpproxy.Config{HTTPProxy: s.HTTPProxy, HTTPSProxy: s.HTTPSProxy, NoProxy: s.NoProxy}
-	return &router{choose: c.ProxyFunc(), byName: s.ProxyByName}
+	return &router{choose: c.ProxyFunc(), byName: s.ProxyByName, lookUp: lookUp, roots: roots}
 }
 
 // withEnvironment refuses a URL that httpproxy would ignore, and so go direct.
@@ -108,14 +112,12 @@ func proxyAddress(proxy *url.URL) string {
 
 var errUnresolved = errors.New("the name did not resolve")
 
-// dialProxySocket has the engine resolve the proxy's name, since this process can
-// read no hosts file and send no query.
-func (g *Gateway) dialProxySocket(ctx context.Context, address string) (net.Conn, error) {
+func (r *router) dialProxySocket(ctx context.Context, address string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
 	}
-	addrs, _, err := g.engine.Resolve(ctx, host, 0)
+	addrs, err := r.lookUp(ctx, host)
 	if err != nil || len(addrs) == 0 {
 		return nil, errUnresolved
 	}
@@ -131,14 +133,14 @@ func proxyFailure(err error) *refusal {
 
 // tunnel connects to target through the proxy. The proxy's own address is the
 // operator's choice, so the policy does not judge it.
-func (g *Gateway) tunnel(ctx context.Context, proxy *url.URL, target string) (net.Conn, error) {
-	plain, err := g.dialProxySocket(ctx, proxyAddress(proxy))
+func (r *router) tunnel(ctx context.Context, proxy *url.URL, target string) (net.Conn, error) {
+	plain, err := r.dialProxySocket(ctx, proxyAddress(proxy))
 	if err != nil {
 		return nil, proxyFailure(err)
 	}
 	conn := plain
 	if proxy.Scheme == "https" {
-		conn = tls.Client(plain, &tls.Config{ServerName: proxy.Hostname(), RootCAs: g.roots()})
+		conn = tls.Client(plain, &tls.Config{ServerName: proxy.Hostname(), RootCAs: r.roots()})
 	}
 	stop := context.AfterFunc(ctx, func() { plain.Close() })
 	status, err := requestTunnel(conn, proxy.User, target)
@@ -153,7 +155,7 @@ func (g *Gateway) tunnel(ctx context.Context, proxy *url.URL, target string) (ne
 		return nil, proxyFailure(err)
 	}
 	why := fail(codeProxy, "the operator's proxy answered %d to CONNECT %s", status, target)
-	if status == http.StatusForbidden && !g.router.byName {
+	if status == http.StatusForbidden && !r.byName {
 		why.explanation += "; if it only takes names, or no CONNECT to this port, " + byNameFix
 	}
 	return nil, why
