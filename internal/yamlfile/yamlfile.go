@@ -3,10 +3,12 @@
 package yamlfile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -16,16 +18,21 @@ import (
 	"glovebox/internal/units"
 )
 
-const maxDepth = 16
+const defaultDepth = 16
+
+// jsonEscapes are those that the YAML reader lacks, and the one that can hide them.
+var jsonEscapes = regexp.MustCompile(`\\[\\/]|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w`)
 
 // Format is one kind of file.
 type Format struct {
 	// Noun is what errors call the file, such as "policy".
 	Noun string
-	// Version is the one value that the key "version" may have.
+	// Version is the one value that the key "version" may have. With zero that key means nothing.
 	Version int
 	// MaxBytes bounds the file. Its aliases may expand it to twice that.
-	MaxBytes  int
+	MaxBytes int
+	// MaxDepth bounds its nesting. Zero is 16.
+	MaxDepth  int
 	NoAliases bool
 	// Forgiving reads a no-break space as a space, and a byte that is not UTF-8 as
 	// U+FFFD, which is harmless in a comment. The caller refuses it in a value.
@@ -61,7 +68,7 @@ func (f Format) Parse(name string, data []byte) (*File, error) {
 		return nil, file.err
 	}
 	// A later version may have other keys, so the version is judged first.
-	if v := Lookup(file.Root, "version"); v != nil {
+	if v := Lookup(file.Root, "version"); v != nil && f.Version != 0 {
 		if n, _ := strconv.ParseFloat(strings.TrimSpace(v.Value), 64); n != float64(f.Version) {
 			return nil, file.errorf(v.Line, "version %.64q is not known to this Glovebox: write `version: %d`, or upgrade", v.Value, f.Version)
 		}
@@ -76,9 +83,13 @@ func (f Format) normalize(data []byte) string {
 		doc = strings.ReplaceAll(strings.ToValidUTF8(doc, "\uFFFD"), "\u00a0", " ")
 	}
 	if json.Valid([]byte(doc)) {
-		// JSON has tabs only between tokens, where YAML does not always take them,
-		// and the YAML reader lacks its escaped slash.
-		doc = strings.NewReplacer("\t", " ", `\\`, `\\`, `\/`, "/").Replace(doc)
+		// JSON has tabs only between tokens, where YAML does not always take them.
+		doc = jsonEscapes.ReplaceAllStringFunc(strings.ReplaceAll(doc, "\t", " "), func(escape string) (meant string) {
+			if escape == `\\` || json.Unmarshal([]byte(`"`+escape+`"`), &meant) != nil {
+				return escape
+			}
+			return meant
+		})
 	}
 	return doc
 }
@@ -107,6 +118,7 @@ func (f *File) document(doc string) *yaml.Node {
 // expand copies a tree without its aliases. A node takes its text and one byte
 // more from the budget.
 func (f *File) expand(n *yaml.Node, depth int, budget *int) *yaml.Node {
+	maxDepth := cmp.Or(f.format.MaxDepth, defaultDepth)
 	if *budget -= 1 + len(n.Value); *budget < 0 || depth > maxDepth {
 		f.Fail(n, "the %s nests deeper than %d levels, or its aliases expand past %s: write it out",
 			f.format.Noun, maxDepth, units.Size(2*f.format.MaxBytes).Exact())
