@@ -96,9 +96,8 @@ func (r *reader) tool(n *yaml.Node, v Verdict) {
 		t.tool = r.text(f["tool"], "tool")
 		t.match = cmp.Or(oneSpace(r.text(f["match"], "match")), "*")
 	}
-	// A rule for a tool that does not exist would hold nothing back.
-	if t.tool = strings.ToLower(t.tool); !slices.ContainsFunc(toolNames, func(name string) bool { return matchText(t.tool, name) }) {
-		r.Fail(n, `a tool rule needs a tool's name, which is %s: write {tool: bash, match: "git push*"}`, strings.Join(toolNames, " or "))
+	if t.tool = strings.ToLower(t.tool); !toolPattern.MatchString(t.tool) {
+		r.Fail(n, `a tool rule needs a tool's name, of letters, digits, "_", "-" and "*": write {tool: bash, match: "git push*"}`)
 	}
 	if r.tools = append(r.tools, t); len(r.tools) > maxToolRules {
 		r.Fail(n, "there are more than %d tool rules: join some with wildcards", maxToolRules)

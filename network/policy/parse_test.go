@@ -152,7 +152,7 @@ func TestErrorsGiveFileLineAndFix(t *testing.T) {
 	for doc, want := range map[string]string{
 		"\nversion: 2\nnew_key: 1":            "p.yaml:2: version \"2\"",
 		"version: 1\nallow: [a.test]":         "p.yaml:2: unknown key \"allow\" in the policy: indent it under `network:`",
-		"tools:\n  deny: [shell]":             "p.yaml:2: a tool rule needs a tool's name, which is bash or",
+		"tools:\n  deny: [git push]":          "p.yaml:2: a tool rule needs a tool's name, of letters",
 		"```yaml\nversion: 1\n```":            "p.yaml:1: this line is a Markdown code fence",
 		"{\n  // mine\n  \"version\": 1\n}":   "p.yaml:2: this line is a comment",
 		"network:\n\tallow: []":               "p.yaml:2: this line is indented with a tab",

@@ -2,12 +2,12 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 )
 
-// toolNames are the tools that an agent has.
-var toolNames = []string{"bash", "str_replace_based_edit_tool"}
+var toolPattern = regexp.MustCompile(`^[a-z0-9_*-]+$`)
 
 // toolRule is one entry of tools.ask or tools.deny. In both patterns "*" is any
 // text.
@@ -18,11 +18,12 @@ type toolRule struct {
 
 func (t toolRule) describe() string { return fmt.Sprintf("%s %q", t.tool, t.match) }
 
-// Tool decides a tool call, whose subject is its command or its file's path. It
+// Tool decides a tool call, whose subject is its command, its file's path or its arguments. It
 // is allowed unless a rule matches the subject, or one command of a list or
 // pipeline in it. This is a convenience and not a wall: a shell has endless
 // other ways to spell a command.
 func (s Set) Tool(tool, subject string) Decision {
+	tool = strings.ToLower(tool)
 	d := s.Session.decideTool(tool, subject)
 	return d.under(s.Ceiling.decideTool(tool, subject))
 }
@@ -48,6 +49,20 @@ func (p *Policy) decideTool(tool, subject string) Decision {
 		d.Explanation = fmt.Sprintf("this call is refused by the rule %q%sremove that rule", d.Rule, fixIntro)
 	}
 	return d
+}
+
+// UnknownTools returns the names in its tool rules that match none of these, and so hold nothing back.
+func (p *Policy) UnknownTools(tools []string) (unknown []string) {
+	if p == nil {
+		return nil
+	}
+	for _, t := range p.tools {
+		known := slices.ContainsFunc(tools, func(name string) bool { return matchText(t.tool, strings.ToLower(name)) })
+		if !known && !slices.Contains(unknown, t.tool) {
+			unknown = append(unknown, t.tool)
+		}
+	}
+	return unknown
 }
 
 func oneSpace(s string) string { return strings.Join(strings.Fields(s), " ") }
