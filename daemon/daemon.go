@@ -23,6 +23,7 @@ import (
 	"glovebox/daemon/snapshot"
 	"glovebox/daemon/storage"
 	"glovebox/daemon/store"
+	"glovebox/daemon/webhook"
 	"glovebox/images"
 	"glovebox/internal/transport"
 )
@@ -107,12 +108,18 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 	}
 	d.onClose(c.Store.Close)
 	c.Access, c.Secrets, c.Journal = access.New(c.Store), secrets.New(c.Store, stateDir), journal.New(c.Store, d.Logger)
+	network, err := gatewayConfig(d.Config.Gateway).Settings()
+	if err != nil {
+		return err
+	}
+	c.Webhooks = &webhook.Service{Store: c.Store, Secrets: c.Secrets, Tenants: c.Access, Network: network, Logger: d.Logger.Named("webhooks")}
 	if d.Mode == StoreOnly {
 		c.Snapshots = snapshot.WithoutEngine(c.Store, c.Images, stateDir, d.Logger)
-	} else if err := d.openEngine(ctx, &c); err != nil {
+	} else if err := d.openEngine(ctx, &c, network); err != nil {
 		return err
 	}
 	if d.Mode == Serving {
+		d.inBackground(c.Webhooks.Deliver)
 		m := metrics.New(c.Engine, c.VMM)
 		c.Observe, c.Front = m.Observe, api.Front{Metrics: m.Text, Certificate: d.listeners.ports.Certificate, Ingress: d.listeners.ports.Ingress()}
 		if _, on := d.Config.Listeners()["e2b"]; on {
@@ -132,6 +139,18 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 }
 
 func (d *Daemon) onClose(fn func() error) { d.closers = append(d.closers, fn) }
+
+// inBackground runs fn until Close, which waits for it.
+func (d *Daemon) inBackground(fn func(context.Context)) {
+	running, stop := context.WithCancel(context.Background())
+	var done sync.WaitGroup
+	done.Go(func() { fn(running) })
+	d.onClose(func() error {
+		stop()
+		done.Wait()
+		return nil
+	})
+}
 
 // Operator returns an in-memory connection with the operator's rights, which
 // the caller closes.

@@ -1,11 +1,11 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc/status"
@@ -13,6 +13,8 @@ import (
 
 	"glovebox/daemon/api"
 	"glovebox/daemon/brain"
+	"glovebox/daemon/brain/tracing"
+	"glovebox/daemon/brain/usage"
 	"glovebox/daemon/config"
 	"glovebox/daemon/egress"
 	"glovebox/daemon/session"
@@ -26,7 +28,7 @@ import (
 const watchPeriod = time.Second
 
 // openEngine adds the engine, and what depends on it, to c.
-func (d *Daemon) openEngine(ctx context.Context, c *api.Config) error {
+func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.Settings) error {
 	cfg, err := d.engineConfig()
 	if err != nil {
 		return err
@@ -51,18 +53,30 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config) error {
 			d.Logger.Error("cannot apply a tenant's ceiling to open connections", "tenant", tenant, "error", err)
 		}
 	})
-	var watching sync.WaitGroup
-	watching.Go(func() {
-		c.Access.Watch(background, watchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
+	d.inBackground(func(ctx context.Context) {
+		context.AfterFunc(ctx, stop)
+		c.Access.Watch(ctx, watchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
 	})
-	d.onClose(func() error {
-		stop()
-		watching.Wait()
-		return nil
-	})
-
 	c.Snapshots = engine.Snapshots()
-	c.Brain = brain.New(brain.Config{Engine: engine, Journal: c.Journal, Store: c.Store, Tenants: c.Access, Secrets: c.Secrets, Logger: d.Logger.Named("brain")})
+	return d.openBrain(ctx, c, network)
+}
+
+func (d *Daemon) openBrain(ctx context.Context, c *api.Config, network gateway.Settings) error {
+	tracer, err := tracing.Open(ctx, string(d.Config.Tracing.Endpoint), d.Config.Tracing.Content, d.Logger.Named("tracing"))
+	if err != nil {
+		return err
+	}
+	d.onClose(tracer.Close)
+	prices := map[string]usage.Price{}
+	for model, p := range d.Config.Prices {
+		prices[model] = usage.Price{
+			Input: float64(*p.Input), Output: float64(*p.Output), CacheRead: float64(*cmp.Or(p.CacheRead, p.Input)), CacheWrite: float64(*cmp.Or(p.CacheWrite, p.Input)),
+		}
+	}
+	c.Brain = brain.New(brain.Config{
+		Engine: c.Engine, Journal: c.Journal, Store: c.Store, Tenants: c.Access, Secrets: c.Secrets,
+		Network: network, Prices: prices, Tracer: tracer, Logger: d.Logger.Named("brain"),
+	})
 	d.onClose(func() error {
 		c.Brain.Close()
 		return nil

@@ -79,3 +79,12 @@ version: 1
 #  proxy: http://proxy.example.com:3128   # default: HTTPS_PROXY and HTTP_PROXY; "direct" is none
 #  no_proxy: .corp.example.com            # default: NO_PROXY
 #  proxy_by_name: false    # true gives the proxy names, not checked addresses
+
+# OpenTelemetry traces of agents' runs, over OTLP/HTTP.
+#tracing:
+#  endpoint: http://127.0.0.1:4318
+#  content: false          # true adds what the model and its tools said
+
+# US dollars for a million tokens. These figures are examples, and no model's.
+#prices:
+#  anthropic:NAME: {input: 2, output: 10, cache_read: 0.2, cache_write: 2.5}

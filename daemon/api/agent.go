@@ -2,7 +2,9 @@ package api
 
 import (
 	"context"
+	"slices"
 
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -19,6 +21,10 @@ func (s agentService) StartTask(ctx context.Context, r *v1.StartTaskRequest) (*v
 	on, err := s.session(ctx, r.GetSessionId())
 	if err != nil {
 		return nil, err
+	}
+	// Such a key cannot widen a policy, and this would send a secret where it chose.
+	if who := caller(ctx); who.Session != "" && slices.ContainsFunc(r.GetTask().GetMcpServers(), func(m *v1.McpServer) bool { return m.GetUrl() != "" }) {
+		return nil, fault.NotAllowed.New("%s is for one session, and cannot name a remote MCP server: start the task with the tenant's key", who.Name)
 	}
 	// The model is told of it.
 	if _, err := on.ProjectDir(ctx); err != nil {
@@ -49,6 +55,22 @@ func (s agentService) InterruptTask(ctx context.Context, r *v1.InterruptTaskRequ
 		return nil, err
 	}
 	return &v1.InterruptTaskResponse{}, s.Brain.Interrupt(ctx, on)
+}
+
+func (s agentService) GetWaitingCall(ctx context.Context, r *v1.GetWaitingCallRequest) (*v1.GetWaitingCallResponse, error) {
+	on, err := s.session(ctx, r.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	return s.Brain.WaitingCall(on)
+}
+
+func (s agentService) AnswerCall(ctx context.Context, r *v1.AnswerCallRequest) (*v1.AnswerCallResponse, error) {
+	on, err := s.session(ctx, r.GetSessionId())
+	if err != nil {
+		return nil, err
+	}
+	return &v1.AnswerCallResponse{}, s.Brain.AnswerCall(ctx, on, r)
 }
 
 func (s agentService) CallTool(ctx context.Context, r *v1.CallToolRequest) (*v1.CallToolResponse, error) {

@@ -34,22 +34,39 @@ func (s eventService) FollowEvents(req *v1.FollowEventsRequest, out grpc.ServerS
 		return err
 	}
 	query := journal.Query{Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(0), Budget: call.limits.events}
+	if req.Live {
+		query.Live = s.Journal.Listen(req.SessionId)
+		defer query.Live.Close()
+	}
+	sendLive := func(before uint64) error {
+		for _, piece := range query.Live.Take(before) {
+			if err := out.Send(&v1.FollowEventsResponse{Live: piece}); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 	return s.Journal.Follow(ctx, query, func(page journal.Page) error {
 		sent := make(chan struct{})
 		if page.Release == nil {
 			close(sent)
 		} else {
 			defer page.Release()
-			call.replySent = func() { close(sent) }
 		}
 		for _, event := range page.Events {
+			if err := sendLive(event.Offset); err != nil {
+				return err
+			}
+			if page.Release != nil {
+				call.replySent = func() { close(sent) }
+			}
 			if err := out.Send(&v1.FollowEventsResponse{Event: event}); err != nil {
 				return err
 			}
 		}
 		select {
 		case <-sent:
-			return nil
+			return sendLive(page.Next)
 		case <-ctx.Done():
 			return ctx.Err()
 		}

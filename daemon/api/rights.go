@@ -97,11 +97,13 @@ var rights = map[string]right{
 	v1.ApprovalService_ListApprovals_FullMethodName:  bound(read),
 	v1.ApprovalService_AnswerApproval_FullMethodName: bound(approve),
 
-	v1.AgentService_StartTask_FullMethodName:     bound(use),
-	v1.AgentService_ReleaseTools_FullMethodName:  bound(use),
-	v1.AgentService_SendMessage_FullMethodName:   bound(use),
-	v1.AgentService_InterruptTask_FullMethodName: bound(use),
-	v1.AgentService_CallTool_FullMethodName:      bound(endless(use)),
+	v1.AgentService_StartTask_FullMethodName:      bound(use),
+	v1.AgentService_ReleaseTools_FullMethodName:   bound(use),
+	v1.AgentService_SendMessage_FullMethodName:    bound(use),
+	v1.AgentService_InterruptTask_FullMethodName:  bound(use),
+	v1.AgentService_GetWaitingCall_FullMethodName: bound(read),
+	v1.AgentService_AnswerCall_FullMethodName:     bound(use),
+	v1.AgentService_CallTool_FullMethodName:       bound(endless(use)),
 
 	v1.ImageService_ListImages_FullMethodName:  storeOnly(read),
 	v1.ImageService_PullImage_FullMethodName:   storeOnly(administer),
@@ -114,6 +116,10 @@ var rights = map[string]right{
 	v1.SecretService_ListSecrets_FullMethodName:  storeOnly(use),
 	v1.SecretService_SetSecret_FullMethodName:    storeOnly(administer),
 	v1.SecretService_DeleteSecret_FullMethodName: storeOnly(administer),
+
+	v1.WebhookService_CreateWebhook_FullMethodName: storeOnly(administer),
+	v1.WebhookService_ListWebhooks_FullMethodName:  storeOnly(administer),
+	v1.WebhookService_DeleteWebhook_FullMethodName: storeOnly(administer),
 
 	v1.KeyService_CreateKey_FullMethodName: storeOnly(administer),
 	v1.KeyService_ListKeys_FullMethodName:  storeOnly(administer),

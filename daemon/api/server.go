@@ -23,6 +23,7 @@ import (
 	"glovebox/daemon/session"
 	"glovebox/daemon/snapshot"
 	"glovebox/daemon/store"
+	"glovebox/daemon/webhook"
 	"glovebox/images"
 	"glovebox/internal/transport"
 	"glovebox/jailer"
@@ -42,6 +43,7 @@ type Config struct {
 	Store     *store.Store
 	Access    *access.Registry
 	Secrets   *secrets.Vault
+	Webhooks  *webhook.Service
 	Images    *images.Store
 	Journal   *journal.Journal
 	Snapshots *snapshot.Catalog

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
+	"glovebox/daemon/brain/tracing"
 	"glovebox/daemon/fault"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -28,6 +29,8 @@ type sessionAgent struct {
 	transcript *transcript
 	// loop is the goroutine of the current run, or nil.
 	loop *loop
+	// next is the offset after the latest step that was written here.
+	next uint64
 }
 
 // acquire returns a session's agent. Each call needs a release.
@@ -64,7 +67,7 @@ func (s *sessionAgent) load(ctx context.Context, before uint64) (*transcript, er
 		return nil, err
 	}
 	t := &transcript{}
-	return t, s.Store.Conversation(ctx, timeline, func(e *v1.Event) { t.apply(e.GetTime().AsTime(), e.GetAgent()) })
+	return t, s.Store.Conversation(ctx, timeline, t.apply)
 }
 
 func agentEvent(step *v1.AgentEvent) *v1.Event { return &v1.Event{Kind: &v1.Event_Agent{Agent: step}} }
@@ -82,12 +85,36 @@ func (s *sessionAgent) writeLocked(ctx context.Context, steps ...*v1.AgentEvent)
 	if err := s.Journal.Append(context.WithoutCancel(ctx), s.id, events...); err != nil {
 		return nil, err
 	}
-	for _, step := range steps {
-		if !step.External {
-			s.transcript.apply(time.Now(), step)
+	for _, event := range events {
+		if s.next = event.Offset + 1; !event.GetAgent().External {
+			s.trace(s.transcript, event.GetAgent())
+			s.transcript.apply(event)
 		}
 	}
 	return events[0], nil
+}
+
+// trace comes before t has the step.
+func (s *sessionAgent) trace(t *transcript, step *v1.AgentEvent) {
+	if t.run == nil {
+		return
+	}
+	var call *v1.ToolCall
+	if len(t.pending) > 0 {
+		call = t.pending[0].ToolCall
+	}
+	s.Tracer.Step(tracing.Run{ID: t.run.id, Session: s.id, Tenant: s.tenant, Model: t.task.GetTask().GetModel(), Start: t.run.start}, t.stepTime, step, call)
+}
+
+// liveOutput returns what passes on the pieces of the turn or the call that is about to begin.
+func (s *sessionAgent) liveOutput(callID string) func(v1.LiveKind, []byte) {
+	s.mu.Lock()
+	next, first := s.next, true
+	s.mu.Unlock()
+	return func(kind v1.LiveKind, data []byte) {
+		s.Journal.Publish(s.id, next, &v1.LiveOutput{Kind: kind, Data: data, CallId: text.Clip(callID, maxID), First: first})
+		first = false
+	}
 }
 
 func (s *sessionAgent) write(ctx context.Context, steps ...*v1.AgentEvent) error {
@@ -109,7 +136,7 @@ func (s *sessionAgent) describe(err error) string {
 		s.Logger.Error("agent step failed", "session", s.id, "error", err)
 	}
 	if ok {
-		return excerpt(known.GRPCStatus().Message(), 2000)
+		return text.Excerpt(known.GRPCStatus().Message(), 2000)
 	}
 	return "Glovebox failed at this step: its log has the cause"
 }

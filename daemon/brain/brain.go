@@ -13,10 +13,13 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/brain/tracing"
+	"glovebox/daemon/brain/usage"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/journal"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
+	"glovebox/network/gateway"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -27,7 +30,12 @@ type Config struct {
 	Store   *store.Store
 	Tenants session.Tenants
 	Secrets session.Secrets
-	Logger  hclog.Logger
+	// Network is how remote MCP servers are reached.
+	Network gateway.Settings
+	// Prices are by a model's name.
+	Prices map[string]usage.Price
+	Tracer *tracing.Tracer
+	Logger hclog.Logger
 }
 
 // Brain runs the tasks of one engine's sessions.
@@ -159,6 +167,16 @@ func (b *Brain) Rewind(ctx context.Context, on *session.Session, operator bool, 
 // Continue goes on with the run that a fork left off, if there is one. It can be repeated.
 func (b *Brain) Continue(ctx context.Context, on *session.Session, operator bool) error {
 	return b.with(engineSandbox{on}, func(s *sessionAgent) error { return s.continueFork(ctx, operator) })
+}
+
+// WaitingCall returns the call that is its caller's to answer, if there is one.
+func (b *Brain) WaitingCall(on *session.Session) (*v1.GetWaitingCallResponse, error) {
+	return b.waitingCall(engineSandbox{on})
+}
+
+// AnswerCall gives that call its result.
+func (b *Brain) AnswerCall(ctx context.Context, on *session.Session, r *v1.AnswerCallRequest) error {
+	return b.answerCall(ctx, engineSandbox{on}, r)
 }
 
 // CallTool runs one tool call for another harness.

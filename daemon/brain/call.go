@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/brain/toolset"
 	"glovebox/daemon/store"
 	"glovebox/internal/text"
 	"glovebox/network/policy"
@@ -60,13 +61,24 @@ func (s *sessionAgent) callHoldingShell(ctx context.Context, c *toolCall, limit 
 }
 
 func (s *sessionAgent) perform(ctx context.Context, c *toolCall, limit time.Duration) (result tools.Result, err error) {
-	args, err := tools.Parse(c.GetTool(), c.GetInput(), projectDir(s.sandbox.Info().GetSpec()))
+	var args *tools.Call
+	var subject string
+	switch {
+	case c.answerSchema != "":
+		return s.takeAnswer(ctx, c)
+	case c.tool != nil:
+		subject, err = toolset.Arguments(c.GetInput())
+	default:
+		if args, err = tools.Parse(c.GetTool(), c.GetInput(), projectDir(s.sandbox.Info().GetSpec())); err == nil {
+			subject = args.Subject()
+		}
+	}
 	if err != nil {
 		return tools.Failure("%v.", err), nil
 	}
 	// A call with a checkpoint was allowed before that was written.
 	if c.checkpoint == nil && !c.setup {
-		refusal := s.judge(ctx, c, args)
+		refusal := s.judge(ctx, c, subject)
 		if ctx.Err() != nil {
 			return result, context.Cause(ctx)
 		}
@@ -74,6 +86,16 @@ func (s *sessionAgent) perform(ctx context.Context, c *toolCall, limit time.Dura
 			return tools.Denied(refusal), nil
 		}
 	}
+	switch {
+	case c.tool.GetMcpServer() != "":
+		return s.callServer(ctx, c, subject)
+	case c.tool != nil:
+		return result, s.askCaller(ctx, c, subject)
+	}
+	return s.runInGuest(ctx, c, args, limit)
+}
+
+func (s *sessionAgent) runInGuest(ctx context.Context, c *toolCall, args *tools.Call, limit time.Duration) (result tools.Result, err error) {
 	before, err := s.Store.LastCallGeneration(context.WithoutCancel(ctx), s.id, store.Now)
 	first := errors.Is(err, store.ErrNotFound)
 	if err != nil && !first {
@@ -91,19 +113,19 @@ func (s *sessionAgent) perform(ctx context.Context, c *toolCall, limit time.Dura
 }
 
 // judge returns why a call may not run, or nothing.
-func (s *sessionAgent) judge(ctx context.Context, c *toolCall, args *tools.Call) string {
+func (s *sessionAgent) judge(ctx context.Context, c *toolCall, subject string) string {
 	for approved := false; ; approved = true {
 		rules, err := s.sandbox.Policy()
 		if err != nil {
 			return s.describe(err)
 		}
 		// After an answer the rules are read again, since they may have changed.
-		switch d := rules.Tool(args.Tool, args.Subject()); {
+		switch d := rules.Tool(c.GetTool(), subject); {
 		case d.Verdict == policy.Allow || d.Verdict == policy.Ask && approved:
 			return ""
 		case d.Verdict != policy.Ask:
 			return "the policy denies it (" + d.Rule + ")"
-		case !s.sandbox.Ask(ctx, &v1.Approval{Tool: args.Tool, Subject: args.Subject(), Rule: d.Rule, CallIds: []string{c.GetId()}}):
+		case !s.sandbox.Ask(ctx, &v1.Approval{Tool: c.GetTool(), Subject: subject, Rule: d.Rule, CallIds: []string{c.GetId()}}):
 			return "it needs a person's approval (" + d.Rule + "), which was not given"
 		}
 	}
@@ -111,11 +133,15 @@ func (s *sessionAgent) judge(ctx context.Context, c *toolCall, args *tools.Call)
 
 // start makes it durable that the call may take effect from now on.
 func (s *sessionAgent) start(ctx context.Context, c *toolCall, checkpoint *v1.Checkpoint) error {
+	return s.startAs(ctx, c, c.ToolCall, checkpoint)
+}
+
+func (s *sessionAgent) startAs(ctx context.Context, c *toolCall, as *v1.ToolCall, checkpoint *v1.Checkpoint) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	err := s.write(ctx, &v1.AgentEvent{Step: &v1.AgentEvent_ToolStarted{ToolStarted: c.ToolCall}, External: c.external, Checkpoint: checkpoint})
-	if err == nil {
+	err := s.write(ctx, &v1.AgentEvent{Step: &v1.AgentEvent_ToolStarted{ToolStarted: as}, External: c.external, Checkpoint: checkpoint})
+	if err == nil && c.external { // the transcript has set any other's
 		c.checkpoint = checkpoint
 	}
 	return err
@@ -128,7 +154,7 @@ func (c *toolCall) closing(result tools.Result) []*v1.AgentEvent {
 		steps = append(steps, c.refused())
 	}
 	return append(steps, &v1.AgentEvent{External: c.external, Step: &v1.AgentEvent_ToolResult{
-		ToolResult: &v1.ToolResult{CallId: c.GetId(), Output: result.Output, IsError: result.Failed, Denial: result.Denial},
+		ToolResult: &v1.ToolResult{CallId: c.GetId(), Output: result.Output, IsError: result.Failed, Denial: result.Denial, Pictures: result.Pictures},
 	}})
 }
 
@@ -155,7 +181,7 @@ func noteDenials(result *tools.Result, denials []*v1.NetworkEvent) {
 		if d.GetAllowed() {
 			verb = "could not reach"
 		}
-		line := excerpt(fmt.Sprintf("The gateway %s %s: %s", verb, target, d.GetExplanation()), 600)
+		line := text.Excerpt(fmt.Sprintf("The gateway %s %s: %s", verb, target, d.GetExplanation()), 600)
 		if slices.Contains(lines, line) {
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 
 	"glovebox/daemon/store"
 	"glovebox/internal/must"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/modelserver"
 )
@@ -117,7 +118,7 @@ func (r *rig) told(want ...string) {
 func (r *rig) contains(got, want string) {
 	r.t.Helper()
 	if !strings.Contains(got, want) {
-		r.t.Errorf("got %q, want %q in it", excerpt(got, 1000), want)
+		r.t.Errorf("got %q, want %q in it", text.Excerpt(got, 1000), want)
 	}
 }
 

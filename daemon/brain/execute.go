@@ -71,9 +71,11 @@ func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Ca
 	request := &v1.AttachProcessRequest{SessionId: s.id, ProcessId: c.checkpoint.GetProcessId(), Spec: s.tools.Spec(args, limit)}
 	bounded, cancel := s.commandDeadline(ctx, limit)
 	defer cancel()
+	live := s.liveOutput(c.GetId())
 	err := s.sandbox.Attach(bounded, request, func(r *v1.AttachProcessResponse) error {
 		if r.GetOutput() != nil {
 			output.Add(r.GetOutput())
+			live(v1.LiveKind_LIVE_KIND_OUTPUT, r.GetOutput().GetData())
 		} else if r.GetExit() != nil {
 			exit = r.GetExit()
 		}
@@ -88,31 +90,36 @@ func (s *sessionAgent) runShell(ctx context.Context, c *toolCall, args *tools.Ca
 		if result.Failed && readonly.Refused([]byte(result.Output)) && !s.sandbox.Info().GetSpec().GetWritableRoot() {
 			result.Note("The root file system is read-only, even for root, since the session was created without --writable-root. Install into the home directory or /workspace.")
 		}
-		if errors.Is(err, fault.VMLost) {
-			result.Note("The VM died as the command ended, so its last writes may be lost.")
-		} else if err != nil {
-			result.Note("The disk was not synced after the command, so its last writes may be lost: %s.", s.describe(err))
-		}
+		s.noteUnsynced(&result, err)
 		return result, nil
 	}
 	if ctx.Err() != nil && stopped(ctx) == nil {
 		return tools.Result{}, context.Cause(ctx)
 	}
 	result := output.Result(args, nil, limit, "")
-	switch e := stopped(ctx); {
-	case status.Code(err) == codes.Aborted:
+	if status.Code(err) == codes.Aborted {
 		result.Note("The VM died during the call, so its outcome is unknown. Its processes are gone. The next call gets a new VM with the same disk.")
+		return result, nil
+	}
+	e, late := stopped(ctx), bounded.Err() != nil
+	s.kill(c.checkpoint.GetGeneration(), c.checkpoint.GetProcessId())
+	switch {
 	case e != nil:
-		s.kill(c)
 		result.Note("The command was stopped: %s.", e.detail)
-	case bounded.Err() != nil:
-		s.kill(c)
+	case late:
 		result.Note("The VM did not answer in time, so the outcome is unknown.")
 	default:
-		s.kill(c)
 		result.Note("The call failed, and its outcome is unknown: %s.", s.describe(err))
 	}
 	return result, nil
+}
+
+func (s *sessionAgent) noteUnsynced(result *tools.Result, err error) {
+	if errors.Is(err, fault.VMLost) {
+		result.Note("The VM died as the command ended, so its last writes may be lost.")
+	} else if err != nil {
+		result.Note("The disk was not synced after the command, so its last writes may be lost: %s.", s.describe(err))
+	}
 }
 
 // commandDeadline ends once a guest has had limit and grace to finish a command. Time
@@ -144,14 +151,14 @@ func (s *sessionAgent) flush(ctx context.Context, c *toolCall, output *tools.Out
 	return saved, err
 }
 
-func (s *sessionAgent) kill(c *toolCall) {
+func (s *sessionAgent) kill(generation uint32, processID string) {
 	if s.sandbox.Context().Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(s.life, 30*time.Second)
 	defer cancel()
-	err := s.withGuest(ctx, c.checkpoint.GetGeneration(), func(ctx context.Context, g guestLease) error {
-		_, err := g.processes.SignalProcess(ctx, &v1.SignalProcessRequest{ProcessId: c.checkpoint.GetProcessId(), Signal: int32(syscall.SIGKILL), Tree: true})
+	err := s.withGuest(ctx, generation, func(ctx context.Context, g guestLease) error {
+		_, err := g.processes.SignalProcess(ctx, &v1.SignalProcessRequest{ProcessId: processID, Signal: int32(syscall.SIGKILL), Tree: true})
 		return err
 	})
 	if err != nil && status.Code(err) != codes.NotFound && !errors.Is(err, fault.VMLost) {

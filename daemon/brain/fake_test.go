@@ -30,7 +30,7 @@ import (
 	"glovebox/test/modelserver"
 )
 
-const testKey = "sk-test-0123456789"
+const testKey, mcpKey = "sk-test-0123456789", `s3cret/"key"+0123`
 
 // rig is a real brain, journal and model server around a session whose guest
 // is a temporary directory. test/e2e covers the same ground with VMs.
@@ -47,6 +47,7 @@ type rig struct {
 	dir    string
 	path   string
 	tenant *v1.Tenant
+	spec   *v1.SessionSpec
 	rules  policy.Set
 	ask    func(context.Context, *v1.Approval) bool
 	// written, when set, replaces the outcome of a write that it may commit.
@@ -160,7 +161,9 @@ func (p *process) kill() {
 func (r *rig) Tenant(context.Context, string) (*v1.Tenant, error) { return r.tenant, nil }
 
 func (r *rig) Resolve(_ context.Context, _ string, c policy.Credential) (string, error) {
-	if c.Secret != "own-key" {
+	if c.Secret == "mcp-key" {
+		return mcpKey, nil
+	} else if c.Secret != "own-key" {
 		return "", fault.NotFound.New("no such secret")
 	}
 	return testKey + "\r\n", nil
@@ -169,7 +172,7 @@ func (r *rig) Resolve(_ context.Context, _ string, c policy.Credential) (string,
 func (r *rig) Info() *v1.Session {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	info := &v1.Session{Id: r.id, Tenant: "acme", Generation: r.generation, State: v1.SessionState_SESSION_STATE_RUNNING}
+	info := &v1.Session{Id: r.id, Tenant: "acme", Spec: r.spec, Generation: r.generation, State: v1.SessionState_SESSION_STATE_RUNNING}
 	if r.life.Err() != nil {
 		info.State, info.Reason = v1.SessionState_SESSION_STATE_ENDED, "killed"
 	} else if r.woken != nil {

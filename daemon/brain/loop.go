@@ -26,6 +26,27 @@ type loop struct {
 	model    modelFacts
 	// saving is the latest step's snapshot, or nil.
 	saving *stepSnapshot
+	// idle ends the loop's hold on its session.
+	idle        func()
+	servers     map[string]mcpServer
+	projectRead bool
+}
+
+// awaitRelease returns once the guest may be used.
+func (l *loop) awaitRelease(ctx context.Context) error {
+	select {
+	case <-l.released:
+		l.saving.finish()
+	case <-ctx.Done():
+	}
+	return context.Cause(ctx)
+}
+
+func (l *loop) close() {
+	for _, server := range l.servers {
+		server.Close()
+	}
+	l.idle()
 }
 
 // ending is an error that ends a run for a reason.
@@ -67,18 +88,17 @@ func (s *sessionAgent) resume() {
 		return // the next daemon finds the run in the journal
 	}
 	ctx, stop := context.WithCancelCause(s.life)
-	l := &loop{stop: stop, released: make(chan struct{}), done: make(chan struct{})}
+	l := &loop{stop: stop, released: make(chan struct{}), done: make(chan struct{}), idle: s.sandbox.Busy(), servers: map[string]mcpServer{}}
 	if s.loop = l; !s.transcript.held {
 		close(l.released)
 	}
 	limit := s.transcript.task.GetTask().GetBudget().GetTime().AsDuration()
 	ctx, cancel := context.WithDeadlineCause(ctx, s.transcript.run.start.Add(limit),
 		endWith(v1.RunEndReason_RUN_END_REASON_TIME_BUDGET, "the run reached its time budget of %s", limit))
-	idle := s.sandbox.Busy()
 	go func() {
 		defer s.release()
 		defer close(l.done)
-		defer idle()
+		defer l.close()
 		defer stop(nil)
 		defer cancel()
 		defer context.AfterFunc(s.sandbox.Context(), func() { stop(errSessionEnded) })()
@@ -99,7 +119,7 @@ func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
 		}
 	}()
-	// Only this goroutine changes the calls and the task while it runs.
+	// Only this goroutine changes the calls and the task while it runs, but for a caller's answer.
 	s.mu.Lock()
 	run, pending, task := *s.transcript.run, s.transcript.pending, s.transcript.task.GetTask()
 	unseen := len(s.transcript.asked) > s.transcript.seen
@@ -109,36 +129,39 @@ func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 	switch {
 	case run.setupFailed != "":
 		return failure("%s", run.setupFailed)
+	case len(pending) > 0 && pending[0].asked != nil:
+		return s.awaitCaller(ctx, l, pending[0])
 	case len(pending) > 0:
 		// A call that has started is seen to even now, so that it is killed.
 		if pending[0].checkpoint == nil {
-			select {
-			case <-l.released:
-				l.saving.finish()
-			case <-ctx.Done():
-			}
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
+			if err := l.awaitRelease(ctx); err != nil {
+				return err
 			}
 			if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
 				return err
 			}
 		}
-		_, err := s.call(ctx, pending[0], budget.GetCommandTime().AsDuration())
-		return err
+		if _, err := s.call(ctx, pending[0], budget.GetCommandTime().AsDuration()); !errors.Is(err, errAsked) {
+			return err
+		}
+		return nil
+	case run.answer != "" && !unseen:
+		return endWith(v1.RunEndReason_RUN_END_REASON_FINISHED, "")
+	case run.cutOff >= maxCutOff && run.last.GetStopReason() == provider.StopEndTurn:
+		return failure("the model ended %d turns in a row without an answer in the task's schema", run.cutOff)
 	case run.cutOff >= maxCutOff:
 		return failure("the model's reply was empty, cut off or malformed %d times in a row", run.cutOff)
 	}
 	if run.last != nil {
 		switch stop := run.last.GetStopReason(); stop {
 		case provider.StopEndTurn, provider.StopSequence:
-			if !unseen {
+			if !unseen && task.GetAnswerSchema() == "" {
 				return endWith(v1.RunEndReason_RUN_END_REASON_FINISHED, "")
 			}
 		case provider.StopRefusal:
 			return endWith(v1.RunEndReason_RUN_END_REASON_REFUSED, "the model refused to go on: %s", cmp.Or(run.last.GetRefusal(), "it gave no reason"))
 		case provider.StopContextFull:
-			return s.summarize(ctx)
+			return s.summarize(ctx, nil)
 		case provider.StopToolUse, provider.StopPause, provider.StopMaxTokens, provider.StopBadSchema, provider.StopEmpty:
 		default:
 			return failure("the model stopped for a reason that Glovebox does not know: %.100q", stop)
@@ -151,6 +174,9 @@ func (s *sessionAgent) step(ctx context.Context, l *loop) (err error) {
 		return endWith(v1.RunEndReason_RUN_END_REASON_TURN_BUDGET, "the run reached its budget of %d turns", budget.GetTurns())
 	}
 	if err := s.Journal.CheckRoom(ctx, s.tenant); err != nil {
+		return err
+	}
+	if err := s.prepare(ctx, l, task); err != nil {
 		return err
 	}
 	if task.GetSnapshotSteps() {
@@ -206,6 +232,11 @@ func (t *transcript) closing(e *ending) (steps []*v1.AgentEvent) {
 		steps = append(steps, call.closing(result)...)
 	}
 	ended := &v1.RunEnded{Reason: e.reason, Detail: e.detail, Answer: t.run.last.GetText(), Usage: t.run.usage, Turns: t.run.turns}
+	if t.task.GetTask().GetAnswerSchema() != "" {
+		if ended.Answer = ""; e.reason == v1.RunEndReason_RUN_END_REASON_FINISHED {
+			ended.Answer = t.run.answer
+		}
+	}
 	if e.fault != nil {
 		ended.ErrorReason = e.fault.Error()
 	}

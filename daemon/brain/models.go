@@ -9,51 +9,66 @@ import (
 
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/replay"
+	"glovebox/daemon/brain/usage"
 	"glovebox/daemon/fault"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
+// pricedModel has the zero price if the operator gave none.
+type pricedModel struct {
+	provider.Model
+	name  string
+	price usage.Price
+}
+
 // model returns a task's model, if the tenant may use it now. It is asked
 // before every turn, so a changed quota, grant or secret holds from the next.
 // fault.OverQuota means that the tenant's tokens are spent.
-func (b *Brain) model(ctx context.Context, tenantName string, operator bool, started *v1.TaskStarted) (provider.Model, error) {
+func (b *Brain) model(ctx context.Context, tenantName string, operator bool, started *v1.TaskStarted) (m pricedModel, err error) {
 	task := started.GetTask()
 	name, err := provider.ParseName(task.GetModel())
 	if err != nil {
-		return nil, fault.Invalid.New("%v", err)
+		return m, fault.Invalid.New("%v", err)
 	}
 	tenant, err := b.Tenants.Tenant(ctx, tenantName)
 	if err != nil {
-		return nil, err
+		return m, err
 	}
 	patterns := tenant.GetQuota().GetModels()
 	// A grant of a vendor's model holds in each of the vendor's formats.
 	allows := func(p string) bool { return matches(p, task.GetModel()) || matches(p, name.Vendor+":"+name.Model) }
 	if len(patterns) > 0 && !slices.ContainsFunc(patterns, allows) {
-		return nil, fault.NotAllowed.New("tenant %s may not use the model %q: choose one of %s", tenantName, task.GetModel(), strings.Join(patterns, ", "))
+		return m, fault.NotAllowed.New("tenant %s may not use the model %q: choose one of %s", tenantName, task.GetModel(), strings.Join(patterns, ", "))
 	}
 	if name.Vendor == "replay" {
 		turns, err := replay.Parse(name.Model, []byte(task.GetReplay()))
 		if err != nil {
-			return nil, fault.Invalid.New("%v", err)
+			return m, fault.Invalid.New("%v", err)
 		}
-		return provider.Replay(turns), nil
+		return pricedModel{Model: provider.Replay(turns)}, nil
 	}
 	if quota := tenant.GetQuota().GetTokens(); quota > 0 {
 		spent, err := b.Store.TokensSpent(ctx, tenantName)
 		if err != nil {
-			return nil, err
+			return m, err
 		}
 		if spent >= quota {
-			return nil, fault.OverQuota.New("tenant %s has used %d of its quota of %d model tokens: ask the operator to raise it", tenantName, spent, quota)
+			return m, fault.OverQuota.New("tenant %s has used %d of its quota of %d model tokens: ask the operator to raise it", tenantName, spent, quota)
 		}
+	}
+	price, priced := b.Prices[task.GetModel()]
+	if !priced {
+		price, priced = b.Prices[name.Vendor+":"+name.Model]
+	}
+	if !priced && task.GetBudget().GetCostUsd() > 0 {
+		return m, fault.HostNotSetUp.New("a budget in money needs a price for %s: the operator can add one under prices in the config file", task.GetModel())
 	}
 	endpoint, err := b.endpoint(ctx, tenantName, operator || tenant.GetUseOperatorModelKey(), name.Vendor, task.GetKeySecret())
 	if err != nil {
-		return nil, err
+		return m, err
 	}
-	return provider.New(name, started.GetWireFormat(), endpoint), nil
+	return pricedModel{provider.New(name, started.GetWireFormat(), endpoint), task.GetModel(), price}, nil
 }
 
 // wireFormat chooses the format of a new conversation. A bad name is left for model to refuse.

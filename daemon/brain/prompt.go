@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"strings"
 
+	"glovebox/daemon/brain/toolset"
+	"glovebox/internal/text"
 	"glovebox/internal/units"
 	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
@@ -16,8 +18,12 @@ func projectDir(spec *v1.SessionSpec) string { return cmp.Or(spec.GetProjectDir(
 func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string {
 	var b strings.Builder
 	say := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
-	say("You work unattended on a task in an isolated Linux VM, through a shell and a text editor. " +
-		"Check your work, then end with a short answer that says what you did and what is left.")
+	ending := "a short answer that says what you did and what is left"
+	if task.GetAnswerSchema() != "" {
+		ending = "a call of " + toolset.SubmitAnswer
+	}
+	say("You work unattended on a task in an isolated Linux VM, through a shell and a text editor. "+
+		"Check your work, then end with %s.", ending)
 
 	say("\nFiles\nThe task's files are in %s, and only that directory is handed back. The disk holds %s and the memory %s.",
 		projectDir(spec), units.Bytes(spec.GetDiskBytes()), units.Bytes(spec.GetMemoryBytes()))
@@ -41,7 +47,7 @@ func systemPrompt(spec *v1.SessionSpec, rules policy.Set, task *v1.Task) string 
 	if len(task.GetSetup()) > 0 {
 		say("\nSetup\nThese commands ran in your shell before you began:")
 		for _, command := range task.GetSetup() {
-			say("$ %s", excerpt(command, 1000))
+			say("$ %s", text.Excerpt(command, 1000))
 		}
 	}
 	if task.GetInstructions() != "" {

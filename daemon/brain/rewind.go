@@ -61,7 +61,8 @@ func (s *sessionAgent) rewind(ctx context.Context, operator bool, r *v1.RewindSe
 	defer func() { err = errors.Join(err, s.pickUp(context.WithoutCancel(ctx))) }()
 	var closing []*v1.AgentEvent
 	var runID string
-	switch left := s.suspend(); {
+	left := s.suspend()
+	switch {
 	case left != nil && goesOn:
 		runID, opening[0] = left.run.id, s.continued(operator, left.run)
 	case left != nil:
@@ -81,6 +82,9 @@ func (s *sessionAgent) rewind(ctx context.Context, operator bool, r *v1.RewindSe
 		}
 		return events
 	})
+	if err == nil && closing != nil {
+		s.trace(left, closing[len(closing)-1])
+	}
 	return restored, err
 }
 
@@ -96,7 +100,7 @@ func (s *sessionAgent) stepsToGoOn(ctx context.Context, operator bool, at *v1.Sn
 		_, err := s.model(ctx, s.tenant, operator, t.task)
 		return []*v1.AgentEvent{s.continued(operator, nil)}, err
 	}
-	message, err := s.followUp(ctx, t, operator, text)
+	message, err := s.followUp(ctx, t, t.task, operator, text, nil)
 	return []*v1.AgentEvent{s.continued(operator, nil), message}, err
 }
 

@@ -80,7 +80,7 @@ func TestChatRefusalOfToolsNamesTheFix(t *testing.T) {
 // The server rejects an overflow, in words that the loop does not know.
 func TestCompactsBeforeAnOverflow(t *testing.T) {
 	eachProvider(t, func(t *testing.T, task *v1.Task) {
-		r := newRig(t, modelserver.InOrder(bulky(8)...))
+		r := newRig(t, modelserver.Summarizing(modelserver.InOrder(bulky(8)...)))
 		r.model.WindowTokens = 10_000
 		r.ends(r.start(task), finished, "")
 		r.holds("ran", "0\n1\n2\n3\n4\n5\n6\n7\n")

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/brain/picture"
 	"glovebox/daemon/brain/provider"
 	"glovebox/daemon/brain/tools"
+	"glovebox/daemon/brain/toolset"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
@@ -44,17 +47,21 @@ func complete(task *v1.Task) (*v1.Task, error) {
 			return nil, fault.Invalid.New("setup command %d is empty, too long or holds a NUL: put it in a script", i+1)
 		}
 	}
-	if err := provider.CheckEffort(task.GetEffort()); err != nil {
+	if err := cmp.Or(provider.CheckEffort(task.GetEffort()), toolset.Check(task)); err != nil {
 		return nil, fault.Invalid.New("%v", err)
 	}
 	given := task.GetBudget()
 	if given.GetTime().AsDuration() < 0 || given.GetCommandTime().AsDuration() < 0 {
 		return nil, fault.Invalid.New("a time budget cannot be negative")
 	}
+	if cost := given.GetCostUsd(); cost < 0 || math.IsNaN(cost) {
+		return nil, fault.Invalid.New("a budget in money cannot be negative")
+	}
 	task = proto.CloneOf(task)
 	task.Budget = &v1.Budget{
 		Turns:       cmp.Or(given.GetTurns(), defaultTurns),
 		Tokens:      cmp.Or(given.GetTokens(), defaultTokens),
+		CostUsd:     given.GetCostUsd(),
 		Time:        durationpb.New(cmp.Or(given.GetTime().AsDuration(), defaultTime)),
 		CommandTime: durationpb.New(cmp.Or(given.GetCommandTime().AsDuration(), defaultCommandTime)),
 	}
@@ -62,16 +69,19 @@ func complete(task *v1.Task) (*v1.Task, error) {
 }
 
 // message makes the step for a user's words, if the session can take them.
-func (s *sessionAgent) message(text string, operator bool) (*v1.AgentEvent, error) {
+func (s *sessionAgent) message(text string, pictures []*v1.Picture, operator bool) (*v1.AgentEvent, error) {
+	pictures, err := picture.Check(text, pictures)
 	switch {
 	case strings.TrimSpace(text) == "":
 		return nil, fault.Invalid.New("the message is empty: say what the agent should do")
 	case len(text) > maxMessage:
 		return nil, fault.Invalid.New("the message is over 1 MiB: put the material in a file in the workspace")
+	case err != nil:
+		return nil, fault.Invalid.New("%v", err)
 	case s.sandbox.Context().Err() != nil:
 		return nil, fault.SessionEnded.New("session %s has ended, or another process runs it: create another", s.id)
 	}
-	return &v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: text, SessionId: s.id, FromOperator: operator}}}, nil
+	return &v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{UserMessage: &v1.UserMessage{Text: text, SessionId: s.id, FromOperator: operator, Pictures: pictures}}}, nil
 }
 
 func (b *Brain) startTask(ctx context.Context, box sandbox, operator bool, r *v1.StartTaskRequest) (*v1.Event, error) {
@@ -79,7 +89,7 @@ func (b *Brain) startTask(ctx context.Context, box sandbox, operator bool, r *v1
 }
 
 func (b *Brain) sendMessage(ctx context.Context, box sandbox, operator bool, r *v1.SendMessageRequest) (*v1.Event, error) {
-	return b.request(ctx, box, r, func(s *sessionAgent) ([]*v1.AgentEvent, error) { return s.messageSteps(ctx, operator, r.GetText()) })
+	return b.request(ctx, box, r, func(s *sessionAgent) ([]*v1.AgentEvent, error) { return s.messageSteps(ctx, operator, r) })
 }
 
 // taskSteps returns the steps that begin a conversation, and sets its transcript.
@@ -96,7 +106,7 @@ func (s *sessionAgent) taskSteps(ctx context.Context, operator bool, r *v1.Start
 			return nil, err
 		}
 	}
-	message, err := s.message(r.GetPrompt(), operator)
+	message, err := s.message(r.GetPrompt(), r.GetPictures(), operator)
 	if err != nil {
 		return nil, err
 	}
@@ -119,6 +129,9 @@ func (s *sessionAgent) taskSteps(ctx context.Context, operator bool, r *v1.Start
 	if label, ok := strings.CutPrefix(task.GetModel(), "replay:"); ok {
 		steps = append(steps, notice("This is a replay of "+label+". No model is involved."))
 	}
+	if len(task.GetMcpServers()) == 0 {
+		steps = append(steps, s.unknownTools(task.GetTools())...)
+	}
 	s.transcript = &transcript{}
 	return append(steps, message), nil
 }
@@ -134,8 +147,8 @@ func (s *sessionAgent) hasConversation(ctx context.Context) (bool, error) {
 	return err == nil, err
 }
 
-// messageSteps returns the step of a follow-up, and loads the transcript unless a run has it.
-func (s *sessionAgent) messageSteps(ctx context.Context, operator bool, text string) (_ []*v1.AgentEvent, err error) {
+// messageSteps returns the steps of a follow-up, and loads the transcript unless a run has it.
+func (s *sessionAgent) messageSteps(ctx context.Context, operator bool, r *v1.SendMessageRequest) (steps []*v1.AgentEvent, err error) {
 	if s.loop == nil {
 		s.transcript, err = s.load(ctx, store.Now)
 	}
@@ -144,23 +157,32 @@ func (s *sessionAgent) messageSteps(ctx context.Context, operator bool, text str
 	} else if err != nil {
 		return nil, err
 	}
-	message, err := s.followUp(ctx, s.transcript, operator, text)
-	return []*v1.AgentEvent{message}, err
+	task := s.transcript.task
+	if r.GetModel() != nil {
+		steps = make([]*v1.AgentEvent, 1)
+		if steps[0], task, err = s.changeModel(r.GetModel()); err != nil {
+			return nil, err
+		}
+	}
+	message, err := s.followUp(ctx, s.transcript, task, operator, r.GetText(), r.GetPictures())
+	return append(steps, message), err
 }
 
 // followUp makes the step for a message, if the conversation can take it.
-func (s *sessionAgent) followUp(ctx context.Context, t *transcript, operator bool, text string) (*v1.AgentEvent, error) {
-	message, err := s.message(text, operator)
+func (s *sessionAgent) followUp(ctx context.Context, t *transcript, task *v1.TaskStarted, operator bool, text string, pictures []*v1.Picture) (*v1.AgentEvent, error) {
+	message, err := s.message(text, pictures, operator)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := s.model(ctx, s.tenant, operator, t.task); err != nil {
+	if _, err := s.model(ctx, s.tenant, operator, task); err != nil {
 		return nil, err
 	}
-	switch {
+	switch _, err := picture.Check("", append(asMessage(t.asked[t.seen:]).Pictures, pictures...)); {
+	case err != nil:
+		return nil, fault.OverLimit.New("other pictures still wait for the model, and %v", err)
 	case len(t.asked)-t.seen >= maxUnseen:
 		return nil, fault.OverLimit.New("%d messages already wait for the model: wait for its turn, or start a new task", maxUnseen)
-	case t.askedBytes+len(text) > maxAsked:
+	case t.askedBytes+len(text)+picture.Bytes(pictures) > maxAsked:
 		return nil, fault.OverLimit.New("a conversation's messages may have %d MiB in all: start a new task", maxAsked>>20)
 	}
 	return message, nil

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 	"glovebox/test/modelserver"
 )
@@ -85,7 +86,7 @@ func TestLongOutput(t *testing.T) {
 	output := r.gives(modelserver.Bash("seq 100000"), "99999\n100000\n").GetOutput()
 	saved := regexp.MustCompile(`the output has 588895 bytes. It is saved in (\S+)\.\]`).FindStringSubmatch(output)
 	if saved == nil || len(output) > 17<<10 || !strings.HasPrefix(output, "1\n2\n") {
-		t.Fatalf("got %d bytes: %s", len(output), excerpt(output, 200))
+		t.Fatalf("got %d bytes: %s", len(output), text.Excerpt(output, 200))
 	}
 	r.gives(modelserver.Bash("seq 100000 | cmp - "+saved[1]+" && echo same"), "same")
 }

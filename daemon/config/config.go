@@ -43,6 +43,24 @@ type Config struct {
 	Limits          Limits    `yaml:"limits,omitempty"`
 	Retention       Retention `yaml:"retention,omitempty"`
 	Gateway         Gateway   `yaml:"gateway,omitempty"`
+	Tracing         Tracing   `yaml:"tracing,omitempty"`
+	// Prices are by a model's name, as in --model.
+	Prices map[string]Price `yaml:"prices,omitempty"`
+}
+
+// Tracing is OpenTelemetry's, of agents' runs.
+type Tracing struct {
+	Endpoint URL `yaml:"endpoint,omitempty"`
+	// Content adds what the model and its tools said.
+	Content bool `yaml:"content,omitempty"`
+}
+
+// Price is in US dollars for a million tokens. Those of the cache default to Input.
+type Price struct {
+	Input      *Dollars `yaml:"input"`
+	Output     *Dollars `yaml:"output"`
+	CacheRead  *Dollars `yaml:"cache_read,omitempty"`
+	CacheWrite *Dollars `yaml:"cache_write,omitempty"`
 }
 
 // Log is what `serve` writes to standard error.

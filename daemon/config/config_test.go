@@ -28,7 +28,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"---\n" + sample + "---\n", sample + "log:\n", strings.NewReplacer("qemu", "QEMU", "1.5GiB", "1536 m").Replace(sample),
 		`{"version": 1, "vmm": "qemu", "api": {"listen": "127.0.0.1:7070"}, "limits": {"memory": "1.5G"}, "retention": {"journals": "720h"}}`,
 	} {
-		if got, err := parse("c.yaml", []byte(text)); got != want {
+		if got, err := parse("c.yaml", []byte(text)); !reflect.DeepEqual(got, want) {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}
@@ -73,7 +73,7 @@ func TestThePackagedFileShowsEveryKey(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := parse("config.yaml", text); got != Default() {
+	if got, err := parse("config.yaml", text); !reflect.DeepEqual(got, Default()) {
 		t.Errorf("as shipped it gives %+v, %v", got, err)
 	}
 	text = regexp.MustCompile(`(?m)^#((  )?[a-z])`).ReplaceAll(text, []byte("$1"))

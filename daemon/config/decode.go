@@ -34,6 +34,13 @@ func parse(name string, data []byte) (Config, error) {
 			file.Fail(yamlfile.Lookup(file.Root, section), "%s: TLS needs both tls_cert and tls_key", section)
 		}
 	}
+	for model, price := range c.Prices {
+		if at := yamlfile.Lookup(yamlfile.Lookup(file.Root, "prices"), model); !strings.Contains(model, ":") {
+			file.Fail(at, "prices: %.100q is not a model: write it as for --model, such as anthropic:NAME", model)
+		} else if price.Input == nil || price.Output == nil {
+			file.Fail(at, "prices: %.100s needs both input and output, in US dollars for a million tokens", model)
+		}
+	}
 	return c, file.Err()
 }
 
@@ -50,6 +57,8 @@ func decodeSection(file *yamlfile.File, path string, n *yaml.Node, section refle
 		case yamlfile.IsNull(n), key == "version": // Parse has checked it
 		case field.Kind() == reflect.Struct:
 			decodeSection(file, key, n, field)
+		case field.Kind() == reflect.Map:
+			decodeMap(file, key, n, field)
 		default:
 			if err := decodeValue(n, file.Scalar(n, key), field); err != nil {
 				file.Fail(n, "%s: %v", key, err)
@@ -58,7 +67,25 @@ func decodeSection(file *yamlfile.File, path string, n *yaml.Node, section refle
 	}
 }
 
+// decodeMap fills a map of structs, whose keys are the user's own.
+func decodeMap(file *yamlfile.File, path string, n *yaml.Node, field reflect.Value) {
+	var names []string
+	for i := 0; n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		names = append(names, n.Content[i].Value)
+	}
+	field.Set(reflect.MakeMap(field.Type()))
+	for name, value := range file.Fields(n, path, names...) {
+		section := reflect.New(field.Type().Elem()).Elem()
+		decodeSection(file, path+"."+name, value, section)
+		field.SetMapIndex(reflect.ValueOf(name), section)
+	}
+}
+
 func decodeValue(n *yaml.Node, value string, field reflect.Value) error {
+	if field.Kind() == reflect.Pointer {
+		field.Set(reflect.New(field.Type().Elem()))
+		field = field.Elem()
+	}
 	if custom, ok := field.Addr().Interface().(encoding.TextUnmarshaler); ok {
 		return custom.UnmarshalText([]byte(value))
 	}

@@ -1,9 +1,11 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -18,6 +20,8 @@ type (
 	Size = units.Size
 	// Duration is written as 90s, 1h30m or 30d.
 	Duration = units.Duration
+	// Dollars is written as 2.50 or $2.50.
+	Dollars = units.Dollars
 )
 
 // Path is an absolute path: a daemon has no working directory that a reader of the
@@ -34,6 +38,19 @@ func (p *Path) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is not an absolute path: start it with /", text)
 	}
 	*p = Path(filepath.Clean(string(text)))
+	return nil
+}
+
+// URL is one of HTTP or HTTPS. Empty is off.
+type URL string
+
+// UnmarshalText refuses a host alone, and a password, which would be logged.
+func (u *URL) UnmarshalText(text []byte) error {
+	parsed, err := url.Parse(string(text))
+	if len(text) > 0 && (err != nil || parsed.Host == "" || parsed.User != nil || parsed.Scheme != "http" && parsed.Scheme != "https") {
+		return errors.New("it is not a URL without a user: write one such as http://127.0.0.1:4318")
+	}
+	*u = URL(text)
 	return nil
 }
 

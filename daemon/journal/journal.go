@@ -32,6 +32,7 @@ type Journal struct {
 	mu        sync.Mutex // guards the fields below, and those of each queue
 	queues    map[string]*queue
 	followers map[string]map[chan struct{}]struct{}
+	listeners map[string][]*Listener
 }
 
 // queue is a session's unwritten entries. It exists while there are any, or a flush uses it.
@@ -62,7 +63,7 @@ type entry struct {
 func New(s *store.Store, log hclog.Logger) *Journal {
 	return &Journal{
 		store: s, log: log, delay: 100 * time.Millisecond, reading: semaphore.NewWeighted(2),
-		queues: map[string]*queue{}, followers: map[string]map[chan struct{}]struct{}{},
+		queues: map[string]*queue{}, followers: map[string]map[chan struct{}]struct{}{}, listeners: map[string][]*Listener{},
 	}
 }
 

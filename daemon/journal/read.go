@@ -34,6 +34,8 @@ type Query struct {
 	// Budget, if set, bounds the bytes of the large pages that its readers hold
 	// together. A reader that finds it spent gets a small page, or waits.
 	Budget *semaphore.Weighted
+	// Live, if set, makes Follow give an empty page whenever that has output.
+	Live *Listener
 }
 
 // Page is events in order. An empty one is the end of the log.
@@ -92,11 +94,19 @@ func (j *Journal) Follow(ctx context.Context, q Query, fn func(Page) error) erro
 			}
 			seen = end
 		}
-		select {
-		case <-wake:
-		case <-tick.C:
-		case <-ctx.Done():
-			return ctx.Err()
+		for idle := true; idle; {
+			select {
+			case <-q.Live.ready():
+				if err := fn(Page{Next: stored.Offset}); err != nil {
+					return err
+				}
+			case <-wake:
+				idle = false
+			case <-tick.C:
+				idle = false
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 	}
 }

@@ -60,9 +60,9 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 		} else if others >= maxPerTenant {
 			return fault.OverLimit.New("a tenant has at most %d secrets: remove one with `glovebox secret rm`", maxPerTenant)
 		}
-		key, err := v.sealingKey(tx)
+		sealed, err := v.Seal(tx, tenant, name, value)
 		if err == nil {
-			secret, err = tx.PutSecret(tenant, name, seal(key, tenant, name, value))
+			secret, err = tx.PutSecret(tenant, name, sealed)
 		}
 		return err
 	})
@@ -91,7 +91,7 @@ func (v *Vault) sealingKey(tx *store.Tx) (cipher.AEAD, error) {
 }
 
 func keyError(err error) error {
-	return fault.BadCredential.Wrap(err, "the secrets key cannot be read: restore %s from a backup, or remove it and every secret, then set them again", KeyFile)
+	return fault.BadCredential.Wrap(err, "the secrets key cannot be read: restore %s from a backup, or remove it and every secret and webhook, then set them again", KeyFile)
 }
 
 // Delete removes a secret.
@@ -112,6 +112,20 @@ func (v *Vault) Value(ctx context.Context, tenant, name string) (string, error) 
 	} else if err != nil {
 		return "", err
 	}
+	return v.Open(tenant, name, sealed)
+}
+
+// Seal is for a value that its caller stores in tx, under a name that no secret can have.
+func (v *Vault) Seal(tx *store.Tx, tenant, name, value string) ([]byte, error) {
+	key, err := v.sealingKey(tx)
+	if err != nil {
+		return nil, err
+	}
+	return seal(key, tenant, name, value), nil
+}
+
+// Open undoes Seal.
+func (v *Vault) Open(tenant, name string, sealed []byte) (string, error) {
 	if key := v.key.Load(); key != nil {
 		if value, err := unseal(*key, tenant, name, sealed); err == nil {
 			return value, nil

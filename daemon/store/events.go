@@ -66,6 +66,9 @@ func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
 			return err
 		}
 		e.event.Offset = offset
+		if err := tx.queueWebhooks(session, e.event); err != nil {
+			return err
+		}
 		offset++
 		bytes += len(e.body) + eventOverhead
 	}

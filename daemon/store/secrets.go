@@ -22,9 +22,9 @@ func (tx *Tx) CountOtherSecrets(tenant, name string) (int, error) {
 	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?", tenant, name)
 }
 
-// HasSecrets reports whether any tenant has a secret.
+// HasSecrets reports whether any tenant has a secret, or a webhook with its own.
 func (tx *Tx) HasSecrets() (bool, error) {
-	return queryValue[bool](context.Background(), tx.sql, "SELECT EXISTS (SELECT 1 FROM secrets)")
+	return queryValue[bool](context.Background(), tx.sql, "SELECT EXISTS (SELECT 1 FROM secrets) OR EXISTS (SELECT 1 FROM webhooks)")
 }
 
 // DeleteSecret reports whether there was such a secret.

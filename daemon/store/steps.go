@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -19,6 +20,7 @@ var (
 	messageStep   = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_UserMessage{}}, "step")
 	runEndStep    = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_RunEnded{}}, "step")
 	restoredStep  = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_Restored{}}, "step")
+	modelStep     = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_ModelChanged{}}, "step")
 	continuedStep = heldField(&v1.AgentEvent{Step: &v1.AgentEvent_RunContinued{}}, "step")
 )
 
@@ -36,7 +38,7 @@ type stepIndex struct {
 }
 
 func indexOf(step *v1.AgentEvent) (index stepIndex) {
-	if checkpoint := step.GetCheckpoint(); checkpoint != nil {
+	if checkpoint := step.GetCheckpoint(); checkpoint.GetGeneration() != 0 {
 		index.generation = &checkpoint.Generation
 	}
 	if step.GetExternal() {
@@ -110,11 +112,13 @@ func (s *Store) TaskSummary(ctx context.Context, session string, maxPrompt int) 
 	}
 	prompt, promptErr := s.readEvent(ctx, steps+"AND step = ? AND position > ? ORDER BY position LIMIT 1", session, messageStep, task.Offset)
 	last, err := s.readEvent(ctx, steps+"AND step IN (?, ?, ?) "+latest, session, messageStep, continuedStep, runEndStep)
+	chosen, modelErr := s.readEvent(ctx, steps+"AND step IN (?, ?) "+latest, session, taskStep, modelStep)
+	model := cmp.Or(chosen.GetAgent().GetModelChanged().GetModel(), task.GetAgent().GetTaskStarted().GetTask().GetModel())
 	return &v1.TaskSummary{
-		Model:   text.Clip(task.GetAgent().GetTaskStarted().GetTask().GetModel(), maxPrompt),
+		Model:   text.Clip(model, maxPrompt),
 		Prompt:  text.Clip(prompt.GetAgent().GetUserMessage().GetText(), maxPrompt),
 		Outcome: last.GetAgent().GetRunEnded().GetReason(),
-	}, errors.Join(promptErr, err)
+	}, errors.Join(promptErr, modelErr, err)
 }
 
 // InRun reports whether a timeline ends within a run, which may have been left off there.

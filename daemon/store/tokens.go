@@ -12,11 +12,11 @@ import (
 // AddTokens counts model tokens in the hour in which they were spent.
 func (s *Store) AddTokens(ctx context.Context, tenant string, spent *v1.SessionTokenUsage, at time.Time) error {
 	t := spent.Tokens
-	return s.exec(ctx, tenant, `INSERT INTO model_usage VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+	return s.exec(ctx, tenant, `INSERT INTO model_usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
 		input = input + excluded.input, output = output + excluded.output,
-		cache_read = cache_read + excluded.cache_read, cache_write = cache_write + excluded.cache_write`,
+		cache_read = cache_read + excluded.cache_read, cache_write = cache_write + excluded.cache_write, cost_usd = cost_usd + excluded.cost_usd`,
 		tenant, spent.SessionId, spent.Model, at.Truncate(time.Hour).Unix(),
-		t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens())
+		t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens(), t.GetCostUsd())
 }
 
 // TokensSpent returns every model token that a tenant has used, cached or not.
@@ -43,8 +43,8 @@ func (s *Store) TokenUsage(ctx context.Context, q TokenQuery) ([]*v1.SessionToke
 	return queryAll(ctx, s.read, func(rows *sql.Rows) (*v1.SessionTokenUsage, error) {
 		t := &v1.TokenUsage{}
 		u := &v1.SessionTokenUsage{Tokens: t}
-		return u, rows.Scan(&u.SessionId, &u.Model, &t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens)
-	}, `SELECT session, model, sum(input), sum(output), sum(cache_read), sum(cache_write) FROM model_usage
+		return u, rows.Scan(&u.SessionId, &u.Model, &t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens, &t.CostUsd)
+	}, `SELECT session, model, sum(input), sum(output), sum(cache_read), sum(cache_write), sum(cost_usd) FROM model_usage
 		WHERE tenant = ? AND (session, model) > (?, ?) AND hour >= ? AND hour < ? GROUP BY 1, 2 ORDER BY 1, 2 LIMIT ?`,
 		q.Tenant, q.AfterSession, q.AfterModel, q.Since.Unix(), until, q.Limit)
 }

@@ -36,6 +36,7 @@ type Client struct {
 	Tenants   v1.TenantServiceClient
 	Keys      v1.KeyServiceClient
 	Secrets   v1.SecretServiceClient
+	Webhooks  v1.WebhookServiceClient
 	Server    v1.ServerServiceClient
 
 	conn Conn
@@ -62,6 +63,7 @@ func New(conn Conn) *Client {
 		Tenants:   v1.NewTenantServiceClient(conn),
 		Keys:      v1.NewKeyServiceClient(conn),
 		Secrets:   v1.NewSecretServiceClient(conn),
+		Webhooks:  v1.NewWebhookServiceClient(conn),
 		Server:    v1.NewServerServiceClient(conn),
 		conn:      conn,
 	}

@@ -12,8 +12,13 @@ import (
 // session has ended or fn fails. It carries on through a restart of the daemon.
 // kinds, if any, are fields of Event.kind. A daemon of the first release sends all kinds.
 func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) error, kinds ...string) error {
+	return s.FollowLive(ctx, offset, fn, nil, kinds...)
+}
+
+// FollowLive is Follow with the agent's output as it comes, unless live is nil.
+func (s Session) FollowLive(ctx context.Context, offset uint64, fn func(*v1.Event) error, live func(*v1.LiveOutput), kinds ...string) error {
 	return s.retryStream(ctx, func(progress func()) error {
-		stream, err := s.Events.FollowEvents(ctx, &v1.FollowEventsRequest{SessionId: s.ID, Offset: offset, Kinds: kinds})
+		stream, err := s.Events.FollowEvents(ctx, &v1.FollowEventsRequest{SessionId: s.ID, Offset: offset, Kinds: kinds, Live: live != nil})
 		if err != nil {
 			return err
 		}
@@ -25,6 +30,9 @@ func (s Session) Follow(ctx context.Context, offset uint64, fn func(*v1.Event) e
 				return nil
 			} else if err != nil {
 				return err
+			} else if reply.Live != nil && live != nil {
+				live(reply.Live)
+				continue
 			}
 			offset = reply.Event.GetOffset() + 1
 			if err := fn(reply.Event); err != nil {

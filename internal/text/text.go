@@ -29,3 +29,11 @@ func Clip(s string, limit int) string {
 	}
 	return strings.ToValidUTF8(valid[:min(len(valid), limit-len(ellipsis))], "") + ellipsis
 }
+
+// Excerpt keeps the two ends of a text that is over limit bytes.
+func Excerpt(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	return strings.ToValidUTF8(s[:limit/2]+" […] "+s[len(s)-limit/2:], "")
+}

@@ -67,13 +67,31 @@ func (s *Source) Save(from Export, to Targets) (*Saved, error) {
 	})
 }
 
+// NewDir makes an empty directory where work is kept by default.
+func (s *Source) NewDir(name string) (dir string, err error) {
+	err = s.user.Do(func() (err error) {
+		for _, place := range s.destinations(name, Targets{Always: true}) {
+			if dir, err = place(); err == nil {
+				break
+			}
+		}
+		return err
+	})
+	return dir, err
+}
+
+// WriteFile makes a file of the user's.
+func (s *Source) WriteFile(name string, write func(*os.File) error) error {
+	return WriteFile(s.user, name, 0o666, write)
+}
+
 // compare fills in the changes, and writes them to the file patch unless that is "".
 func (s *Source) compare(from Export, patch string, saved *Saved) (err error) {
 	var diff *v1.DiffSessionResponse
 	if patch == "" {
 		diff, err = from.Diff(nil)
 	} else {
-		err = WriteFile(s.user, patch, 0o666, func(f *os.File) (err error) {
+		err = s.WriteFile(patch, func(f *os.File) (err error) {
 			diff, err = from.Diff(f)
 			return err
 		})

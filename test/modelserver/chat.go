@@ -88,8 +88,10 @@ func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err erro
 		return r, errors.New("model, messages and stream are required")
 	}
 	for i, tool := range in.Tools {
-		if tool.Type != "function" || tool.Function.Name == "" || tool.Function.Parameters["type"] != "object" {
-			return r, fmt.Errorf("tools[%d] must be a named function whose parameters are an object", i)
+		if tool.Type != "function" {
+			return r, fmt.Errorf("tools[%d] must be a function", i)
+		} else if err := r.addTool(Tool{tool.Function.Name, tool.Function.Description, tool.Function.Parameters}); err != nil {
+			return r, err
 		}
 	}
 	c.model, r.Model, c.usage = in.Model, in.Model, in.StreamOptions.IncludeUsage
@@ -115,6 +117,10 @@ func (c *chat) parse(s *Server, _ http.Header, body []byte) (r Request, err erro
 		marked := false
 		if m.Content != nil {
 			text = m.Content.text()
+			// Only a user's message can hold a picture.
+			if err := r.addPictures(*m.Content, map[string]string{"user": "image_url"}[m.Role], "text"); err != nil {
+				return r, err
+			}
 			marked = slices.ContainsFunc(*m.Content, func(b block) bool { return b.CacheControl != nil })
 		}
 		m.Content = nil

@@ -27,6 +27,14 @@ type block struct {
 	IsError      bool    `json:"is_error"`
 	Content      content `json:"content"`
 	CacheControl object  `json:"cache_control"`
+
+	// Source is Anthropic's picture, and the others OpenAI's.
+	Source *struct {
+		Type, Data string
+		MediaType  string `json:"media_type"`
+	} `json:",omitempty"`
+	ImageURL any    `json:"image_url,omitempty"`
+	Detail   string `json:",omitempty"`
 }
 
 // content is a list of blocks, or a string that stands for one.
@@ -67,8 +75,11 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 		System       content
 		Thinking     *struct{ Type, Display string }
 		OutputConfig struct{ Effort string } `json:"output_config"`
-		Tools        []struct{ Type, Name string }
-		Messages     []struct {
+		Tools        []struct {
+			Type, Name, Description string
+			Schema                  object `json:"input_schema"`
+		}
+		Messages []struct {
 			Role    string
 			Content content
 		}
@@ -90,7 +101,11 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 		return r, errors.New("the conversation must begin and end with a user message")
 	}
 	for _, tool := range in.Tools {
-		if name := map[string]string{"bash_20250124": "bash", "text_editor_20250728": "str_replace_based_edit_tool"}[tool.Type]; name == "" || name != tool.Name {
+		if tool.Type == "" {
+			if err := r.addTool(Tool{tool.Name, tool.Description, tool.Schema}); err != nil {
+				return r, err
+			}
+		} else if name := map[string]string{"bash_20250124": "bash", "text_editor_20250728": "str_replace_based_edit_tool"}[tool.Type]; name == "" || name != tool.Name {
 			return r, fmt.Errorf("tool type %q cannot have the name %q", tool.Type, tool.Name)
 		}
 	}
@@ -109,6 +124,9 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 			if at < 0 || len(rest[0].Content) > 0 && rest[0].Content.text() == "" {
 				return r, fmt.Errorf("messages.%d: tool_result %q is empty, or has no tool_use in the message before", i, rest[0].ToolUseID)
 			}
+			if err := r.addPictures(rest[0].Content, "image", "text"); err != nil {
+				return r, err
+			}
 			r.Results = append(r.Results, Result{rest[0].ToolUseID, rest[0].Content.text(), rest[0].IsError})
 			waiting, rest = slices.Delete(waiting, at, at+1), rest[1:]
 		}
@@ -124,6 +142,10 @@ func (m *messages) parse(s *Server, h http.Header, body []byte) (r Request, err 
 				return r, fmt.Errorf("messages.%d: text blocks must not be empty", i)
 			case kind == "user text":
 				r.Texts = append(r.Texts, b.Text)
+			case kind == "user image":
+				if err := r.addPictures(rest[j:j+1], "image", "text"); err != nil {
+					return r, err
+				}
 			case kind == "assistant text":
 			case kind == "assistant thinking" && b.Signature == sign(b.Thinking) && b.CacheControl == nil:
 				thinking += b.Thinking

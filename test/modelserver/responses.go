@@ -46,15 +46,17 @@ func (d *responses) parse(s *Server, _ http.Header, body []byte) (r Request, err
 	case in.MaxOutput != 0 && in.MaxOutput < 16 || len(in.CacheKey) > 64:
 		return r, errors.New("max_output_tokens must be at least 16, and prompt_cache_key at most 64 characters")
 	}
+	r = Request{Model: in.Model, System: in.Instructions, MaxOutput: in.MaxOutput}
 	for i, tool := range in.Tools {
-		if tool.Type != "function" || tool.Name == "" || tool.Parameters["type"] != "object" {
-			return r, fmt.Errorf("tools[%d] must be a named function whose parameters are an object", i)
+		if tool.Type != "function" {
+			return r, fmt.Errorf("tools[%d] must be a function", i)
+		} else if err := r.addTool(Tool{tool.Name, tool.Description, tool.Parameters}); err != nil {
+			return r, err
 		}
 		if (tool.Strict == nil || *tool.Strict) && tool.Parameters["additionalProperties"] != false {
 			return r, fmt.Errorf("tools[%d] needs strict: false, or a strict schema", i)
 		}
 	}
-	r = Request{Model: in.Model, System: in.Instructions, MaxOutput: in.MaxOutput}
 	d.model, d.encrypted = in.Model, slices.Contains(in.Include, "reasoning.encrypted_content")
 	if in.Reasoning != nil {
 		r.Effort, d.summary = in.Reasoning.Effort, in.Reasoning.Summary != ""
@@ -100,20 +102,27 @@ func (d *responses) parseInput(s *Server, input []json.RawMessage, r *Request) e
 			waiting = append(waiting, text("call_id"))
 		case kind == "function_call_output":
 			at := slices.Index(waiting, text("call_id"))
-			if _, given := item["output"].(string); at < 0 || !given {
+			output, err := inputParts(r, item["output"])
+			if err != nil {
+				return err
+			} else if at < 0 || output == "" {
 				return fmt.Errorf("input[%d]: an output needs text, and a function call before it", i)
 			}
 			waiting = slices.Delete(waiting, at, at+1)
-			r.Results = append(r.Results, Result{CallID: text("call_id"), Output: text("output")})
+			r.Results = append(r.Results, Result{CallID: text("call_id"), Output: output})
 		case kind == "user":
 			var message struct {
 				Type, Role string
-				Content    content
+				Content    any
 			}
 			if err := strict(raw, &message); err != nil {
 				return err
 			}
-			r.Texts = append(r.Texts, message.Content.text())
+			if said, err := inputParts(r, message.Content); err != nil {
+				return err
+			} else if said != "" {
+				r.Texts = append(r.Texts, said)
+			}
 		case !fromModel:
 			return fmt.Errorf("input[%d]: invalid item %q", i, kind)
 		}
@@ -128,6 +137,18 @@ func (d *responses) parseInput(s *Server, input []json.RawMessage, r *Request) e
 		return fmt.Errorf("the input must end with a user's message, or with the output of each call: %v", waiting)
 	}
 	return nil
+}
+
+// inputParts returns the text of a string or of a list, whose pictures it adds to r.
+func inputParts(r *Request, value any) (string, error) {
+	if text, ok := value.(string); ok {
+		return text, nil
+	}
+	var parts content
+	if err := strict(marshal(value), &parts); err != nil {
+		return "", err
+	}
+	return parts.text(), r.addPictures(parts, "input_image", "input_text")
 }
 
 // itemID signs an item and its place in a reply, so that checking it takes no

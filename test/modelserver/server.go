@@ -8,7 +8,8 @@
 //	gpt-5*         chat: refuses max_tokens
 //	gpt-6*         chat: refuses tools
 //	gemini*        chat: wants extra_content back on a turn's first call
-//	deepseek*      chat: wants reasoning_content back, even when empty
+//	deepseek*      chat: wants reasoning_content back, even when empty, and refuses pictures
+//	*text-only*    refuses pictures
 //	anthropic/*    chat: OpenRouter, which wants reasoning_details back, and caches only what is marked
 //	*haiku-4*      Messages: refuses adaptive thinking and effort
 package modelserver
@@ -79,9 +80,12 @@ type Request struct {
 	// Turn counts the assistant messages.
 	Turn int
 	// Texts and Results are those of the whole conversation.
-	Texts   []string
-	Results []Result
-	Body    []byte
+	Texts    []string
+	Results  []Result
+	Pictures [][]byte
+	// Tools lacks those that Anthropic knows by their types.
+	Tools []Tool
+	Body  []byte
 }
 
 // Script chooses a reply. Calls of it do not overlap.

@@ -3,6 +3,7 @@ package provider
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -81,6 +82,13 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 			{OfTextEditor20250728: &anthropic.ToolTextEditor20250728Param{}},
 		},
 	}
+	for _, tool := range r.Tools {
+		custom := object{"name": tool.Name, "input_schema": tool.Schema}
+		if tool.Description != "" {
+			custom["description"] = tool.Description
+		}
+		params.Tools = append(params.Tools, param.Override[anthropic.ToolUnionParam](custom))
+	}
 	if r.Traits.adaptiveThinking {
 		params.Thinking.OfAdaptive = &anthropic.ThinkingConfigAdaptiveParam{Display: anthropic.ThinkingConfigAdaptiveDisplaySummarized}
 	}
@@ -95,6 +103,8 @@ func (m *anthropicModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, e
 	for err == nil && !ended && stream.Next() {
 		event := stream.Current()
 		err, ended = reply.Accumulate(event), event.Type == "message_stop"
+		r.live(v1.LiveKind_LIVE_KIND_THINKING, event.Delta.Thinking)
+		r.live(v1.LiveKind_LIVE_KIND_TEXT, event.Delta.Text)
 		inputs[event.Index] += event.Delta.PartialJSON
 		size += len(event.Delta.Text) + len(event.Delta.PartialJSON) + len(event.Delta.Thinking) + len(event.Delta.Signature) + len(event.ContentBlock.RawJSON())
 		if size > maxReplyBytes {
@@ -168,6 +178,10 @@ func signed(b anthropic.ContentBlockUnion) bool {
 	return b.Signature != "" || b.Type == "redacted_thinking"
 }
 
+func imageBlock(p *v1.Picture) anthropic.ContentBlockParamUnion {
+	return anthropic.NewImageBlockBase64(p.GetMediaType(), base64.StdEncoding.EncodeToString(p.GetData()))
+}
+
 // anthropicMessages marks the ends of the last two user messages for the
 // cache: the newer is written now, and the older was written by the request
 // before, however many blocks lie between them.
@@ -191,7 +205,14 @@ func anthropicMessages(conversation []Message) ([]anthropic.MessageParam, error)
 			continue
 		}
 		for _, result := range m.Results {
-			blocks = append(blocks, anthropic.NewToolResultBlock(result.GetCallId(), result.GetOutput(), result.GetIsError()))
+			block := anthropic.NewToolResultBlock(result.GetCallId(), result.GetOutput(), result.GetIsError())
+			for _, p := range result.GetPictures() {
+				block.OfToolResult.Content = append(block.OfToolResult.Content, anthropic.ToolResultBlockParamContentUnion{OfImage: imageBlock(p).OfImage})
+			}
+			blocks = append(blocks, block)
+		}
+		for _, p := range m.Pictures {
+			blocks = append(blocks, imageBlock(p))
 		}
 		for _, text := range m.Texts {
 			blocks = append(blocks, anthropic.NewTextBlock(text))

@@ -39,7 +39,7 @@ func (m chatModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, error) 
 	defer response.Body.Close()
 	stream := ssestream.NewStream[chatChunk](ssestream.NewDecoder(response), nil)
 
-	reply := completion{extra: object{}, open: map[float64]*streamedCall{}}
+	reply := completion{live: r.live, extra: object{}, open: map[float64]*streamedCall{}}
 	for err == nil && stream.Next() {
 		if reply.add(stream.Current()); reply.size > maxReplyBytes {
 			err = errTooLong
@@ -59,12 +59,16 @@ func (m chatModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, error) 
 	return m.endpoint.finish(reply.turn(r))
 }
 
-func (m chatModel) params(r Request, messages []object) object {
-	var functions []object
-	for _, tool := range tools.Definitions {
+// Functions describes the shell, the editor and some more tools, as chat completions has them.
+func Functions(more []tools.Definition) (functions []object) {
+	for _, tool := range slices.Concat(tools.Definitions, more) {
 		functions = append(functions, object{"type": "function", "function": object{"name": tool.Name, "description": tool.Description, "parameters": tool.Schema}})
 	}
-	params := object{"model": m.name, "messages": messages, "tools": functions, "stream": true, "stream_options": object{"include_usage": true}}
+	return functions
+}
+
+func (m chatModel) params(r Request, messages []object) object {
+	params := object{"model": m.name, "messages": messages, "tools": Functions(r.Tools), "stream": true, "stream_options": object{"include_usage": true}}
 	if r.Effort != "" {
 		params["reasoning_effort"] = r.Effort
 	}
@@ -85,22 +89,33 @@ func promptWasCut(r Request, now *v1.TokenUsage) bool {
 	if now == nil || r.Traits.Window > 0 || n < 2 || len(r.Messages[n-1].Texts) > 0 {
 		return false
 	}
-	prompt := func(u *v1.TokenUsage) uint64 { return usage.Total(u) - u.GetOutputTokens() }
-	return prompt(now) < prompt(r.Messages[n-2].Turn.GetUsage())
+	return usage.Prompt(now) < usage.Prompt(r.Messages[n-2].Turn.GetUsage())
 }
 
 func chatMessages(r Request) ([]object, error) {
 	messages := []object{{"role": "system", "content": r.System}}
 	var texts []string
+	var pictures []object
 	// Chat templates want roles that alternate, so neighbouring texts are joined.
 	flush := func() {
-		if len(texts) > 0 {
-			messages, texts = append(messages, object{"role": "user", "content": strings.Join(texts, "\n\n")}), nil
+		var content any = strings.Join(texts, "\n\n")
+		if len(pictures) > 0 {
+			content = append(pictures, object{"type": "text", "text": content})
+		}
+		if len(texts)+len(pictures) > 0 {
+			messages, texts, pictures = append(messages, object{"role": "user", "content": content}), nil, nil
 		}
 	}
 	for _, m := range r.Messages {
 		for _, result := range m.Results {
 			messages = append(messages, object{"role": "tool", "tool_call_id": result.GetCallId(), "content": result.GetOutput()})
+			// Only a user's message can hold one.
+			if n := len(result.GetPictures()); n > 0 {
+				texts = append(texts, fmt.Sprintf("[%d of these pictures are the result of the call %s.]", n, result.GetCallId()))
+			}
+		}
+		for _, p := range m.AllPictures() {
+			pictures = append(pictures, object{"type": "image_url", "image_url": object{"url": DataURL(p)}})
 		}
 		texts = append(texts, m.Texts...)
 		if m.Turn.GetStopReason() != StopRefusal && (strings.TrimSpace(m.Turn.GetText()) != "" || len(m.Turn.GetToolCalls()) > 0) {
@@ -160,6 +175,10 @@ func markCachePoints(messages []object) {
 		}
 	}
 	for _, m := range append(ends[max(len(ends)-2, 0):], messages[0]) {
-		m["content"] = []object{{"type": "text", "text": m["content"], "cache_control": object{"type": "ephemeral"}}}
+		parts, isList := m["content"].([]object)
+		if !isList {
+			parts = []object{{"type": "text", "text": m["content"]}}
+		}
+		m["content"], parts[len(parts)-1]["cache_control"] = parts, object{"type": "ephemeral"}
 	}
 }

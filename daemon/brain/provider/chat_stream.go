@@ -31,6 +31,7 @@ type chatChunk struct {
 // completion gathers a streamed chat completion.
 type completion struct {
 	text, refusal strings.Builder
+	live          func(v1.LiveKind, string)
 	// extra has the fields that are the server's own.
 	extra  object
 	calls  []*streamedCall
@@ -60,6 +61,8 @@ func (c *completion) add(chunk chatChunk) {
 	}
 	delta := chunk.Choices[0].Delta
 	c.finish = cmp.Or(chunk.Choices[0].Finish, c.finish)
+	c.live(v1.LiveKind_LIVE_KIND_THINKING, cmp.Or(as[string](delta["reasoning_content"]), as[string](delta["reasoning"])))
+	c.live(v1.LiveKind_LIVE_KIND_TEXT, as[string](delta["content"]))
 	c.write(&c.text, delta["content"])
 	c.write(&c.refusal, delta["refusal"])
 	c.merge(c.extra, delta, "role", "content", "refusal", "tool_calls", "function_call", "index")

@@ -27,6 +27,8 @@ type Error struct {
 	MidStream bool
 	// ContextFull means that the conversation is too long for the model.
 	ContextFull bool
+	// AboutPictures means that the model takes none, or not these.
+	AboutPictures bool
 	// Usage is what a broken stream had used so far.
 	Usage *v1.TokenUsage
 }
@@ -75,6 +77,8 @@ func (e Endpoint) failure(err error, response *http.Response, detail string) *Er
 	} else if containsAny(lower, contextFullPhrases...) {
 		f.ContextFull = true
 	}
+	// llama.cpp says this with a 500.
+	f.AboutPictures = !f.ContextFull && f.Status != http.StatusTooManyRequests && containsAny(lower, "image", "multimodal", "multi-modal")
 	if f.ContextFull || containsAny(lower, "insufficient_quota", "spend_limit_reached") {
 		f.Temporary = false
 	}

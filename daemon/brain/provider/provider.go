@@ -4,6 +4,7 @@ package provider
 
 import (
 	"context"
+	"encoding/base64"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/brain/tools"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -51,7 +53,11 @@ type Traits struct {
 type Request struct {
 	System   string
 	Messages []Message
-	// Turn counts the task's earlier replies, summarized ones too.
+	// Tools come after the shell and the editor.
+	Tools []tools.Definition
+	// Live, if set, gets the reply's text and thinking as they come.
+	Live func(kind v1.LiveKind, piece []byte)
+	// Turn counts this model's earlier replies, summarized ones too.
 	Turn int
 	// CacheKey is the same for requests that extend one another.
 	CacheKey string
@@ -63,10 +69,24 @@ type Request struct {
 	Traits *Traits
 }
 
-// Size is about the conversation's length in bytes.
+func (r Request) live(kind v1.LiveKind, piece string) {
+	if r.Live != nil && piece != "" {
+		r.Live(kind, []byte(piece))
+	}
+}
+
+// EndsWithPictures reports whether there is a picture that no turn has followed.
+func (r Request) EndsWithPictures() bool {
+	return len(r.Messages) > 0 && len(r.Messages[len(r.Messages)-1].AllPictures()) > 0
+}
+
+// Size is about the conversation's length in bytes of text.
 func (r Request) Size() int {
+	// Providers scale a picture down to about 1,600 tokens.
+	const pictureSize = 5000
 	size := len(r.System)
 	for _, m := range r.Messages {
+		size += pictureSize * len(m.AllPictures())
 		size += len(m.Turn.GetText()) + len(m.Turn.GetThinking())
 		for _, call := range m.Turn.GetToolCalls() {
 			size += len(call.GetInput())
@@ -82,11 +102,25 @@ func (r Request) Size() int {
 }
 
 // Message is a reply of the model, or else what it is told next: the results
-// of that reply's calls, and then texts.
+// of that reply's calls, and then pictures and texts.
 type Message struct {
-	Turn    *v1.ModelTurn
-	Results []*v1.ToolResult
-	Texts   []string
+	Turn     *v1.ModelTurn
+	Results  []*v1.ToolResult
+	Pictures []*v1.Picture
+	Texts    []string
+}
+
+// AllPictures returns those of the results too.
+func (m Message) AllPictures() (all []*v1.Picture) {
+	for _, result := range m.Results {
+		all = append(all, result.GetPictures()...)
+	}
+	return append(all, m.Pictures...)
+}
+
+// DataURL holds a whole picture.
+func DataURL(p *v1.Picture) string {
+	return "data:" + p.GetMediaType() + ";base64," + base64.StdEncoding.EncodeToString(p.GetData())
 }
 
 // Endpoint says where a provider is and how to authenticate.

@@ -27,8 +27,9 @@ func (m responsesModel) Describe(ctx context.Context) (Traits, error) {
 }
 
 type responseEvent struct {
-	Type string
-	Item json.RawMessage
+	Type  string
+	Item  json.RawMessage
+	Delta any
 	// An error event has its fields either here or in Error.
 	Message  string
 	Code     any
@@ -81,6 +82,10 @@ func (m responsesModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, er
 			return nil, failure
 		}
 		switch event.Type {
+		case "response.output_text.delta":
+			r.live(v1.LiveKind_LIVE_KIND_TEXT, as[string](event.Delta))
+		case "response.reasoning_summary_text.delta", "response.reasoning_text.delta":
+			r.live(v1.LiveKind_LIVE_KIND_THINKING, as[string](event.Delta))
 		case "response.output_item.done":
 			if items, size = append(items, event.Item), size+len(event.Item)+1; size > maxReplyBytes {
 				return nil, m.endpoint.failure(errTooLong, response, "")
@@ -106,7 +111,7 @@ func (m responsesModel) Reply(ctx context.Context, r Request) (*v1.ModelTurn, er
 
 func (m responsesModel) params(r Request, input []any) object {
 	var functions []object
-	for _, tool := range tools.Definitions {
+	for _, tool := range slices.Concat(tools.Definitions, r.Tools) {
 		// Strict, the default, would make every argument required.
 		functions = append(functions, object{"type": "function", "name": tool.Name, "description": tool.Description, "parameters": tool.Schema, "strict": false})
 	}
@@ -194,11 +199,25 @@ func responsesInput(conversation []Message) (input []any, err error) {
 			}
 		}
 		for _, result := range m.Results {
-			input = append(input, object{"type": "function_call_output", "call_id": result.GetCallId(), "output": result.GetOutput()})
+			var output any = result.GetOutput()
+			if len(result.GetPictures()) > 0 {
+				output = append([]object{{"type": "input_text", "text": output}}, inputImages(result.GetPictures())...)
+			}
+			input = append(input, object{"type": "function_call_output", "call_id": result.GetCallId(), "output": output})
+		}
+		if len(m.Pictures) > 0 {
+			input = append(input, object{"type": "message", "role": "user", "content": inputImages(m.Pictures)})
 		}
 		for _, text := range m.Texts {
 			input = append(input, object{"type": "message", "role": "user", "content": text})
 		}
 	}
 	return input, nil
+}
+
+func inputImages(pictures []*v1.Picture) (parts []object) {
+	for _, p := range pictures {
+		parts = append(parts, object{"type": "input_image", "image_url": DataURL(p), "detail": "auto"})
+	}
+	return parts
 }

@@ -22,6 +22,9 @@ const argvLimit = 4 << 10
 // Kinds are the kinds of event that an Exporter uses.
 var Kinds = []string{"agent", "process_started"}
 
+// ServerProcess begins the id of an MCP server in the guest, which a replay leaves for its task to start.
+const ServerProcess = "mcp-server-"
+
 // Exporter writes a session's journal, an event at a time, as a replay that plays
 // in one run. It holds every tool call that started, setup commands among them,
 // and every process that was started through the API. Calls that were refused stay out.
@@ -46,7 +49,7 @@ func (x *Exporter) Add(e *v1.Event) error {
 	case step.GetToolStarted() != nil && step.GetCheckpoint() != nil:
 		x.toolProcesses[step.GetCheckpoint().GetProcessId()] = true
 		return x.writeTurn(callNodes(Call{step.GetToolStarted().GetTool(), step.GetToolStarted().GetInput()})...)
-	case len(process.GetArgv()) == 0:
+	case len(process.GetArgv()) == 0, strings.HasPrefix(process.GetProcessId(), ServerProcess):
 	case x.toolProcesses[process.GetProcessId()]:
 		delete(x.toolProcesses, process.GetProcessId())
 	case len(strings.Join(process.GetArgv(), " ")) >= argvLimit:

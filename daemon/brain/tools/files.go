@@ -5,11 +5,13 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"glovebox/daemon/fault"
+	"glovebox/internal/text"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -37,6 +39,20 @@ func readFile(ctx context.Context, files v1.FileServiceClient, path string) ([]b
 			return nil, errTooLarge
 		}
 	}
+}
+
+// ReadNotes returns the start of a text file for the model, or nothing if there is no such file.
+func ReadNotes(ctx context.Context, files v1.FileServiceClient, path string) (string, error) {
+	const maxNotes = 32 << 10
+	data, err := readFile(ctx, files, path)
+	if status.Code(err) == codes.NotFound {
+		return "", nil
+	}
+	notes := clean(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text.Decode(data))))
+	if len(notes) > maxNotes {
+		notes = text.Clip(notes, maxNotes) + "\n[The file goes on. View it for the rest.]"
+	}
+	return notes, err
 }
 
 // WriteFile replaces a guest's file, and returns once it would survive a crash

@@ -9,6 +9,9 @@ import (
 	"fmt"
 	"path"
 	"strings"
+
+	"glovebox/daemon/brain/picture"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 // The tools' names, as bash_20250124 and text_editor_20250728 fix them.
@@ -21,7 +24,7 @@ const (
 type Definition struct {
 	Name, Description string
 	// Schema is the JSON Schema of the arguments.
-	Schema map[string]any
+	Schema any
 }
 
 type object = map[string]any
@@ -37,7 +40,7 @@ var Definitions = []Definition{{
 	}},
 }, {
 	Name:        Editor,
-	Description: "View, create and edit text files in the VM, or list a directory.",
+	Description: "View, create and edit text files in the VM, list a directory, or view a picture.",
 	Schema: object{"type": "object", "required": []string{"command", "path"}, "properties": object{
 		"command":     object{"type": "string", "enum": []string{"view", "create", "str_replace", "insert"}},
 		"path":        object{"type": "string", "description": "An absolute path, such as /workspace/main.py."},
@@ -73,7 +76,28 @@ type Result struct {
 	Output string
 	Failed bool
 	// Denial is set by Denied, for clients. The model reads it in Output.
-	Denial string
+	Denial   string
+	Pictures []*v1.Picture
+}
+
+// Said returns a result from outside the guest. It is never empty, which providers refuse.
+func Said(output string, failed bool) Result {
+	if strings.TrimSpace(output) == "" {
+		output = "[No text.]"
+	}
+	return Result{Output: clean(output), Failed: failed}
+}
+
+// Show adds pictures as far as they fit, and says why if one does not.
+func (r *Result) Show(pictures ...[]byte) {
+	for _, data := range pictures {
+		more, err := picture.Check(r.Output, append(r.Pictures, &v1.Picture{Data: data}))
+		if err != nil {
+			r.Note("A picture is left out: %v.", err)
+			return
+		}
+		r.Pictures = more
+	}
 }
 
 // Failure returns a result that reports an error.

@@ -7,7 +7,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
+	"glovebox/daemon/brain/picture"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -23,7 +25,11 @@ func view(ctx context.Context, files v1.FileServiceClient, c *Call) (Result, err
 	if err != nil {
 		return refusalResult(ctx, c.Path, err)
 	}
-	if bytes.IndexByte(data[:min(len(data), 8000)], 0) >= 0 {
+	if kind := picture.Type(data); kind != "" && !utf8.Valid(data) {
+		result := Said(fmt.Sprintf("%s is a picture (%s, %d bytes).", c.Path, kind, len(data)), false)
+		result.Show(data)
+		return result, nil
+	} else if bytes.IndexByte(data[:min(len(data), 8000)], 0) >= 0 {
 		return Failure("%s is a binary file of %d bytes; use bash to inspect it.", c.Path, len(data)), nil
 	}
 	lines := splitLines(string(data))

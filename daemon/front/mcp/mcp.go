@@ -45,7 +45,11 @@ func newServer(projectDir string, run runner) *sdk.Server {
 				if err != nil {
 					text, failed = "Error: "+status.Convert(err).Message(), true
 				}
-				return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, IsError: failed}, nil
+				content := []sdk.Content{&sdk.TextContent{Text: text}}
+				for _, picture := range reply.GetResult().GetPictures() {
+					content = append(content, &sdk.ImageContent{Data: picture.Data, MIMEType: picture.MediaType})
+				}
+				return &sdk.CallToolResult{Content: content, IsError: failed}, nil
 			})
 	}
 	return server

@@ -1,0 +1,1 @@
+ALTER TABLE model_usage ADD COLUMN cost_usd REAL NOT NULL DEFAULT 0;
