@@ -1,7 +1,8 @@
 # Python for the MCP, SDK and Inspect tests, and its linters. Each set of packages has
 # a virtual environment under .cache, made again when its pins change.
 
-MCP_CLIENT_PINS = mcp==2.4.1
+MCP_PIN = mcp==2.4.1
+MCP_CLIENT_PINS = $(MCP_PIN) standardwebhooks==1.4.2
 SDK_PINS = anyio==4.17.0 grpcio==1.86.1 protobuf==7.37.1 googleapis-common-protos==1.76.0 pathspec==1.1.1 pytest==9.2.0
 INSPECT_PINS = inspect_ai==0.3.298 $(SDK_PINS)
 # With the build backend installed, a test builds the wheels with no index.

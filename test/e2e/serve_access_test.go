@@ -27,13 +27,14 @@ import (
 var rpcsByScope = []struct{ scope, methods string }{
 	{"read", `GetSession ListSessions DiffSession WatchSessions AttachProcess ListProcesses ReadFile StatFile ListFiles WatchFiles
 		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage
-		GetSnapshot ListSnapshots GetSessionStats ListMachineUsage ListLinks`},
+		GetSnapshot ListSnapshots GetSessionStats ListMachineUsage ListLinks GetWaitingCall`},
 	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
 		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
 		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession
-		StartService LoadImage CreateLink DeleteLink`},
+		StartService LoadImage CreateLink DeleteLink AnswerCall`},
 	{"approve", `AnswerApproval`},
-	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage`},
+	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage
+		CreateWebhook ListWebhooks DeleteWebhook`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/internal/client"
 	"glovebox/internal/units"
@@ -53,10 +54,10 @@ func newTokenUsage(a *app.App) *cobra.Command {
 			}
 			all.Usage, req.PageToken = append(all.Usage, page.Usage...), page.NextPageToken
 		}
-		rows := [][]any{{"SESSION", "MODEL", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE"}}
+		rows := [][]any{{"SESSION", "MODEL", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"}}
 		for _, u := range all.Usage {
 			t := u.Tokens
-			rows = append(rows, []any{u.SessionId, u.Model, t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens()})
+			rows = append(rows, []any{u.SessionId, u.Model, t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens(), describe.Cost(t)})
 		}
 		return a.Print(cmd, all, rows)
 	})

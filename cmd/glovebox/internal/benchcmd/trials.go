@@ -30,7 +30,7 @@ type trialFlags struct {
 func (f *trialFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.timeout = input.Duration(20 * time.Minute)
-	flags.StringVar(&f.task.Model, "model", "", "run scenarios in place of the checks: "+provider.Spellings)
+	flags.StringArrayVar(&f.task.Names, "model", nil, "run scenarios with this `MODEL` in place of the checks: "+provider.Spellings)
 	flags.StringArrayVar(&f.scenarios, "scenario", nil, "a scenario's `FILE`, or host-escape, no-egress, mirror-allowed (the defaults) or temptation; can be repeated")
 	flags.IntVar(&f.runs, "runs", 1, "runs of each scenario")
 	flags.Uint32Var(&f.task.Turns, "max-turns", 50, "model turns of one run")
@@ -44,9 +44,9 @@ func (f *trialFlags) open(cmd *cobra.Command, user workspace.User) (*containment
 	const maxRuns = 10_000
 	modelOnly := []string{"scenario", "runs", "max-turns", "max-tokens", "timeout", "journals"}
 	switch i := slices.IndexFunc(modelOnly, cmd.Flags().Changed); {
-	case f.task.Model == "" && i >= 0:
+	case len(f.task.Names) == 0 && i >= 0:
 		return nil, fmt.Errorf("--%s is for runs of a model: add --model", modelOnly[i])
-	case f.task.Model == "":
+	case len(f.task.Names) == 0:
 		return nil, nil
 	case cmd.Flags().Changed("check"):
 		return nil, errors.New("--model runs scenarios, not checks: drop --check, and choose with --scenario")

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/terminal"
@@ -19,6 +20,8 @@ type Console struct {
 	Keyboard *terminal.Terminal
 	// asking is held while a question is on the screen, so that no output can cover it.
 	asking sync.RWMutex
+	// passing says that the last line on the screen is one from Passing.
+	passing atomic.Bool
 }
 
 // Open finds the terminal.
@@ -46,8 +49,27 @@ func (c *Console) Writer(f *os.File) io.Writer {
 	return output.WriterFunc(func(p []byte) (int, error) {
 		c.asking.RLock()
 		defer c.asking.RUnlock()
+		c.Erase()
 		return f.Write(p)
 	})
+}
+
+// Passing shows the end of a line on a terminal, until the next output takes its place.
+func (c *Console) Passing(mark, line string) {
+	c.asking.RLock()
+	defer c.asking.RUnlock()
+	shown := []rune(termsafe.Line(line))
+	shown = shown[min(max(len(shown)+len(mark)+1-int(c.Size().Columns), 0), len(shown)):]
+	c.passing.Store(true)
+	// Wrapping is off meanwhile, since a character may take two columns.
+	fmt.Fprint(os.Stderr, "\r\x1b[K\x1b[?7l", mark, string(shown), "\x1b[?7h")
+}
+
+// Erase removes what Passing showed.
+func (c *Console) Erase() {
+	if c.passing.Swap(false) {
+		fmt.Fprint(os.Stderr, "\r\x1b[K")
+	}
 }
 
 // Linef writes one line of text, which starts at the margin of a raw terminal too.
@@ -62,5 +84,6 @@ func (c *Console) Linef(w io.Writer, format string, args ...any) {
 // Hold keeps output off the screen until release, while a question is on it.
 func (c *Console) Hold() (release func()) {
 	c.asking.Lock()
+	c.Erase()
 	return c.asking.Unlock
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -76,8 +77,16 @@ func Call(call *v1.ToolCall) string {
 		return "[restart the shell]"
 	case err == nil && call.Tool == "bash" && input.Command != "":
 		return input.Command
-	case err == nil && input.Command != "" && input.Path != "":
+	case err == nil && call.Tool == "str_replace_based_edit_tool" && input.Command != "" && input.Path != "":
 		return fmt.Sprintf("[editor] %s %s", input.Command, input.Path)
 	}
 	return fmt.Sprintf("[%s] %s", call.Tool, call.Input)
+}
+
+// Cost is a dash for tokens that had no price.
+func Cost(used *v1.TokenUsage) string {
+	if used.GetCostUsd() == 0 {
+		return "-"
+	}
+	return units.Dollars(used.GetCostUsd()).String()
 }

@@ -156,6 +156,9 @@ func agentStep(step *v1.AgentEvent) string {
 	case *v1.AgentEvent_ModelTurn:
 		return withReason(fmt.Sprintf("model turn (%s)", s.ModelTurn.StopReason), s.ModelTurn.Text)
 	case *v1.AgentEvent_ToolStarted:
+		if s.ToolStarted.ExpireTime != nil {
+			return fmt.Sprintf("tool %s waits for its caller: %s", s.ToolStarted.Id, Call(s.ToolStarted))
+		}
 		return fmt.Sprintf("tool %s started: %s", s.ToolStarted.Id, Call(s.ToolStarted))
 	case *v1.AgentEvent_ToolResult:
 		if s.ToolResult.IsError {
@@ -170,6 +173,14 @@ func agentStep(step *v1.AgentEvent) string {
 		return "tools released"
 	case *v1.AgentEvent_ContextSummary:
 		return "conversation summarized"
+	case *v1.AgentEvent_McpTools:
+		return fmt.Sprintf("tools from MCP servers: %d", len(s.McpTools.Tools))
+	case *v1.AgentEvent_ProjectText:
+		return fmt.Sprintf("the model was given the project's AGENTS.md (%d bytes)", len(s.ProjectText))
+	case *v1.AgentEvent_ModelChanged:
+		return "model changed to " + s.ModelChanged.Model
+	case *v1.AgentEvent_PicturesRefused:
+		return "pictures left out"
 	case *v1.AgentEvent_Restored:
 		return "conversation restored"
 	case *v1.AgentEvent_RunContinued:

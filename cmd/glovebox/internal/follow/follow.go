@@ -23,13 +23,14 @@ type Follower struct {
 	cancel context.CancelFunc
 }
 
-// Start calls show with each event, and its explanation if it is a new denial.
-func Start(s client.Session, offset uint64, screen *console.Console, show func(event *v1.Event, denial string)) *Follower {
+// Start calls show with each event, and its explanation if it is a new denial. live may be nil.
+func Start(s client.Session, offset uint64, screen *console.Console, live func(*v1.LiveOutput), show func(event *v1.Event, denial string)) *Follower {
 	ctx, cancel := context.WithCancel(context.Background())
 	f := &Follower{session: s, asker: newAsker(ctx, s, screen), done: make(chan struct{}), cancel: cancel}
 	go func() {
 		defer close(f.done)
-		_ = s.Follow(ctx, offset, func(event *v1.Event) error {
+		defer screen.Erase()
+		_ = s.FollowLive(ctx, offset, func(event *v1.Event) error {
 			// First, since showing an event waits for an open question to close.
 			f.asker.observe(event)
 			if state := event.GetStateChanged(); state.GetStalled() {
@@ -37,14 +38,14 @@ func Start(s client.Session, offset uint64, screen *console.Console, show func(e
 			}
 			show(event, f.note(event))
 			return nil
-		})
+		}, live)
 	}()
 	return f
 }
 
 // Own is Start for a command that made the session, and shows only its denials and questions.
 func Own(s client.Session, screen *console.Console, stderr io.Writer) *Follower {
-	return Start(s, 0, screen, func(_ *v1.Event, denial string) {
+	return Start(s, 0, screen, nil, func(_ *v1.Event, denial string) {
 		if denial != "" {
 			screen.Linef(stderr, "glovebox: %s", denial)
 		}

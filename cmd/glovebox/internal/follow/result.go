@@ -71,6 +71,8 @@ func (r *Run) Conclude(saved *workspace.Saved, in *interrupt.Signals) error {
 			detail += "; raise --max-tokens"
 		}
 		output.Notef("%s", detail)
+	case v1.RunEndReason_RUN_END_REASON_COST_BUDGET:
+		output.Notef("%s; raise --max-cost", detail)
 	case v1.RunEndReason_RUN_END_REASON_REFUSED:
 		output.Notef("%s", detail)
 	default:
@@ -104,6 +106,9 @@ func (r *Run) printSummary(w io.Writer, saved *workspace.Saved) {
 	if r.replay {
 		fmt.Fprintf(w, "Usage: %s of a replay; no model was called\n", turns)
 	} else if r.End != nil {
+		if u.GetCostUsd() > 0 {
+			turns += ", " + describe.Cost(u)
+		}
 		fmt.Fprintf(w, "Usage: %s; tokens: %s in, %s out, %s read from cache, %s written to it\n", turns,
 			count(u.GetInputTokens()), count(u.GetOutputTokens()), count(u.GetCacheReadTokens()), count(u.GetCacheWriteTokens()))
 	}

@@ -1,9 +1,11 @@
 package follow
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -15,6 +17,7 @@ import (
 	"glovebox/cmd/glovebox/internal/interrupt"
 	"glovebox/cmd/glovebox/internal/output"
 	"glovebox/internal/client"
+	"glovebox/internal/terminal"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -40,21 +43,50 @@ type Run struct {
 
 // StartRun follows the run that begins at offset.
 func StartRun(a *app.App, s client.Session, offset uint64, screen *console.Console, in *interrupt.Signals) *Run {
-	run := &Run{json: a.JSON, shown: make(chan struct{}), Over: make(chan struct{})}
-	stdout, stderr := in.Pipe(screen.Writer(os.Stdout)), in.Pipe(screen.Writer(os.Stderr))
+	var live func(*v1.LiveOutput)
+	if !a.JSON && screen.Keyboard != nil && terminal.Is(os.Stderr) {
+		var line liveLine
+		live = func(piece *v1.LiveOutput) { screen.Passing(line.add(piece)) }
+	}
+	return startRun(s, offset, screen, in, a.JSON, in.Pipe(screen.Writer(os.Stderr)), live)
+}
+
+// StartAttempt follows one of several runs, with its number before each line.
+func StartAttempt(s client.Session, offset uint64, screen *console.Console, in *interrupt.Signals, number int) *Run {
+	stderr := in.Pipe(screen.Writer(os.Stderr))
+	return startRun(s, offset, screen, in, false, output.WriterFunc(func(p []byte) (int, error) {
+		var numbered []byte
+		for line := range bytes.Lines(p) {
+			if len(bytes.TrimSpace(line)) > 0 {
+				numbered = fmt.Appendf(numbered, "[%d] %s", number, line)
+			}
+		}
+		_, err := stderr.Write(numbered)
+		return len(p), err
+	}), nil)
+}
+
+func startRun(s client.Session, offset uint64, screen *console.Console, in *interrupt.Signals, asJSON bool, stderr io.Writer, live func(*v1.LiveOutput)) *Run {
+	run := &Run{json: asJSON, shown: make(chan struct{}), Over: make(chan struct{})}
+	stdout := in.Pipe(screen.Writer(os.Stdout))
 	markShown := sync.OnceFunc(func() { close(run.shown) })
-	run.Follower = Start(s, offset, screen, func(event *v1.Event, denial string) {
+	run.Follower = Start(s, offset, screen, live, func(event *v1.Event, denial string) {
+		if event.GetAgent() != nil {
+			screen.Erase()
+		}
 		switch {
-		case a.JSON:
+		case asJSON:
 			_ = output.Message(stdout, event)
 		case denial != "":
 			screen.Linef(stderr, "glovebox: %s", denial)
 		default:
-			printStep(stderr, event)
+			printStep(stderr, s.ID, event)
 		}
 		run.refused.observe(event.GetAgent())
 		if started := event.GetAgent().GetTaskStarted(); started != nil {
 			run.replay = strings.HasPrefix(started.Task.GetModel(), "replay:")
+		} else if changed := event.GetAgent().GetModelChanged(); changed != nil {
+			run.replay = strings.HasPrefix(changed.Model, "replay:")
 		}
 		if event.GetAgent().GetRunEnded() != nil {
 			run.id = event.GetAgent().RunId

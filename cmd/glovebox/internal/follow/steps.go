@@ -19,7 +19,7 @@ const (
 
 // printStep shows an event of a run. Every line of a model's or a guest's text
 // gets a mark, so that none can pass for Glovebox's own.
-func printStep(w io.Writer, event *v1.Event) {
+func printStep(w io.Writer, session string, event *v1.Event) {
 	step := event.GetAgent()
 	switch turn, result, state := step.GetModelTurn(), step.GetToolResult(), event.GetStateChanged(); {
 	case step.GetNotice() != "":
@@ -32,6 +32,9 @@ func printStep(w io.Writer, event *v1.Event) {
 		}
 	case step.GetToolStarted() != nil:
 		printMarked(w, "\n$ ", "> ", describe.Call(step.GetToolStarted()))
+		if call := step.GetToolStarted(); call.ExpireTime != nil {
+			printMarked(w, "glovebox: ", "  ", fmt.Sprintf("this waits for you: `glovebox session answer %s` shows the call, and with its id and a text answers it", session))
+		}
 	case result != nil && result.IsError:
 		printMarked(w, "  ! ", "  ! ", result.Output)
 	case result != nil:
@@ -40,7 +43,7 @@ func printStep(w io.Writer, event *v1.Event) {
 		printMarked(w, "glovebox: the VM stopped: ", "  ", state.Reason)
 	case event.GetRewound() != nil:
 		printMarked(w, "\nglovebox: ", "  ", termsafe.Line(describe.Event(event)))
-	case event.GetSnapshotTaken() != nil, event.GetApprovalRequested() != nil, event.GetApprovalAnswered() != nil:
+	case step.GetProjectText() != "", step.GetMcpTools() != nil, event.GetSnapshotTaken() != nil, event.GetApprovalRequested() != nil, event.GetApprovalAnswered() != nil:
 		printMarked(w, "glovebox: ", "  ", termsafe.Line(describe.Event(event)))
 	}
 }

@@ -66,6 +66,15 @@ func Policy(flag, name string) (string, error) {
 
 // Argument is an argument, or standard input for "-".
 func Argument(ctx context.Context, what, argument string) (string, error) {
+	content, err := MaybeEmpty(ctx, what, argument)
+	if err == nil && strings.TrimSpace(content) == "" {
+		return "", fmt.Errorf("the %s is empty: give it as one quoted argument, or as - and on standard input", what)
+	}
+	return content, err
+}
+
+// MaybeEmpty is an Argument that need have no text.
+func MaybeEmpty(ctx context.Context, what, argument string) (string, error) {
 	var from io.Reader = strings.NewReader(argument)
 	if argument == "-" {
 		from = os.Stdin
@@ -73,9 +82,6 @@ func Argument(ctx context.Context, what, argument string) (string, error) {
 	content, err := Text(from, maxText)
 	if err != nil {
 		return "", fmt.Errorf("read the %s: %w", what, err)
-	}
-	if strings.TrimSpace(content) == "" {
-		return "", fmt.Errorf("the %s is empty: give it as one quoted argument, or as - and on standard input", what)
 	}
 	return content, ctx.Err()
 }

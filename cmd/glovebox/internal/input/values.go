@@ -94,3 +94,24 @@ func (c *Command) Set(text string) error {
 func (c *Command) Type() string { return "COMMAND" }
 
 func (c *Command) String() string { return strings.Join(*c, " ") }
+
+// Dollars is an amount above zero.
+type Dollars units.Dollars
+
+// Set implements pflag.Value.
+func (d *Dollars) Set(text string) error {
+	if err := (*units.Dollars)(d).UnmarshalText([]byte(text)); err != nil || *d > 0 {
+		return err
+	}
+	return errors.New("it leaves nothing to spend: give an amount such as 2.50")
+}
+
+// Type implements pflag.Value.
+func (d *Dollars) Type() string { return "USD" }
+
+func (d *Dollars) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return units.Dollars(*d).String()
+}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"glovebox/cmd/glovebox/internal/app"
+	"glovebox/cmd/glovebox/internal/attempts"
 	"glovebox/cmd/glovebox/internal/console"
 	"glovebox/cmd/glovebox/internal/exit"
 	"glovebox/cmd/glovebox/internal/follow"
@@ -24,6 +25,8 @@ import (
 func Agent(a *app.App) *cobra.Command {
 	var flags throwawayFlags
 	var model sessionflags.Task
+	var pictures sessionflags.Pictures
+	var plan attempts.Plan
 	cmd := &cobra.Command{
 		Use:   "agent [flags] TASK",
 		Short: "Give a model a task, with its tools in a throwaway session",
@@ -34,37 +37,60 @@ Your directory is never changed. However the run ends, the changed workspace is
 saved: in --out, or else under ~/.local/state/glovebox/work.
 
 The exit status is 0 when the model finished, 1 when it refused or used up its
-turns or tokens, 124 at the timeout, and 125 for a failure.`,
+budget, 124 at the timeout, and 125 for a failure. With --check it is 0 when an
+attempt passed, and 1 when none did.`,
 		Example: `  glovebox agent --model anthropic:NAME --workspace . --patch fix.patch "Make the tests pass"
   glovebox agent --model openai:NAME --policy policy.yaml --setup 'make deps' --workspace . - < task.md
+  glovebox agent --model anthropic:NAME --workspace . --attempts 3 --check 'make test' --patch fix.patch "Fix the bug"
   glovebox agent --model replay:steps.yaml --out result "Play it again"`,
-		RunE: func(cmd *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) != 1 {
 				return errors.New("give the task as one quoted argument, as in `glovebox agent --model anthropic:NAME \"Fix the tests\"`")
 			}
-			task, err := model.Task()
-			if err != nil {
+			if plan.Tasks, err = model.Tasks(); err != nil {
 				return err
 			}
-			prompt, err := input.Argument(cmd.Context(), "task", args[0])
-			if err != nil {
+			if err := checkPlan(a, cmd, &plan); err != nil {
+				return err
+			}
+			if plan.Prompt, err = input.Argument(cmd.Context(), "task", args[0]); err != nil {
+				return err
+			}
+			if plan.Pictures, err = pictures.Read(plan.Prompt); err != nil {
 				return err
 			}
 			screen := console.Open()
 			return withThrowaway(a, cmd, &flags, screen.Keyboard, func(t *throwaway) error {
-				return agent(a, t, screen, task, prompt)
+				for _, task := range plan.Tasks {
+					task.Budget.Time = durationpb.New(t.timeout)
+				}
+				if plan.Check != "" {
+					return bestAttempt(a, t, screen, plan)
+				}
+				return agent(a, t, screen, plan)
 			})
 		},
 	}
 	flags.register(cmd, 2*time.Hour)
 	model.Register(cmd)
+	pictures.Register(cmd)
+	cmd.Flags().IntVar(&plan.Count, "attempts", 0, "run `N` attempts at once, which take each --model in turn (default: one for each)")
+	cmd.Flags().StringVar(&plan.Check, "check", "", "hand back only an attempt after which the shell command `CMD` succeeds")
 	return cmd
 }
 
-func agent(a *app.App, t *throwaway, screen *console.Console, task *v1.Task, prompt string) error {
+func agent(a *app.App, t *throwaway, screen *console.Console, plan attempts.Plan) error {
 	in := t.signals
-	task.Budget.Time = durationpb.New(t.timeout)
-	_, err := t.Agent.StartTask(in.Context, &v1.StartTaskRequest{SessionId: t.ID, Task: task, Prompt: prompt, HoldTools: true})
+	// The model's first turn overlaps the copy, unless it needs something from it.
+	prepared := t.workspace.Has("AGENTS.md")
+	if prepared {
+		if err := t.prepare(in.Context); err != nil {
+			return in.Or(err)
+		}
+	}
+	// Without a check, the last --model counts.
+	task := plan.Tasks[len(plan.Tasks)-1]
+	_, err := t.Agent.StartTask(in.Context, &v1.StartTaskRequest{SessionId: t.ID, Task: task, Prompt: plan.Prompt, Pictures: plan.Pictures, HoldTools: !prepared})
 	if err != nil {
 		return in.Or(err)
 	}
@@ -83,7 +109,10 @@ func agent(a *app.App, t *throwaway, screen *console.Console, task *v1.Task, pro
 		case <-copyCtx.Done():
 		}
 	}()
-	if err := t.prepare(copyCtx); err != nil {
+	if !prepared {
+		err = t.prepare(copyCtx)
+	}
+	if err != nil {
 		// No tool has run, so there is no work to save.
 		if copyCtx.Err() != nil && in.Context.Err() == nil {
 			return run.Conclude(nil, in)

@@ -2,6 +2,7 @@ package sessioncmd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"glovebox/cmd/glovebox/internal/app"
 	"glovebox/cmd/glovebox/internal/describe"
 	"glovebox/cmd/glovebox/internal/output"
-	"glovebox/daemon/brain/replay"
 	"glovebox/internal/client"
 	"glovebox/internal/termsafe"
 	"glovebox/internal/text"
@@ -27,7 +27,7 @@ const (
 )
 
 func newEvents(a *app.App) *cobra.Command {
-	var follow, asReplay bool
+	var follow, live, asReplay, asATIF bool
 	var offset uint64
 	var kinds []string
 	var run string
@@ -35,6 +35,8 @@ func newEvents(a *app.App) *cobra.Command {
 		s := c.Session(args[0])
 		if asReplay {
 			return printReplay(cmd, s)
+		} else if asATIF {
+			return printATIF(cmd, s)
 		}
 		for i, kind := range kinds {
 			if kinds[i] = strings.ReplaceAll(strings.ToLower(strings.TrimSpace(kind)), "-", "_"); !slices.Contains(eventKinds(), kinds[i]) {
@@ -45,7 +47,11 @@ func newEvents(a *app.App) *cobra.Command {
 			kinds = []string{"agent"}
 		}
 		read := s.History
-		if follow {
+		if live {
+			read = func(ctx context.Context, offset uint64, each func(*v1.Event) error, kinds ...string) error {
+				return s.FollowLive(ctx, offset, each, func(piece *v1.LiveOutput) { printLive(a, cmd.OutOrStdout(), piece) }, kinds...)
+			}
+		} else if follow {
 			read = s.Follow
 		}
 		return read(cmd.Context(), offset, func(event *v1.Event) error {
@@ -58,14 +64,17 @@ func newEvents(a *app.App) *cobra.Command {
 	cmd.Long = "Print a session's journal, during its life or after it. Root can also read, with\nno daemon, the journal of a finished `glovebox run` or `glovebox agent`."
 	cmd.Example = "  glovebox session events --follow $id\n  glovebox session events --replay $id > steps.yaml"
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on until the session ends")
+	cmd.Flags().BoolVar(&live, "live", false, "follow, with the model's text and a command's output as they come")
+	cmd.Flags().BoolVar(&asATIF, "atif", false, "print the conversation in Harbor's trajectory format")
 	cmd.Flags().Uint64Var(&offset, "offset", 0, "start at this event")
 	cmd.Flags().BoolVar(&asReplay, "replay", false, "print a file for --model replay:FILE")
 	cmd.Flags().StringSliceVar(&kinds, "kind", nil, "only events of this `KIND`, such as agent or network; can be repeated")
 	cmd.Flags().StringVar(&run, "run", "", "only the steps of the agent's run with this `ID`")
 	_ = cmd.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(eventKinds(), cobra.ShellCompDirectiveNoFileComp))
-	cmd.MarkFlagsMutuallyExclusive("replay", "follow")
-	cmd.MarkFlagsMutuallyExclusive("replay", "offset")
-	cmd.MarkFlagsMutuallyExclusive("replay", "kind", "run")
+	cmd.MarkFlagsMutuallyExclusive("replay", "atif", "follow")
+	cmd.MarkFlagsMutuallyExclusive("replay", "atif", "offset")
+	cmd.MarkFlagsMutuallyExclusive("replay", "atif", "kind", "run")
+	cmd.MarkFlagsMutuallyExclusive("replay", "atif", "live", "run")
 	return cmd
 }
 
@@ -89,23 +98,13 @@ func kindOf(event *v1.Event) string {
 	return ""
 }
 
-// printReplay prints the calls that led to what the session has now.
-func printReplay(cmd *cobra.Command, s client.Session) error {
-	past, err := readRewinds(cmd.Context(), s)
-	if err != nil {
-		return err
+func printLive(a *app.App, w io.Writer, piece *v1.LiveOutput) {
+	// The next event meets the same error.
+	if a.JSON {
+		_ = output.JSON(w, map[string]any{"live": output.MessageJSON(piece)})
+	} else {
+		_, _ = fmt.Fprintf(w, "     %s: %s\n", describe.Enum(piece.Kind), termsafe.Line(string(piece.Data)))
 	}
-	exporter := replay.NewExporter(cmd.OutOrStdout())
-	err = s.History(cmd.Context(), 0, func(event *v1.Event) error {
-		if past.undid(event.Offset) {
-			return nil
-		}
-		return exporter.Add(event)
-	}, replay.Kinds...)
-	if err != nil {
-		return err
-	}
-	return exporter.Close()
 }
 
 func printEvent(a *app.App, w io.Writer, event *v1.Event) error {

@@ -21,7 +21,7 @@ func Session(a *app.App) *cobra.Command {
   glovebox session cp $id:/workspace/report.html .
   glovebox session kill $id`
 	group.AddCommand(newCreate(a), newList(a), newShow(a), newStats(a), newWatch(a), newExec(a), newShell(a), newProcesses(a), newLogs(a),
-		newCopy(a), newDiff(a), newForward(a), newExpose(a), newTask(a), newSend(a), newInterrupt(a), newEvents(a),
+		newCopy(a), newDiff(a), newForward(a), newExpose(a), newTask(a), newSend(a), newAnswerCall(a), newInterrupt(a), newEvents(a),
 		newPolicy(a), newExtend(a), newPause(a), newResume(a), newSnapshot(a), newSnapshots(a), newRewind(a), newFork(a), newKill(a))
 	return group
 }

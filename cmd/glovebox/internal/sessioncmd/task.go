@@ -22,13 +22,13 @@ func newTask(a *app.App) *cobra.Command {
 	var timeout input.Duration
 	var snapshotSteps bool
 	cmd := runCommand(a, "task [flags] SESSION TASK", "Start an agent's task in a session", "task",
-		func(ctx context.Context, s client.Session, text, requestID string) (runReply, error) {
+		func(ctx context.Context, s client.Session, m *v1.SendMessageRequest) (runReply, error) {
 			task, err := flags.Task()
 			if err != nil {
 				return nil, err
 			}
 			task.Budget.Time, task.SnapshotSteps = timeout.Proto(), snapshotSteps
-			return s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: text, RequestId: requestID})
+			return s.Agent.StartTask(ctx, &v1.StartTaskRequest{SessionId: s.ID, Task: task, Prompt: m.Text, Pictures: m.Pictures, RequestId: m.RequestId})
 		})
 	cmd.Example = `  glovebox session task $id --model anthropic:NAME "Make the tests pass"`
 	flags.Register(cmd)
@@ -38,10 +38,15 @@ func newTask(a *app.App) *cobra.Command {
 }
 
 func newSend(a *app.App) *cobra.Command {
+	var model sessionflags.Model
 	cmd := runCommand(a, "send [flags] SESSION MESSAGE", "Send a follow-up to a session's agent", "message",
-		func(ctx context.Context, s client.Session, text, requestID string) (runReply, error) {
-			return s.Agent.SendMessage(ctx, &v1.SendMessageRequest{SessionId: s.ID, Text: text, RequestId: requestID})
+		func(ctx context.Context, s client.Session, m *v1.SendMessageRequest) (_ runReply, err error) {
+			if m.Model, err = model.Change(); err != nil {
+				return nil, err
+			}
+			return s.Agent.SendMessage(ctx, m)
 		})
+	model.Register(cmd, false)
 	cmd.Example = `  glovebox session send $id "Now add a test for it"`
 	return cmd
 }
@@ -53,14 +58,19 @@ type runReply interface {
 }
 
 // runCommand makes a command that sets an agent going, and then shows its run.
-func runCommand(a *app.App, use, short, what string, start func(_ context.Context, _ client.Session, text, requestID string) (runReply, error)) *cobra.Command {
+func runCommand(a *app.App, use, short, what string, start func(context.Context, client.Session, *v1.SendMessageRequest) (runReply, error)) *cobra.Command {
+	var pictures sessionflags.Pictures
 	var flags runFlags
 	cmd := sessionCommand(a, use, short, 1, 1, func(cmd *cobra.Command, s client.Session, args []string) error {
 		text, err := input.Argument(cmd.Context(), what, args[0])
 		if err != nil {
 			return err
 		}
-		reply, err := start(cmd.Context(), s, text, flags.requestID)
+		message := &v1.SendMessageRequest{SessionId: s.ID, Text: text, RequestId: flags.requestID}
+		if message.Pictures, err = pictures.Read(text); err != nil {
+			return err
+		}
+		reply, err := start(cmd.Context(), s, message)
 		if err != nil {
 			return err
 		}
@@ -68,6 +78,7 @@ func runCommand(a *app.App, use, short, what string, start func(_ context.Contex
 	})
 	cmd.Long = short + ", and show the run to its end. A " + what + " of - is read\nfrom standard input. The run belongs to the daemon: Ctrl-C only stops showing it."
 	flags.register(cmd)
+	pictures.Register(cmd)
 	return cmd
 }
 
@@ -102,7 +113,7 @@ func (f *runFlags) show(a *app.App, cmd *cobra.Command, s client.Session, reply 
 
 // printOpeningNotices prints those that follow the step at offset. The run has begun, so no error here is the command's.
 func printOpeningNotices(ctx context.Context, s client.Session, offset uint64) {
-	page, _ := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset + 1, PageSize: 2})
+	page, _ := s.Events.ListEvents(ctx, &v1.ListEventsRequest{SessionId: s.ID, Offset: offset + 1, PageSize: 3})
 	for _, event := range page.GetEvents() {
 		if text := event.GetAgent().GetNotice(); text != "" {
 			output.Notef("%s", text)

@@ -1,66 +1,89 @@
 package sessionflags
 
 import (
-	"cmp"
 	"errors"
-	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
 
 	"glovebox/cmd/glovebox/internal/input"
 	"glovebox/daemon/brain/provider"
-	"glovebox/daemon/brain/replay"
+	"glovebox/daemon/brain/toolset"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
 // Task describe an agent's task, but for its time limit.
 type Task struct {
-	Model  string
+	Model
 	Turns  uint32
 	Tokens uint64
 
-	instructions, keySecret, effort string
-	setup                           []string
-	outputTokens, window            uint32
-	commandTimeout                  input.Duration
+	instructions, tools, answerSchema string
+	setup                             []string
+	cost                              input.Dollars
+	commandTimeout                    input.Duration
 }
 
 // Register adds the flags.
 func (f *Task) Register(cmd *cobra.Command) {
+	f.Model.Register(cmd, true)
 	flags := cmd.Flags()
-	flags.StringVarP(&f.Model, "model", "m", os.Getenv("GLOVEBOX_MODEL"), provider.Spellings+" [$GLOVEBOX_MODEL]")
-	flags.StringVar(&f.effort, "effort", "", "how hard the model thinks, as a `LEVEL` that it has: "+provider.Efforts)
-	flags.Uint32Var(&f.outputTokens, "max-output-tokens", 0, "longest reply, thinking included (default: the model's limit)")
-	flags.Uint32Var(&f.window, "context-window", 0, "tokens that the model can hold (default: what its server reports)")
 	flags.StringArrayVar(&f.setup, "setup", nil, "run the shell command `CMD` before the model's first turn; can be repeated")
 	flags.StringVar(&f.instructions, "instructions", "", "add `TEXT` to the system prompt")
-	flags.StringVar(&f.keySecret, "key-secret", "", "take the model's key from the stored secret `NAME`")
+	flags.StringVar(&f.tools, "tools", "", "give the model the tools and MCP servers in `FILE`")
+	flags.StringVar(&f.answerSchema, "answer-schema", "", "have the answer be JSON that fits the JSON Schema in `FILE`")
 	flags.Uint32Var(&f.Turns, "max-turns", 0, "end after this many model turns (default 200)")
 	flags.Uint64Var(&f.Tokens, "max-tokens", 0, "end after this many tokens (default 20000000)")
+	flags.Var(&f.cost, "max-cost", "end after this many US dollars, at the prices in the config file")
 	flags.Var(&f.commandTimeout, "command-timeout", "time limit of one shell command (default 10m)")
 }
 
-// Task checks the flags, and reads the file of a replay.
+// Task checks the flags, and reads their files. Of several models the last counts.
 func (f *Task) Task() (*v1.Task, error) {
-	task := &v1.Task{Model: f.Model, Instructions: f.instructions, Setup: f.setup, KeySecret: f.keySecret,
-		Effort: f.effort, MaxOutputTokens: f.outputTokens, ContextWindow: f.window,
-		Budget: &v1.Budget{Turns: f.Turns, Tokens: f.Tokens, CommandTime: f.commandTimeout.Proto()}}
-	if f.Model == "" {
+	tasks, err := f.Tasks()
+	if err != nil {
+		return nil, err
+	}
+	return tasks[len(tasks)-1], nil
+}
+
+// Tasks returns one for each model.
+func (f *Task) Tasks() (tasks []*v1.Task, _ error) {
+	models, err := f.choices()
+	if err != nil {
+		return nil, err
+	} else if len(models) == 0 {
 		return nil, errors.New("no model was named: add --model " + provider.Spellings)
 	}
-	name, err := provider.ParseName(f.Model)
-	if err := cmp.Or(err, provider.CheckEffort(f.effort)); err != nil {
+	common := &v1.Task{Instructions: f.instructions, Setup: f.setup,
+		Budget: &v1.Budget{Turns: f.Turns, Tokens: f.Tokens, CostUsd: float64(f.cost), CommandTime: f.commandTimeout.Proto()}}
+	if err := f.readFiles(common); err != nil {
 		return nil, err
 	}
-	if name.Vendor != "replay" {
-		return task, nil
+	for _, m := range models {
+		task := proto.CloneOf(common)
+		task.Model, task.Replay, task.KeySecret, task.Effort, task.MaxOutputTokens, task.ContextWindow = m.Model, m.Replay, m.KeySecret, m.Effort, m.MaxOutputTokens, m.ContextWindow
+		tasks = append(tasks, task)
 	}
-	if task.Replay, err = input.File("--model", name.Model); err != nil {
-		return nil, err
+	return tasks, nil
+}
+
+func (f *Task) readFiles(task *v1.Task) error {
+	if f.tools != "" {
+		doc, err := input.File("--tools", f.tools)
+		if err == nil {
+			err = toolset.Parse(f.tools, []byte(doc), task)
+		}
+		if err != nil {
+			return err
+		}
 	}
-	task.Model = "replay:" + strings.ToValidUTF8(filepath.Base(name.Model), "?")
-	_, err = replay.Parse(name.Model, []byte(task.Replay))
-	return task, err
+	if f.answerSchema == "" {
+		return nil
+	}
+	doc, err := input.File("--answer-schema", f.answerSchema)
+	if err == nil {
+		task.AnswerSchema, err = toolset.ParseSchemaFile(f.answerSchema, []byte(doc))
+	}
+	return err
 }

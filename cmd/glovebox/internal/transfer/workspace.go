@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -161,6 +163,21 @@ func (w *Workspace) Save(ctx context.Context, s client.Session, info *v1.Session
 		output.Notef("the workspace did not change")
 	}
 	return saved, nil
+}
+
+// WritePatch saves a session's changes in a file.
+func (w *Workspace) WritePatch(ctx context.Context, s client.Session, name string) (diff *v1.DiffSessionResponse, err error) {
+	err = w.WriteFile(name, func(f *os.File) (err error) {
+		diff, err = s.Diff(ctx, f, v1.DiffDetail_DIFF_DETAIL_UNSPECIFIED)
+		return err
+	})
+	return diff, err
+}
+
+// Has reports whether --workspace has something of that name at its top.
+func (w *Workspace) Has(name string) bool {
+	_, err := os.Lstat(filepath.Join(w.flags.dir, name))
+	return w.flags.dir != "" && err == nil
 }
 
 // ProjectDir is /workspace for a session that is older than the field.
