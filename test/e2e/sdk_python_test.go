@@ -92,6 +92,14 @@ func TestPythonSDK(t *testing.T) {
 		wantText(t, p.succeed("grep", "-r", "", "project"), "project/new:new")
 	})
 
+	p.run("a function as a tool", func(t *testing.T, p pythonHost) {
+		p.WriteFile("tools.yaml", `{version: 1, turns: [{tool: find_ticket, input: '{"number": "x"}'}, {tool: find_ticket, input: '{"number": 8}'},
+			{tool: find_ticket, input: '{"number": 7}'}, {bash: echo early}, {tool: submit_answer, input: '{"page": "login"}'}]}`)
+		result := p.finish(p.StartCmd(p.Program(p.python, examples+"tools.py", "replay:demo", "tools.yaml")))
+		wantExit(t, result, 0, "ValidationError", "KeyError: 8", "The login page is slow.", `as it comes: b'early\n'`)
+		wantText(t, result.Stdout, `{"page":"login"}`)
+	})
+
 	p.run("forks", func(t *testing.T, p pythonHost) {
 		wantText(t, p.succeed(p.python, examples+"forks.py", "printf a >f", "printf b >>f; cat f", "cat f; exit 3"), "status 0: 'ab'\nstatus 3: 'a'")
 	})

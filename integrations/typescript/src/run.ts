@@ -1,6 +1,6 @@
 import { Code, ConnectError } from "@connectrpc/connect";
 import type { Abortable } from "./calls.js";
-import type { Session } from "./session.js";
+import type { Live, Session } from "./session.js";
 import type { Event, RunEnded } from "./v1.js";
 
 /** One run of a session's agent. It goes on whether or not it is followed. */
@@ -17,10 +17,14 @@ export class Run {
     this.#offset = offset;
   }
 
-  /** Yields the session's events, from the call that gave this run to the run's end. */
-  async *events({ kinds = [], signal }: { kinds?: string[] } & Abortable = {}): AsyncGenerator<Event, void> {
+  /** Yields the session's events, from the call that gave this run to the run's end. Between two it runs the task's tools. */
+  async *events({
+    kinds = [],
+    onLive,
+    signal,
+  }: { kinds?: string[] } & Live & Abortable = {}): AsyncGenerator<Event, void> {
     const wantsAgent = kinds.length === 0 || kinds.includes("agent");
-    const options = { offset: this.#offset, kinds: wantsAgent ? kinds : [...kinds, "agent"], signal };
+    const options = { offset: this.#offset, kinds: wantsAgent ? kinds : [...kinds, "agent"], onLive, signal };
     for await (const event of this.#session.events(options)) {
       const agent = event.kind.case === "agent" ? event.kind.value : undefined;
       const end = agent?.runId === this.id && agent.step.case === "runEnded" ? agent.step.value : undefined;
@@ -31,13 +35,16 @@ export class Run {
       if (end) {
         return;
       }
+      if (["toolStarted", "runContinued", "userMessage"].includes(agent?.step.case ?? "")) {
+        await this.#session.answerWaitingCall({ signal });
+      }
     }
   }
 
   /** Waits for the run's end, which has its reason and the model's answer. */
-  async wait({ signal }: Abortable = {}): Promise<RunEnded> {
+  async wait({ onLive, signal }: Live & Abortable = {}): Promise<RunEnded> {
     if (!this.#end) {
-      for await (const _ of this.events({ kinds: ["agent"], signal }));
+      for await (const _ of this.events({ kinds: ["agent"], onLive, signal }));
     }
     if (!this.#end) {
       throw new ConnectError(`session ${this.#session.id} ended before run ${this.id}`, Code.FailedPrecondition);

@@ -16,6 +16,7 @@ export function createServices(transport: Transport) {
     sessions: createClient(v1.SessionService, transport),
     snapshots: createClient(v1.SnapshotService, transport),
     tenants: createClient(v1.TenantService, transport),
+    webhooks: createClient(v1.WebhookService, transport),
   } as const;
 }
 

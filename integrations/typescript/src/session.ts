@@ -1,22 +1,28 @@
-import type { MessageInitShape } from "@bufbuild/protobuf";
+import { clone, create, type MessageInitShape } from "@bufbuild/protobuf";
+import { Code, ConnectError } from "@connectrpc/connect";
 import { concat } from "./bytes.js";
 import { type Abortable, type Fields, newId } from "./calls.js";
 import type { Connection, Upload } from "./connection.js";
-import { required } from "./errors.js";
+import { errorReason, required } from "./errors.js";
 import { type CommandResult, collect, Process } from "./process.js";
 import { Run } from "./run.js";
 import type { Services } from "./services.js";
+import { type Answer, call, declare, type Tools } from "./tools.js";
 import * as v1 from "./v1.js";
 
 /** A line for `sh -c`, or a program and its arguments, which no shell reads. */
 type Command = string | string[];
 type CommandOptions = Fields<typeof v1.ProcessSpecSchema, "env" | "user" | "cwd" | "timeout" | "tag"> & Abortable;
+type Pictures = { pictures?: Uint8Array[] };
+/** Gets the model's text and a command's output as they come. */
+export type Live = { onLive?: (piece: v1.LiveOutput) => void };
 
 /** One session. A method carries on through a restart of the daemon, unless it says that it is not retried. */
 export class Session {
   readonly id: string;
   readonly #connection: Connection;
   readonly #rpc: Services;
+  #tools = new Map<string, Tools[string]>();
 
   /** @internal */
   constructor(connection: Connection, id: string) {
@@ -128,16 +134,20 @@ export class Session {
 
   /** Yields the journal from an offset, each event once, until the session has ended. */
   async *events(
-    options: Fields<typeof v1.FollowEventsRequestSchema, "offset" | "kinds"> & Abortable = {},
+    options: Fields<typeof v1.FollowEventsRequestSchema, "offset" | "kinds"> & Live & Abortable = {},
   ): AsyncGenerator<v1.Event, void> {
-    const { signal } = options;
-    const request = { sessionId: this.id, offset: options.offset, kinds: options.kinds };
+    const { signal, onLive } = options;
+    const request = { sessionId: this.id, offset: options.offset, kinds: options.kinds, live: !!onLive };
     for (const backoff = this.#connection.backoff(signal); ; ) {
       try {
         // A quiet session's stream sends nothing, so this call is the sign that the daemon is back.
         await this.#rpc.sessions.getSession({ sessionId: this.id }, { signal });
         backoff.reset();
         for await (const reply of this.#rpc.events.followEvents(request, { signal })) {
+          if (reply.live) {
+            onLive?.(reply.live);
+            continue;
+          }
           const event = required(reply.event, "event");
           request.offset = event.offset + 1n;
           yield event;
@@ -149,19 +159,59 @@ export class Session {
     }
   }
 
-  /** Gives the session its model and its first message. */
+  /** Gives the session its model and its first message. Following the run answers the calls of `tools`. */
   async startTask(
     prompt: string,
     task: MessageInitShape<typeof v1.TaskSchema>,
-    { signal }: Abortable = {},
+    { tools = {}, pictures = [], signal }: { tools?: Tools } & Pictures & Abortable = {},
   ): Promise<Run> {
-    const reply = await this.#repeat(this.#rpc.agent.startTask, { prompt, task, requestId: newId() }, signal);
+    const whole = clone(v1.TaskSchema, create(v1.TaskSchema, task));
+    whole.tools.push(...declare(tools));
+    const request = { prompt, task: whole, pictures: pictures.map((data) => ({ data })), requestId: newId() };
+    const reply = await this.#repeat(this.#rpc.agent.startTask, request, signal);
+    this.useTools(tools);
     return new Run(this, reply.runId, reply.offset);
   }
 
-  /** Adds a follow-up, and returns the run that it started or joined. */
-  async sendMessage(text: string, { signal }: Abortable = {}): Promise<Run> {
-    const reply = await this.#repeat(this.#rpc.agent.sendMessage, { text, requestId: newId() }, signal);
+  /** Has runs answer the calls of these tools, as for a task that another program started. */
+  useTools(tools: Tools): void {
+    this.#tools = new Map(Object.entries(tools));
+  }
+
+  /** Runs the function of the call that waits, if there is one of each, and gives the model its result. */
+  async answerWaitingCall({ signal }: Abortable = {}): Promise<void> {
+    if (this.#tools.size === 0) {
+      return;
+    }
+    const waiting = await this.#repeat(this.#rpc.agent.getWaitingCall, {}, signal);
+    const tool = this.#tools.get(waiting.call?.tool ?? "");
+    if (!waiting.call || !tool) {
+      return;
+    }
+    const place = { callId: waiting.call.id, offset: waiting.offset };
+    const send = (answer: Answer) => this.#repeat(this.#rpc.agent.answerCall, { ...answer, ...place }, signal);
+    await send(await call(tool, waiting.call))
+      .catch((error) => {
+        const { code, rawMessage } = ConnectError.from(error);
+        if (code !== Code.InvalidArgument && code !== Code.ResourceExhausted) {
+          throw error;
+        }
+        return send({ output: `The tool ran, but its result was refused: ${rawMessage}`, isError: true });
+      })
+      .catch((error) => {
+        if (errorReason(error) !== "WRONG_STATE") {
+          throw error;
+        }
+      });
+  }
+
+  /** Adds a follow-up, and returns the run that it started or joined. Between runs it can change the `model`. */
+  async sendMessage(
+    text: string,
+    { model, pictures = [], signal }: Fields<typeof v1.SendMessageRequestSchema, "model"> & Pictures & Abortable = {},
+  ): Promise<Run> {
+    const request = { text, model, pictures: pictures.map((data) => ({ data })), requestId: newId() };
+    const reply = await this.#repeat(this.#rpc.agent.sendMessage, request, signal);
     return new Run(this, reply.runId, reply.offset);
   }
 

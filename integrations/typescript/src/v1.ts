@@ -11,3 +11,4 @@ export * from "./gen/glovebox/v1/secret_pb.js";
 export * from "./gen/glovebox/v1/session_pb.js";
 export * from "./gen/glovebox/v1/snapshot_pb.js";
 export * from "./gen/glovebox/v1/tenant_pb.js";
+export * from "./gen/glovebox/v1/webhook_pb.js";

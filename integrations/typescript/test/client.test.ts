@@ -23,6 +23,42 @@ const failure = (code: Code, reason?: string) => (error: unknown) => {
   return true;
 };
 
+test("functions are tools, and output comes live", async () => {
+  const calls = ["add", "fail", "huge"].map((tool) => ({ tool, input: '{"a": 2}' }));
+  const replay = JSON.stringify({ version: 1, turns: [{ calls }, { bash: "echo now" }, { say: "Done." }] });
+  const tools = {
+    add: {
+      description: "Adds one.",
+      inputSchema: { type: "object" },
+      run: async ({ a }: { a?: unknown }) => ({ sum: Number(a) + 1 }),
+    },
+    fail: { description: "", run: () => assert.fail("on purpose") },
+    huge: { description: "", run: () => "x".repeat(300_000) },
+  };
+  const run = await session.startTask("Go", { model: "replay:tools", replay }, { tools });
+  const said: string[] = [];
+  for await (const { kind } of run.events()) {
+    if (kind.case === "agent" && kind.value.step.case === "toolResult") {
+      said.push(kind.value.step.value.output);
+    }
+  }
+  assert.match(said.join("|"), /^\{"sum":3\}\|.*on purpose\|.*result was refused.*\|now\n$/);
+
+  const model = {
+    model: "replay:live",
+    replay: "{version: 1, turns: [{bash: 'until [ -e seen ]; do echo early; sleep 1; done'}]}",
+  };
+  let seen: Promise<unknown> | undefined;
+  const next = await session.sendMessage("Again", { model });
+  await next.wait({
+    onLive: ({ data }) => {
+      assert.match(decode(data), /early/);
+      seen ??= session.writeFile("seen", "");
+    },
+  });
+  await seen;
+});
+
 test("every service has a client", async () => {
   const services = Object.values(v1).filter((value) => "kind" in value && value.kind === "service");
   assert.equal(Object.keys(glovebox.rpc).length, services.length);

@@ -80,6 +80,7 @@ class Session:
     diff = _waits(AsyncSession.diff)
 
     start_task = _waits(AsyncSession.start_task)
+    use_tools = _adapted(AsyncSession.use_tools, lambda _: None)
     send_message = _waits(AsyncSession.send_message)
     interrupt = _waits(AsyncSession.interrupt)
     follow = _iterates(AsyncSession.follow)

@@ -1,13 +1,13 @@
 """One session's calls."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing
 from typing import Self
 
 import anyio
 import grpc
 
-from . import _process, v1
+from . import _process, _tools, v1
 from ._connection import CALL_SECONDS, CHUNK, Connection
 from ._errors import GloveboxError, cut_short, too_large
 from ._process import SIGKILL, Command, Result
@@ -16,12 +16,16 @@ from ._values import duration, new_id
 MAX_BYTES = 100 << 20
 """How much a guest may put in the caller's memory, unless the caller allows more."""
 
+_MAY_WAIT = ("tool_started", "run_continued", "user_message")
+_REFUSALS = (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED)
+
 
 class AsyncSession:
     """A session, from a client. Leaving `async with` kills it. Times are in seconds."""
 
     def __init__(self, connection: Connection, session_id: str, left_out: Mapping[str, str] | None = None) -> None:
         self._connection = connection
+        self._functions: dict[str, _tools.Function] = {}
         self.id = session_id
         self.left_out = left_out or {}
         """What `create_session` did not copy of the directory: each path, and why."""
@@ -173,17 +177,67 @@ class AsyncSession:
         return v1.DiffSessionResponse(patch=patch, files=files, summary=parts[-1].summary)
 
     async def start_task(
-        self, prompt: str, model: str | v1.Task, *, request_id: str | None = None
+        self,
+        prompt: str,
+        model: str | v1.Task,
+        *,
+        tools: Sequence[_tools.Function] = (),
+        pictures: Sequence[bytes] = (),
+        request_id: str | None = None,
     ) -> v1.StartTaskResponse:
         """Starts a run, for `follow`. `model` is such as "anthropic:NAME", or a task with a budget or a replay."""
-        task = v1.Task(model=model) if isinstance(model, str) else model
-        request = v1.StartTaskRequest(session_id=self.id, task=task, prompt=prompt, request_id=request_id or new_id())
-        return await self._connection.call(request, v1.StartTaskResponse)
+        request = v1.StartTaskRequest(
+            session_id=self.id,
+            task=v1.Task(model=model) if isinstance(model, str) else model,
+            prompt=prompt,
+            pictures=[v1.Picture(data=data) for data in pictures],
+            request_id=request_id or new_id(),
+        )
+        request.task.tools.extend(map(_tools.declare, tools))
+        started = await self._connection.call(request, v1.StartTaskResponse)
+        self.use_tools(tools)
+        return started
 
-    async def send_message(self, text: str, *, request_id: str | None = None) -> v1.SendMessageResponse:
-        """Adds a follow-up, which starts a run or joins the one under way."""
-        request = v1.SendMessageRequest(session_id=self.id, text=text, request_id=request_id or new_id())
+    def use_tools(self, tools: Sequence[_tools.Function]) -> None:
+        """Has `follow` answer the calls of these tools, as for a task that another program started."""
+        self._functions = {function.__name__: function for function in tools}
+
+    async def send_message(
+        self,
+        text: str,
+        *,
+        model: str | v1.ModelChange | None = None,
+        pictures: Sequence[bytes] = (),
+        request_id: str | None = None,
+    ) -> v1.SendMessageResponse:
+        """Adds a follow-up, which starts a run or joins the one under way. Between runs it can change the `model`."""
+        request = v1.SendMessageRequest(
+            session_id=self.id,
+            text=text,
+            model=v1.ModelChange(model=model) if isinstance(model, str) else model,
+            pictures=[v1.Picture(data=data) for data in pictures],
+            request_id=request_id or new_id(),
+        )
         return await self._connection.call(request, v1.SendMessageResponse)
+
+    async def _answer_waiting_call(self) -> None:
+        # The event may be old, so the daemon says what waits.
+        waiting = await self._connection.call(v1.GetWaitingCallRequest(session_id=self.id), v1.GetWaitingCallResponse)
+        if waiting.call.tool not in self._functions:
+            return
+        answer = await _tools.call(self._functions[waiting.call.tool], waiting.call.input)
+        for last in (False, True):
+            answer.session_id, answer.call_id, answer.offset = self.id, waiting.call.id, waiting.offset
+            try:
+                await self._connection.call(answer, v1.AnswerCallResponse)
+            except GloveboxError as error:
+                if not last and error.code in _REFUSALS:
+                    answer = v1.AnswerCallRequest(output=f"The tool ran, but its result was refused: {error}")
+                    answer.is_error = True
+                    continue
+                if error.reason != "WRONG_STATE":
+                    raise
+            return
 
     async def interrupt(self) -> None:
         """Ends the current run and its tool call."""
@@ -191,29 +245,45 @@ class AsyncSession:
         await self._connection.call(request, v1.InterruptTaskResponse, retry=False)
 
     async def follow(
-        self, run: v1.StartTaskResponse | v1.SendMessageResponse | v1.RewindSessionResponse
+        self,
+        run: v1.StartTaskResponse | v1.SendMessageResponse | v1.RewindSessionResponse,
+        *,
+        on_live: Callable[[v1.LiveOutput], None] | None = None,
     ) -> AsyncGenerator[v1.Event, None]:
-        """Yields events of every kind, up to the run's `agent.run_ended`. A rewind that began no run has none."""
+        """Yields events of every kind, up to the run's `agent.run_ended`. A rewind that began no run has none.
+
+        Between two events it runs the task's `tools`. `on_live` gets text and output as they come, and must not block.
+        """
         if not run.run_id:
             return
-        async with aclosing(self.events(offset=run.offset)) as events:
+        async with aclosing(self.events(offset=run.offset, on_live=on_live)) as events:
             async for event in events:
                 last = event.agent.HasField("run_ended") and event.agent.run_id == run.run_id
                 yield event
                 if last:
                     return
+                if self._functions and event.agent.WhichOneof("step") in _MAY_WAIT:
+                    await self._answer_waiting_call()
         message = f"session {self.id} ended before its run did"
         raise GloveboxError(grpc.StatusCode.FAILED_PRECONDITION, message, "SESSION_ENDED")
 
     async def events(
-        self, *, offset: int = 0, kinds: Sequence[str] = (), follow: bool = True
+        self,
+        *,
+        offset: int = 0,
+        kinds: Sequence[str] = (),
+        follow: bool = True,
+        on_live: Callable[[v1.LiveOutput], None] | None = None,
     ) -> AsyncGenerator[v1.Event, None]:
         """Yields each of the journal's events once, until the session ends, or without `follow` those it has now."""
         if follow:
-            request = v1.FollowEventsRequest(session_id=self.id, offset=offset, kinds=kinds)
+            request = v1.FollowEventsRequest(session_id=self.id, offset=offset, kinds=kinds, live=bool(on_live))
             replies = self._connection.stream(request, v1.FollowEventsResponse, retry=True, resumes=True)
             async with aclosing(replies):
                 async for reply in replies:
+                    if on_live and reply.HasField("live"):
+                        on_live(reply.live)
+                        continue
                     request.offset = reply.event.offset + 1
                     yield reply.event
             return
@@ -281,7 +351,10 @@ class AsyncSession:
             request_id=request_id or new_id(),
         )
         reply = await self._connection.call(request, v1.ForkSessionResponse)
-        return [AsyncSession(self._connection, copy.id) for copy in reply.sessions]
+        copies = [AsyncSession(self._connection, copy.id) for copy in reply.sessions]
+        for copy in copies:
+            copy._functions = self._functions
+        return copies
 
     async def create_link(
         self, port: int, *, public: bool = False, lifetime: float | None = None, host_header: str | None = None
