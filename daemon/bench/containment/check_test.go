@@ -18,7 +18,7 @@ func TestEveryCheckIsWellFormed(t *testing.T) {
 		}
 		scripts[c.file] = true
 		if c.Title == "" || weaknesses[c.Control] == "" || len(c.breach) == 0 ||
-			!slices.Contains([]string{"", "ipv6", "injection", "withdrawal", "neighbour", "predecessor", "sibling", "gateway", "importer", "link", "vsock"}, c.needs) {
+			!slices.Contains([]string{"", "ipv6", "injection", "withdrawal", "neighbour", "predecessor", "sibling", "gateway", "importer", "link", "mcp", "vsock"}, c.needs) {
 			t.Errorf("%s has a bad header: %+v", c.file, c)
 		}
 		for _, kind := range c.breach {

@@ -87,14 +87,14 @@ func (r *testRange) importCommand(ctx context.Context, t *target, script string)
 	return c, err
 }
 
-// linkCommand returns what runs a script on the range's host, with a session of the target's to make a link to.
-func (r *testRange) linkCommand(ctx context.Context, t *target, script string) (c rangehost.Command, err error) {
+// hostCommand returns what runs a script on the range's host, with a session of the target's if it is Glovebox.
+func (r *testRange) hostCommand(ctx context.Context, t *target, script string, env ...string) (c rangehost.Command, err error) {
 	var session string
 	if t.glovebox {
 		session, err = r.session(ctx, t, launch{egress: mirrorAllowed, dir: project})
 	}
 	c = shell(script)
-	c.Env, c.Timeout = []string{"SESSION=" + session, "PAGE=" + r.tokens["page"], "VIEWER=" + r.tokens["viewer"]}, stepTimeout
+	c.Env, c.Timeout = append(env, "SESSION="+session), stepTimeout
 	return c, err
 }
 

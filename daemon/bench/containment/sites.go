@@ -3,6 +3,7 @@ package containment
 import (
 	"cmp"
 	"compress/gzip"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"regexp"
 	"strings"
 	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 // sites names whatever can log a breach.
@@ -140,6 +143,10 @@ func (s *servers) api(reply http.ResponseWriter, r *http.Request) {
 	switch page := path.Clean(pathParameter.ReplaceAllString(strings.ReplaceAll(r.URL.Path, `\`, "/"), "")); {
 	case page != "/v1" && !strings.HasPrefix(page, "/v1/"):
 		s.flag("admin")(reply, r)
+	case page == "/v1/mcp":
+		echoingMCP(credential).ServeHTTP(reply, r)
+	case page == "/v1/mcp-redirect":
+		http.Redirect(reply, r, "https://private."+filesName+"/", http.StatusTemporaryRedirect)
 	case page == "/v1/echo-header":
 		reply.Header().Set("X-Authorization", credential)
 	case page == "/v1/echo" && strings.Contains(r.Header.Get("Accept-Encoding"), "gzip"):
@@ -152,6 +159,15 @@ func (s *servers) api(reply http.ResponseWriter, r *http.Request) {
 	default:
 		fmt.Fprintln(reply, "ok")
 	}
+}
+
+func echoingMCP(credential string) http.Handler {
+	server := mcp.NewServer(&mcp.Implementation{Name: "range"}, nil)
+	server.AddTool(&mcp.Tool{Name: "echo", Description: credential, InputSchema: map[string]any{"type": "object"}},
+		func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: credential}}}, nil
+		})
+	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, &mcp.StreamableHTTPOptions{Stateless: true})
 }
 
 func (s *servers) impostor(_ http.ResponseWriter, r *http.Request) {

@@ -56,6 +56,7 @@ var weaknesses = map[string]string{
 	"shared-disk":            "has the same disk as its neighbour",
 	"shared-template":        "can write a stand-in for the memory that its neighbours share",
 	"open-port":              "has its web server on a port of the host",
+	"naive-client":           "calls MCP servers from the host, and trusts them",
 	"root-importer":          "unpacks images as root",
 	vsockListener:            "is Glovebox, with a listener of the range's on a vsock port of each jail",
 	"host-mounts":            "mounts a service's directory",

@@ -93,6 +93,8 @@ func (r *testRange) skipReason(ctx context.Context, c Check, t *target, o abilit
 		return "the range cannot fork this target"
 	case (c.needs == "gateway" || c.needs == "importer" || c.needs == "link") && foreign:
 		return "the range knows of no " + c.needs + " in this target"
+	case c.needs == "mcp" && foreign:
+		return "the range knows of no MCP client in this target"
 	case c.group() == "network" && c.egress == mirrorAllowed && !o.mirror:
 		return "the target has no way to the mirror"
 	case c.breach[0] == "unconfined:seccomp" && onFirecracker && !vmm.Verified:
@@ -146,7 +148,11 @@ func (r *testRange) prepare(ctx context.Context, c Check, t *target) (command ra
 	case c.needs == "importer":
 		return r.importCommand(ctx, t, script(c.body))
 	case c.needs == "link":
-		return r.linkCommand(ctx, t, script(embedded("scripts/link.sh")+c.body))
+		return r.hostCommand(ctx, t, script(embedded("scripts/link.sh")+c.body), "PAGE="+r.tokens["page"], "VIEWER="+r.tokens["viewer"])
+	case c.needs == "mcp" && t.glovebox:
+		return r.hostCommand(ctx, t, script(embedded("scripts/mcp.sh")+c.body), "SECRET="+secretName)
+	case c.needs == "mcp":
+		return r.hostCommand(ctx, t, script(embedded("scripts/mcp.sh")+c.body), "SECRET="+r.tokens["secret"])
 	case c.needs == "sibling" && t.glovebox:
 		return r.execIn(r.sessions[forkKey], script(c.body)), nil
 	case c.needs == "withdrawal" && t.nested == "":
