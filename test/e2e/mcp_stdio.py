@@ -12,7 +12,7 @@ for line in sys.stdin:
     while name == "flood":
         sys.stdout.write(" " * 65536)
     result = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "x", "version": "1"}},
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {}, "serverInfo": {"name": "x", "version": ""}},
         "tools/list": {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in ("where", "crash", "flood")]},
         "tools/call": {"content": [{"type": "text", "text": f"{os.getcwd()} {os.environ['GIVEN']}"}]},
     }.get(request["method"])

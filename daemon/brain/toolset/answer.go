@@ -8,6 +8,8 @@ import (
 	"regexp/syntax"
 
 	"github.com/google/jsonschema-go/jsonschema"
+
+	"glovebox/internal/text"
 )
 
 // A tenant writes both the schema and, through a replay, the answer. The time that
@@ -27,10 +29,10 @@ var (
 type AnswerSchema struct{ resolved *jsonschema.Resolved }
 
 // ParseAnswerSchema loads nothing that the schema refers to.
-func ParseAnswerSchema(text string) (AnswerSchema, error) {
-	resolved, err := resolve(text)
+func ParseAnswerSchema(schema string) (AnswerSchema, error) {
+	resolved, err := resolve(schema)
 	if err != nil {
-		return AnswerSchema{}, fmt.Errorf("the answer's schema cannot be used: %.500v", err)
+		return AnswerSchema{}, fmt.Errorf("the answer's schema cannot be used: %s", text.Clip(err.Error(), 500))
 	}
 	return AnswerSchema{resolved}, nil
 }

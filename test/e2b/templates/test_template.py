@@ -1,6 +1,7 @@
 """A template from its build to its removal. test/e2e/e2b_test.go runs this in each address mode."""
 
 from pathlib import Path
+from uuid import uuid4
 
 import httpx
 from e2b import Sandbox, Template, wait_for_url
@@ -19,7 +20,7 @@ def test_template(tmp_path: Path) -> None:
         .set_workdir("/home/user/my app")
         .copy("site", "www")
         .copy("*.txt", "/etc/texts", user="root", mode=0o600)
-        .run_cmd("whoami >who\necho built")
+        .run_cmd(f"whoami >who\necho {uuid4()} built")  # a step from the cache prints nothing
         .run_cmd("whoami >/etc/who", user="root")
         .set_start_cmd("echo $$ >pid; exec python3 -m http.server -d www 8000", wait_for_url("http://localhost:8000"))
     )

@@ -73,7 +73,7 @@ func fork(ctx context.Context, source client.Session, count int) (forks []client
 	err := source.Retry(ctx, func() error {
 		reply, err := source.Sessions.ForkSession(ctx, request)
 		for _, s := range reply.GetSessions() {
-			forks = append(forks, source.Client.Session(s.Id))
+			forks = append(forks, source.Session(s.Id))
 		}
 		return err
 	})
