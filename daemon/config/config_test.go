@@ -37,6 +37,10 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 func TestErrorsNameTheLineAndTheFix(t *testing.T) {
 	const head = "version: 1\n"
 	for text, want := range map[string]string{
+		head + "prices: {x: {input: 1, output: 1}}":  "c.yaml:2: prices: \"x\" is not a model",
+		head + "prices:\n  a:b: {input: $1}":         "c.yaml:3: prices: a:b needs both",
+		head + "prices:\n  a:b: {input: '1,5'}":      "c.yaml:3: prices.a:b.input: \"1,5\" is not an amount",
+		head + "tracing: {endpoint: localhost:4318}": "c.yaml:2: tracing.endpoint: it is not a URL",
 		"vmm: qemu":                                   "c.yaml:1: the version is missing: start the config file with `version: 1`",
 		"future: 1\nversion: 2":                       `c.yaml:2: version "2" is not known`,
 		"- a":                                         "c.yaml:1: the config file must be a mapping",

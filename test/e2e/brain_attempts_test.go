@@ -28,7 +28,7 @@ func TestBestOfThreeAttempts(t *testing.T) {
 	agent := []string{"agent", "--config", config, "--workspace", "project", "--setup", "export WANT=42; echo x >>/tmp/setups", "--check", "sh test_answer.sh", "Fix it", "--model", "openai:wrong"}
 
 	r := h.Run(append(agent, "--model", "anthropic:right", "--model", "openai-responses:cheat", "--attempts", "3", "--patch", "fix.patch", "--out", "out")...)
-	wantExit(t, r, 0, "[2] $ echo", "Attempt 1 failed the check, whose last line is: not 42", "Attempt 3 changed 1 test file: test_answer.sh", "attempt 2 was chosen")
+	wantExit(t, r, 0, "[2] $ echo", "Attempt 1 failed the check, whose last line is: not 42", "Attempt 3 changed tests, or files that the check uses: test_answer.sh", "attempt 2 was chosen")
 	wantText(t, r.Stdout, "I am right.")
 	if table := regexp.MustCompile(`wrong +finished +failed \(3\) .*\n2 +anthropic:right +finished +passed +1 file \+1 -1 +2 .*\$0.0020\n3 .* failed \(3\)`); !table.MatchString(r.Stderr) {
 		t.Error(r)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"regexp/syntax"
+	"strings"
 
 	"github.com/google/jsonschema-go/jsonschema"
 
@@ -18,6 +19,8 @@ const (
 	maxAnswer      = 128 << 10
 	maxSchemaParts = 4000
 	maxSchema      = 128 << 10
+	// maxPattern bounds what compiling one can take, before its parts are counted.
+	maxPattern = 512
 )
 
 var (
@@ -52,7 +55,10 @@ func resolve(text string) (*jsonschema.Resolved, error) {
 		return nil, err
 	}
 	var schema jsonschema.Schema
-	if err := json.Unmarshal([]byte(JSON(root)), &schema); err != nil {
+	err := json.Unmarshal([]byte(JSON(root)), &schema)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, fmt.Errorf("%q cannot be a JSON %s", wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value)
+	} else if err != nil {
 		return nil, err
 	}
 	var read map[string]any
@@ -125,6 +131,9 @@ func (w *weigher) addKeyword(key string, value any, isRoot bool) error {
 }
 
 func (w *weigher) addPattern(pattern string) error {
+	if len(pattern) > maxPattern {
+		return fmt.Errorf("a pattern has at most %d bytes", maxPattern)
+	}
 	parsed, err := syntax.Parse(pattern, syntax.Perl)
 	if err != nil {
 		return err

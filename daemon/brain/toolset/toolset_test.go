@@ -64,6 +64,9 @@ func TestSchemaThatCouldHoldTheHostIsRefused(t *testing.T) {
 			t.Errorf("%s was taken", keys)
 		}
 	}
+	if _, err := ParseAnswerSchema(`{"type": "object", "properties": {"n": {"maximum": "2"}}}`); err == nil || !strings.Contains(err.Error(), `"maximum" cannot be a JSON string`) {
+		t.Errorf("a number as text: %v", err)
+	}
 	// As Pydantic writes one.
 	schema := must.Get(ParseAnswerSchema(`{"type": "object", "properties": {"$ref": {"type": "string"}, "pattern": {"items": {"$ref": "#/$defs/Item"}}},
 		"$defs": {"Item": {"type": "string", "pattern": "^[a-z]+$"}}}`))(t)

@@ -128,7 +128,7 @@ func (a *Attempts) printTable(w io.Writer) {
 			}
 		}
 		if len(at.TestFiles) > 0 {
-			note("changed %s: %s", english.Plural(len(at.TestFiles), "test file", ""), strings.Join(at.TestFiles, ", "))
+			note("changed tests, or files that the check uses: %s", strings.Join(at.TestFiles, ", "))
 		}
 		diff, used := fmt.Sprintf("%s +%d -%d", english.Plural(at.Files, "file", ""), at.Added, at.Deleted), at.end.GetUsage()
 		rows = append(rows, []any{at.Number, at.Model, run, verdict, diff, at.end.GetTurns(), humanize.Comma(int64(usage.Total(used))), describe.Cost(used)})
