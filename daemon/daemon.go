@@ -108,8 +108,9 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 	}
 	d.onClose(c.Store.Close)
 	c.Access, c.Secrets, c.Journal = access.New(c.Store), secrets.New(c.Store, stateDir), journal.New(c.Store, d.Logger)
+	// Without an engine nothing is dialled, so a proxy that cannot be used does no harm.
 	network, err := gatewayConfig(d.Config.Gateway).Settings()
-	if err != nil {
+	if err != nil && d.Mode != StoreOnly {
 		return err
 	}
 	c.Webhooks = &webhook.Service{Store: c.Store, Secrets: c.Secrets, Tenants: c.Access, Network: network, Logger: d.Logger.Named("webhooks")}

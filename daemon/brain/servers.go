@@ -104,7 +104,8 @@ func (s *sessionAgent) server(ctx context.Context, l *loop, name string) (server
 		delete(l.servers, name)
 	}
 	s.mu.Lock()
-	specs, operator := s.transcript.task.GetTask().GetMcpServers(), s.transcript.run.operator
+	// Whoever started the task chose the URL.
+	specs, operator := s.transcript.task.GetTask().GetMcpServers(), s.transcript.run.operator && s.transcript.asked[0].GetFromOperator()
 	s.mu.Unlock()
 	spec := specs[slices.IndexFunc(specs, func(spec *v1.McpServer) bool { return spec.GetName() == name })]
 	if inGuest(spec) {

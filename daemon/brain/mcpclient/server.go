@@ -79,6 +79,8 @@ func (s *Server) exchange(ctx context.Context, fn func(context.Context) error) e
 	s.mu.Unlock()
 	limit := cmp.Or(s.spec.Timeout.AsDuration(), defaultTimeout)
 	defer time.AfterFunc(limit, func() { s.fail(fmt.Errorf("it did not answer within %s", limit)) }).Stop()
+	// The server gets a moment to hear that the call is withdrawn, and cannot hold it up by not reading.
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeTimeout, func() { s.fail(context.Canceled) }) })()
 	ctx, cancel := context.WithCancel(ctx)
 	var listening sync.WaitGroup
 	defer listening.Wait()
