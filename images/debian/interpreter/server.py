@@ -95,8 +95,8 @@ class Contexts(Handler):
 
     async def post(self) -> None:
         cwd = os.path.join(HOME, self.fields(cwd=str, language=str).get("cwd", HOME))
-        if not os.path.isdir(cwd):
-            self.refuse(400, f"{cwd[:200]!r} is not a directory")
+        if not os.path.isdir(cwd) or not os.access(cwd, os.X_OK):
+            self.refuse(400, f"{cwd[:200]!r} is not a directory that the sandbox's user can enter")
         if len(contexts) >= MAX_CONTEXTS:
             self.refuse(429, f"a sandbox has at most {MAX_CONTEXTS} contexts: remove one")
         context_id, kernel = str(uuid.uuid4()), Kernel(cwd)

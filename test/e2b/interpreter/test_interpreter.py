@@ -55,6 +55,8 @@ def test_interrupts_and_contexts(box: Sandbox) -> None:
         box.run_code("import time; time.sleep(3600)", timeout=5)
     assert box.run_code("kept").text == "1"
 
+    with pytest.raises(SandboxException, match="can enter"):
+        box.create_code_context(cwd="/root")
     context = box.create_code_context(cwd="/tmp", request_timeout=SLOW)
     assert box.run_code("kept", context=context).error.name == "NameError"
     assert box.run_code("import os; os.getcwd(), os.environ['OWN']", context=context).text == "('/tmp', 'sandbox')"
