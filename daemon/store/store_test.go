@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,13 +14,13 @@ import (
 	"glovebox/internal/must"
 )
 
-// withStep is today's schema and one more format.
-func withStep(t *testing.T, statements string) fs.FS {
+// withStep is today's schema and the step to a later format.
+func withStep(t *testing.T, format int, statements string) fs.FS {
 	files := fstest.MapFS{}
 	for _, name := range must.Get(fs.Glob(schema, "schema/*"))(t) {
 		files[name] = &fstest.MapFile{Data: must.Get(fs.ReadFile(schema, name))(t)}
 	}
-	files["schema/5_later.sql"] = &fstest.MapFile{Data: []byte(statements)}
+	files[fmt.Sprintf("schema/%d_later.sql", format)] = &fstest.MapFile{Data: []byte(statements)}
 	return files
 }
 
@@ -27,10 +28,11 @@ func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "odd ?#% name")
 	s := must.Get(Open(t.Context(), dir))(t)
 	must.Do(t, s.exec(t.Context(), "", "INSERT INTO events (session, position, kind, body) VALUES ('s', 0, 4, x'00')"))
-	if err := s.migrate(t.Context(), withStep(t, "DELETE FROM events; not SQL")); err == nil {
+	next := must.Get(queryValue[int](t.Context(), s.read, "PRAGMA user_version"))(t) + 1
+	if err := s.migrate(t.Context(), withStep(t, next, "DELETE FROM events; not SQL")); err == nil {
 		t.Fatal("a broken migration succeeded")
 	}
-	if err := s.migrate(t.Context(), withStep(t, "ALTER TABLE events ADD COLUMN later TEXT DEFAULT 'new'")); err != nil {
+	if err := s.migrate(t.Context(), withStep(t, next, "ALTER TABLE events ADD COLUMN later TEXT DEFAULT 'new'")); err != nil {
 		t.Fatal(err)
 	}
 	var later string
@@ -40,7 +42,7 @@ func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 	s.Close()
 
 	before := must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)
-	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "format 5") {
+	if _, err := Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), fmt.Sprintf("format %d", next)) {
 		t.Errorf("Open of a newer format = %v", err)
 	}
 	if !bytes.Equal(before, must.Get(os.ReadFile(filepath.Join(dir, FileName)))(t)) {
