@@ -135,7 +135,7 @@ func (s *served) keepAndCharge(t *testing.T, id string) {
 	h.MustRun("tenant", "create", "stranger")
 	for args, want := range map[string]string{
 		"session snapshot ID --name kept":                 "already",
-		"session snapshot ID --name snap-1":               "63 letters",
+		"session snapshot ID --name SNAP":                 "63 letters",
 		"session snapshot ID --name \x1b[2J":              `\x1b[2J`,
 		"session snapshot ID --name=":                     "write a name",
 		"session rewind ID":                               "either a snapshot or --step",
