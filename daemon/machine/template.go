@@ -22,8 +22,8 @@ import (
 	guestv1 "glovebox/proto/glovebox/guest/v1"
 )
 
-// templateFormat is part of every key, so another layout is another template.
-const templateFormat = 4
+// templateFormat is part of every key, so another layout or kernel command line is another template.
+const templateFormat = 5
 
 // templateID names a template in the assets.
 type templateID struct {

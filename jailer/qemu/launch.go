@@ -30,9 +30,10 @@ const (
 const EmulatedCPU = "max,la57=off,erms=off,fsrm=off"
 
 // EmulatedKernelArgs suit Linux on EmulatedCPU. Such a guest reads the host's TSC,
-// and may hang trying to calibrate it.
+// and may hang trying to calibrate it. Its kernel must not use CMPXCHG16B, after which
+// QEMU 7.2 can leave another value's bits in the flags. Programs are still offered it.
 func EmulatedKernelArgs() string {
-	return fmt.Sprintf("tsc=reliable tsc_early_khz=%d no_timer_check mitigations=off cryptomgr.notests", host.CPU().TSCKHz())
+	return fmt.Sprintf("tsc=reliable tsc_early_khz=%d no_timer_check mitigations=off cryptomgr.notests clearcpuid=cx16", host.CPU().TSCKHz())
 }
 
 // launch starts QEMU with its CPUs stopped.

@@ -10,6 +10,7 @@ import (
 
 	"glovebox/daemon/session"
 	v1 "glovebox/proto/glovebox/v1"
+	"glovebox/test/harness"
 )
 
 func TestDeadVMIsReplacedAndItsCallIsNotRetried(t *testing.T) {
@@ -126,5 +127,18 @@ func TestApprovalScopes(t *testing.T) {
 		if h.create(&v1.SessionSpec{ApprovalTimeout: durationpb.New(timeout)}).Ask(t.Context(), about) {
 			t.Errorf("silence for %v was an approval", timeout)
 		}
+	}
+}
+
+func TestOnlyAnEmulatedKernelAvoidsCmpxchg16b(t *testing.T) {
+	if harness.VMM() != "qemu" {
+		t.Skip("the fault is QEMU's")
+	}
+	t.Parallel()
+	s := newHost(t).create(nil)
+	// The loader asks the processor itself, and x86-64-v2 needs the instruction.
+	got := sh(t, s, "grep -cw cx16 /proc/cpuinfo; /lib64/ld-linux-x86-64.so.2 --help | grep -c 'v2 (supported'")
+	if got != "0\n1" {
+		t.Errorf("the kernel's and the programs' counts are %q", got)
 	}
 }
