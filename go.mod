@@ -2,6 +2,8 @@ module glovebox
 
 go 1.26.8
 
+ignore node_modules
+
 require (
 	connectrpc.com/connect v1.21.1
 	github.com/anthropics/anthropic-sdk-go/v2 v2.27.0

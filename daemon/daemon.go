@@ -122,7 +122,7 @@ func (d *Daemon) open(ctx context.Context) (err error) {
 	if d.Mode == Serving {
 		d.inBackground(c.Webhooks.Deliver)
 		m := metrics.New(c.Engine, c.VMM)
-		c.Observe, c.Front = m.Observe, api.Front{Metrics: m.Text, Certificate: d.listeners.ports.Certificate, Ingress: d.listeners.ports.Ingress()}
+		c.Observe, c.Front = m.Observe, api.Front{Metrics: m.Text, Certificate: d.listeners.ports.Certificate, Ingress: d.listeners.ports.Ingress(), Console: d.listeners.ports.Origin("http")}
 		if _, on := d.Config.Listeners()["e2b"]; on {
 			if c.Front.Tokens, err = access.OpenSandboxTokens(c.Store, stateDir); err != nil {
 				return err

@@ -22,7 +22,7 @@ func main() {
 		hostcmd.Setup, hostcmd.Doctor, servecmd.Serve,
 		runcmd.Run, runcmd.Agent, runcmd.MCP,
 		sessioncmd.Session, sessioncmd.Snapshot, sessioncmd.Approval, policycmd.Policy, imagecmd.Image,
-		admincmd.Tenant, admincmd.Key, admincmd.Secret, admincmd.Webhook, admincmd.Usage, admincmd.Drain,
+		admincmd.Console, admincmd.Tenant, admincmd.Key, admincmd.Secret, admincmd.Webhook, admincmd.Usage, admincmd.Drain,
 		benchcmd.Bench,
 	)
 	os.Exit(int(exit.Report(root.Execute())))

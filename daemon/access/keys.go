@@ -9,11 +9,13 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/front/link"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -111,8 +113,11 @@ func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id 
 	return id, nil
 }
 
-// Authenticate returns the holder of a token, or ErrBadKey.
+// Authenticate returns the holder of a key's token or a sign-in's, or ErrBadKey.
 func (r *Registry) Authenticate(ctx context.Context, token string) (Identity, error) {
+	if strings.HasPrefix(token, link.SignInPrefix) {
+		return holderOf(r.store.KeyOfSignIn(ctx, Hash(token)))
+	}
 	return holderOf(r.store.KeyByHash(ctx, Hash(token)))
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"glovebox/daemon/build"
 	"glovebox/daemon/fault"
+	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/proto/filetar"
 	v1 "glovebox/proto/glovebox/v1"
@@ -31,7 +32,7 @@ func (s *imageService) BuildImage(stream v1.ImageService_BuildImageServer) error
 		return stream.Send(&v1.BuildImageResponse{Progress: p, Image: image})
 	}, func(ctx context.Context, o images.Options) (images.Image, error) {
 		job := build.Job{
-			Engine: s.Engine, Images: s.Images, Caller: engineCaller(ctx), Request: req, Options: o,
+			Engine: s.Engine, Store: s.Store, Images: s.Images, Caller: engineCaller(ctx), Request: req, Options: o,
 			Context: &filetar.Receiver{Next: func() ([]byte, error) { return call.nextContext(ctx) }}, Log: call,
 			// A failed send means that the call has ended, and ctx with it.
 			Started: func(id string) { _ = stream.Send(&v1.BuildImageResponse{SessionId: id}) },
@@ -101,6 +102,19 @@ func (c *buildCall) askLogin(ctx context.Context, reference string) (*v1.Registr
 		return nil, nil
 	}
 	return m.GetLogin(), err
+}
+
+func (s *imageService) ListBuilds(ctx context.Context, _ *v1.ListBuildsRequest) (*v1.ListBuildsResponse, error) {
+	builds, err := s.Store.Builds(ctx, caller(ctx).Tenant)
+	return &v1.ListBuildsResponse{Builds: builds}, err
+}
+
+func (s *imageService) GetBuild(ctx context.Context, req *v1.GetBuildRequest) (*v1.GetBuildResponse, error) {
+	record, log, err := s.Store.Build(ctx, caller(ctx).Tenant, req.SessionId)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, fault.NotFound.New("there is no build %.64q: only the latest %d are kept", req.SessionId, store.MaxBuilds)
+	}
+	return &v1.GetBuildResponse{Build: record, Log: log}, err
 }
 
 func (s *imageService) LoadImage(ctx context.Context, req *v1.LoadImageRequest) (*v1.LoadImageResponse, error) {

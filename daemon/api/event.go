@@ -23,7 +23,9 @@ func (s eventService) ListEvents(ctx context.Context, req *v1.ListEventsRequest)
 		return nil, err
 	}
 	call := callOf(ctx)
-	page, err := s.Journal.List(ctx, journal.Query{Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(req.PageSize), Budget: call.limits.events})
+	page, err := s.Journal.List(ctx, journal.Query{
+		Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(req.PageSize), Last: int(min(req.Last, maxPageSize)), Budget: call.limits.events,
+	})
 	call.replySent = page.Release
 	return &v1.ListEventsResponse{Events: page.Events, NextOffset: page.Next}, err
 }

@@ -18,6 +18,8 @@ type Front struct {
 	// Tokens is nil unless the E2B API is on.
 	Tokens  *access.SandboxTokens
 	Ingress link.Ingress
+	// Console is the origin of the HTTP listener, and empty while that is off.
+	Console string
 }
 
 var errNoE2B = fault.Unsupported.New("the E2B API is off")

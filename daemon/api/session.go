@@ -10,7 +10,6 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/session"
 	"glovebox/internal/transport"
-	"glovebox/network/policy"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -52,6 +51,9 @@ func (s sessionService) CreateSession(ctx context.Context, req *v1.CreateSession
 
 func (s sessionService) GetSession(ctx context.Context, req *v1.GetSessionRequest) (*v1.GetSessionResponse, error) {
 	info, err := s.storedSession(ctx, req.SessionId)
+	if err == nil && req.WithTask {
+		info.Task, err = s.Engine.TaskSummary(ctx, info)
+	}
 	return &v1.GetSessionResponse{Session: info}, err
 }
 
@@ -96,29 +98,6 @@ func (s sessionService) ExtendSession(ctx context.Context, req *v1.ExtendSession
 func (s sessionService) KillSession(ctx context.Context, req *v1.KillSessionRequest) (*v1.KillSessionResponse, error) {
 	info, err := s.change(ctx, req.SessionId, func(t *session.Session) error { return t.Kill(ctx, "killed by "+caller(ctx).Name) })
 	return &v1.KillSessionResponse{Session: info}, err
-}
-
-func (s sessionService) UpdatePolicy(ctx context.Context, req *v1.UpdatePolicyRequest) (*v1.UpdatePolicyResponse, error) {
-	info, err := s.change(ctx, req.SessionId, func(t *session.Session) error {
-		var replaced *policy.Policy
-		err := t.SetPolicy(ctx, engineCaller(ctx), req.Policy, func(old, next *policy.Policy) error {
-			replaced = old
-			switch {
-			case req.PreviousPolicy != nil && *req.PreviousPolicy != t.Info().GetSpec().GetPolicy():
-				return fault.Conflict.New("the session's policy has changed since it was read: read it again")
-			case caller(ctx).Session != "" && !policy.Narrows(old, next):
-				return fault.NotAllowed.New("the new policy may allow more than the session's does, and a key for one session can only narrow it")
-			case !caller(ctx).Has(v1.Scope_SCOPE_APPROVE) && !policy.Narrows(old, next):
-				return fault.NotAllowed.New("the new policy may allow more than the session's does, and the use scope can only narrow it: use a key with the approve scope")
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		return t.ApplyIndexes(ctx, replaced)
-	})
-	return &v1.UpdatePolicyResponse{Session: info}, err
 }
 
 func (s sessionService) PauseSession(ctx context.Context, req *v1.PauseSessionRequest) (*v1.PauseSessionResponse, error) {

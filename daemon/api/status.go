@@ -22,6 +22,7 @@ func (s serverService) GetServer(ctx context.Context, _ *v1.GetServerRequest) (*
 	return &v1.GetServerResponse{
 		Version: version.Version, Vmm: s.VMM.Name, VmmVersion: s.VMM.Version, VmmVerified: s.VMM.Verified,
 		Tenant: who.Tenant, Scope: who.Scope, SessionId: who.Session, Operator: who.Operator, Held: s.Engine != nil && s.Engine.Held(),
+		KeyId: who.KeyID, SnapshotSteps: s.Engine != nil && s.Engine.HasReflinks(), Links: s.Front.Ingress.Domain != "",
 	}, nil
 }
 

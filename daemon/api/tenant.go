@@ -93,4 +93,6 @@ func (s tenantService) checkIdle(tx *store.Tx, tenant string) error {
 	return nil
 }
 
-func pageSize(asked uint32) int { return int(min(cmp.Or(asked, 100), 1000)) }
+const maxPageSize = 1000
+
+func pageSize(asked uint32) int { return int(min(cmp.Or(asked, 100), maxPageSize)) }

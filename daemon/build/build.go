@@ -13,6 +13,7 @@ import (
 	"glovebox/daemon/fault"
 	"glovebox/daemon/machine"
 	"glovebox/daemon/session"
+	"glovebox/daemon/store"
 	"glovebox/images"
 	"glovebox/internal/client"
 	v1 "glovebox/proto/glovebox/v1"
@@ -29,6 +30,7 @@ const (
 // Job is one build, whose Request has passed Check.
 type Job struct {
 	Engine  *session.Engine
+	Store   *store.Store
 	Images  *images.Store
 	Caller  session.Caller
 	Request *v1.Build
@@ -52,7 +54,7 @@ type builder struct {
 }
 
 // Run builds the image in a session that ends with the call.
-func (j Job) Run(ctx context.Context) (images.Image, error) {
+func (j Job) Run(ctx context.Context) (image images.Image, err error) {
 	docker, err := j.Images.Stock(images.Docker)
 	if err != nil {
 		return images.Image{}, fmt.Errorf("a build runs in Docker's image, and %w", err)
@@ -73,13 +75,20 @@ func (j Job) Run(ctx context.Context) (images.Image, error) {
 	// If this fails, the engine tries again.
 	defer func() { _ = b.Kill(ctx, "its build is over") }()
 	defer b.Busy()()
+	kept, err := startRecord(ctx, j.Store, b.Info(), j.Request)
+	if err != nil {
+		return images.Image{}, err
+	}
+	// This precedes the builder's end, which a reader would take for an interruption.
+	defer func() { kept.finish(ctx, image.Digest, err) }()
+	b.Log = io.MultiWriter(kept, j.Log)
 	j.Started(b.Info().Id)
 	if err := b.StartService(ctx, nil, Timeout(j.Request)); errors.Is(err, fault.ServiceFailed) {
 		return images.Image{}, errors.Join(fmt.Errorf("start Docker, whose cache is now dropped in case that is why: %w", err), b.RemoveBuildCache(ctx))
 	} else if err != nil {
 		return images.Image{}, err
 	}
-	image, err := b.build(ctx)
+	image, err = b.build(ctx)
 	// The steps before one that failed are worth keeping too.
 	if err == nil || errors.Is(err, fault.BuildFailed) {
 		b.keepCache(ctx)

@@ -1,5 +1,5 @@
-// Package front serves every TCP port: gRPC, HTTP, links, E2B, MCP and metrics. It runs
-// in a confined process, and reaches the engine only with each caller's own rights.
+// Package front serves every TCP port: gRPC, HTTP, the console, links, E2B, MCP and metrics. It
+// runs in a confined process, and reaches the engine only with each caller's own rights.
 package front
 
 import (
@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"glovebox/daemon/front/console"
 	"glovebox/daemon/front/e2b"
 	"glovebox/daemon/front/httpapi"
 	"glovebox/daemon/front/ingress"
@@ -89,7 +90,7 @@ func (f *Front) Serve(port link.Listener, l net.Listener) error {
 	case "api":
 		server.Handler, server.HTTP2 = f.badKeys.guard(newGRPCProxy(f.engine.Public)), grpcLimits()
 	case "http":
-		server.Handler = f.badKeys.guard(httpapi.New(f.tenants))
+		server.Handler = f.badKeys.guard(console.New(f.service, httpapi.New(f.tenants)))
 	case "ingress":
 		if server.Handler = f.ports; f.e2b != nil {
 			server.Handler = routeIngress(f.e2b, f.ports)

@@ -31,6 +31,8 @@ type Query struct {
 	Kinds []string
 	// Limit is the most events in a page.
 	Limit int
+	// Last, unless zero, makes List start no earlier than that many events from the end.
+	Last int
 	// Budget, if set, bounds the bytes of the large pages that its readers hold
 	// together. A reader that finds it spent gets a small page, or waits.
 	Budget *semaphore.Weighted
@@ -63,6 +65,13 @@ func (j *Journal) List(ctx context.Context, q Query) (Page, error) {
 	end, err := j.End(ctx, q.Session)
 	if err != nil {
 		return Page{}, err
+	}
+	if q.Last > 0 {
+		tail := stored
+		tail.Limit = q.Last
+		if stored.Offset, err = j.store.OffsetOfLast(ctx, tail); err != nil {
+			return Page{}, err
+		}
 	}
 	return j.page(ctx, stored, end, q.Budget)
 }

@@ -5,7 +5,6 @@ package ports
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -105,6 +103,24 @@ func Bind(c config.Config) (all *Ports, err error) {
 // Ingress is where links point.
 func (all *Ports) Ingress() link.Ingress { return all.orders.Ingress }
 
+// Origin is where a browser finds a listener, or empty if that is off.
+func (all *Ports) Origin(listener string) string {
+	p := all.named(listener)
+	if p == nil {
+		return ""
+	} else if p.pair == nil {
+		return "http://" + p.address.String()
+	}
+	return "https://" + net.JoinHostPort(cmp.Or(p.pair.hostName(), p.address.IP.String()), strconv.Itoa(p.address.Port))
+}
+
+func (all *Ports) named(listener string) *port {
+	if i := slices.IndexFunc(all.ports, func(p *port) bool { return p.name == listener }); i >= 0 {
+		return all.ports[i]
+	}
+	return nil
+}
+
 // ingressOf takes a listener without TLS under a real domain to be behind a proxy that has it.
 func ingressOf(domain config.Domain, port int, hasTLS bool) link.Ingress {
 	name, shownPort, _ := strings.Cut(cmp.Or(string(domain), "localhost"), ":")
@@ -164,53 +180,8 @@ func (all *Ports) Close() error {
 
 // Certificate returns a listener's pair, unless the front has that version.
 func (all *Ports) Certificate(listener string, version int64) (*frontv1.GetCertificateResponse, error) {
-	for _, p := range all.ports {
-		if p.name == listener && p.pair != nil {
-			return p.pair.since(version)
-		}
+	if p := all.named(listener); p != nil && p.pair != nil {
+		return p.pair.since(version)
 	}
 	return nil, fault.NotFound.New("listener %.64q has no certificate", listener)
-}
-
-// keyPair follows a certificate's files as they are renewed.
-type keyPair struct {
-	certFile, keyFile string
-
-	mu sync.Mutex
-	// current's version is certFile's time when it was read.
-	current *frontv1.GetCertificateResponse
-}
-
-func (k *keyPair) since(version int64) (*frontv1.GetCertificateResponse, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	// Halfway through a renewal, the old pair still serves.
-	if err := k.refresh(); k.current == nil {
-		return nil, err
-	}
-	if k.current.Version == version {
-		return &frontv1.GetCertificateResponse{Version: version}, nil
-	}
-	return k.current, nil
-}
-
-func (k *keyPair) refresh() error {
-	info, err := os.Stat(k.certFile)
-	if err != nil {
-		return err
-	}
-	// Zero stands for none, and some packaging gives files that time.
-	version := info.ModTime().UnixNano() | 1
-	if version == k.current.GetVersion() {
-		return nil
-	}
-	cert, certErr := os.ReadFile(k.certFile)
-	key, err := os.ReadFile(k.keyFile)
-	if err = cmp.Or(certErr, err); err == nil {
-		_, err = tls.X509KeyPair(cert, key)
-	}
-	if err == nil {
-		k.current = &frontv1.GetCertificateResponse{Version: version, CertificatePem: cert, KeyPem: key}
-	}
-	return err
 }

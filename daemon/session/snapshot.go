@@ -212,3 +212,6 @@ func (r *record) takeGuest(from snapshot.Snapshot) {
 	r.Shape, r.info.Vmm, r.baselineBytes = g.Shape, from.Info.Vmm, g.BaselineBytes
 	r.info.Spec.ProjectDir, r.ProjectIsWorkDir, r.info.Service = g.ProjectDir, g.ProjectIsWorkDir, g.Service
 }
+
+// HasReflinks reports whether a task can have a snapshot at every step.
+func (e *Engine) HasReflinks() bool { return e.hasReflinks() }

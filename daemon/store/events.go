@@ -97,13 +97,13 @@ type EventQuery struct {
 
 // Events returns a page.
 func (s *Store) Events(ctx context.Context, q EventQuery) ([]*v1.Event, error) {
-	query, args := q.query("body")
+	query, args := q.query("body", "LIMIT ?3")
 	return readEvents(ctx, s.read.DB, q.Bytes, query, args...)
 }
 
 // MeasureEvents counts a page's events and their bytes, and reads none of them.
 func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes int, err error) {
-	query, args := q.query("length(body)")
+	query, args := q.query("length(body)", "LIMIT ?3")
 	err = queryRows(ctx, s.read.DB, query, args, func(rows *sql.Rows) (bool, error) {
 		var position, size int
 		if err := rows.Scan(&position, &size); err != nil || count > 0 && bytes+size > q.Bytes {
@@ -115,14 +115,20 @@ func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes i
 	return count, bytes, err
 }
 
-func (q EventQuery) query(column string) (string, []any) {
+// OffsetOfLast returns where the last Limit of a query's events begin.
+func (s *Store) OffsetOfLast(ctx context.Context, q EventQuery) (uint64, error) {
+	query, args := q.query("kind", "DESC LIMIT ?3")
+	return queryValue[uint64](ctx, s.read.DB, "SELECT coalesce(min(position), ?2) FROM ("+query+")", args...)
+}
+
+func (q EventQuery) query(column, limit string) (string, []any) {
 	from := "SELECT position, " + column + " FROM events WHERE session = ?1 AND position >= ?2"
 	// SQLite merges ordered selects as it goes, where "kind IN" would sort them all first.
 	selects := []string{from}
 	for i, kind := range q.Kinds {
 		selects = append(selects[:i], from+" AND "+ofKind(kind))
 	}
-	return strings.Join(selects, " UNION ALL ") + " ORDER BY position LIMIT ?3", []any{q.Session, min(q.Offset, math.MaxInt64), q.Limit}
+	return strings.Join(selects, " UNION ALL ") + " ORDER BY position " + limit, []any{q.Session, min(q.Offset, math.MaxInt64), q.Limit}
 }
 
 // ofKind repeats the condition of events_by_kind where it holds, so that SQLite uses it.

@@ -1,11 +1,13 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -114,20 +116,25 @@ type SessionFilter struct {
 	Tenant string
 	// States is every state but ENDED when empty.
 	States []v1.SessionState
-	// After is the sequence of the last session that is not wanted.
-	After int64
+	// After is the sequence of the last session that is not wanted, or zero.
+	After       int64
+	NewestFirst bool
 }
 
 // query names its index, since the planner would take one that needs a sort.
 func (f SessionFilter) query() (query string, args []any) {
 	live := !slices.Contains(f.States, ended)
-	query, args = "NOT INDEXED WHERE sequence > ?", []any{f.After}
+	after, order := "sequence > ?", "sequence"
+	if f.NewestFirst {
+		after, order, f.After = "sequence < ?", "sequence DESC", cmp.Or(f.After, math.MaxInt64)
+	}
+	query, args = "NOT INDEXED WHERE "+after, []any{f.After}
 	if f.Tenant != "" {
 		query, args = "INDEXED BY sessions_in_order", append(args, f.Tenant)
 		if live {
 			query = "INDEXED BY live_sessions_in_order"
 		}
-		query += " WHERE sequence > ? AND tenant = ?"
+		query += " WHERE " + after + " AND tenant = ?"
 	}
 	if live {
 		query += " AND state != 5"
@@ -136,10 +143,10 @@ func (f SessionFilter) query() (query string, args []any) {
 		states, _ := json.Marshal(f.States) // numbers always encode
 		query, args = query+" AND state IN (SELECT value FROM json_each(?))", append(args, string(states))
 	}
-	return sessionColumns + query + " ORDER BY sequence", args
+	return sessionColumns + query + " ORDER BY " + order, args
 }
 
-// ListSessions calls each for the chosen sessions, oldest first, until it returns false.
+// ListSessions calls each for the chosen sessions, in order, until it returns false.
 func (s *Store) ListSessions(ctx context.Context, f SessionFilter, each func(Session) (more bool)) error {
 	query, args := f.query()
 	return queryRows(ctx, s.read, query, args, func(rows *sql.Rows) (bool, error) {

@@ -30,6 +30,8 @@ func TestAListOfSessionsIsReadInOrderWithoutASort(t *testing.T) {
 		"4 6 8":           {Tenant: "a", States: all, After: 3},
 		"1 7":             {Tenant: "b", States: all[1:3]},
 		"0 1 2 3 5 6 7 8": {},
+		"8 6 2 0":         {Tenant: "a", NewestFirst: true},
+		"4 2 0":           {Tenant: "a", States: all, After: 7, NewestFirst: true},
 		"8 9":             {States: all, After: 8},
 	} {
 		var got []string
@@ -43,7 +45,7 @@ func TestAListOfSessionsIsReadInOrderWithoutASort(t *testing.T) {
 			return detail, err
 		}, "EXPLAIN QUERY PLAN "+query, args...))(t)
 		sorts := slices.ContainsFunc(plan, func(line string) bool { return strings.Contains(line, "ORDER BY") })
-		if strings.Join(got, " ") != want || sorts || !strings.Contains(plan[0], ">?") {
+		if strings.Join(got, " ") != want || sorts || !strings.ContainsAny(plan[0], "<>") {
 			t.Errorf("%+v gave %v, want %s, by the plan %q", f, got, want, plan)
 		}
 	}

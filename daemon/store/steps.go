@@ -102,8 +102,9 @@ func (s *Store) Conversation(ctx context.Context, t Timeline, each func(*v1.Even
 }
 
 // TaskSummary describes a session's latest task, or is nil if it has had none.
-func (s *Store) TaskSummary(ctx context.Context, session string, maxPrompt int) (*v1.TaskSummary, error) {
+func (s *Store) TaskSummary(ctx context.Context, of *v1.Session, maxPrompt int) (*v1.TaskSummary, error) {
 	const steps = "SELECT position, body " + conversationSteps
+	session := of.Id
 	task, err := s.readEvent(ctx, steps+"AND step = ? "+latest, session, taskStep)
 	if errors.Is(err, ErrNotFound) {
 		return nil, nil
@@ -114,11 +115,15 @@ func (s *Store) TaskSummary(ctx context.Context, session string, maxPrompt int) 
 	last, err := s.readEvent(ctx, steps+"AND step IN (?, ?, ?) "+latest, session, messageStep, continuedStep, runEndStep)
 	chosen, modelErr := s.readEvent(ctx, steps+"AND step IN (?, ?) "+latest, session, taskStep, modelStep)
 	model := cmp.Or(chosen.GetAgent().GetModelChanged().GetModel(), task.GetAgent().GetTaskStarted().GetTask().GetModel())
+	usage, usageErr := s.sessionTokens(ctx, of.Tenant, session)
+	running, runErr := s.RunIsOpen(ctx, session)
 	return &v1.TaskSummary{
+		Usage:   usage,
+		Running: running && of.State != ended,
 		Model:   text.Clip(model, maxPrompt),
 		Prompt:  text.Clip(prompt.GetAgent().GetUserMessage().GetText(), maxPrompt),
 		Outcome: last.GetAgent().GetRunEnded().GetReason(),
-	}, errors.Join(promptErr, modelErr, err)
+	}, errors.Join(promptErr, modelErr, usageErr, runErr, err)
 }
 
 // InRun reports whether a timeline ends within a run, which may have been left off there.

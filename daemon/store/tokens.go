@@ -24,6 +24,13 @@ func (s *Store) TokensSpent(ctx context.Context, tenant string) (uint64, error) 
 	return queryValue[uint64](ctx, s.read, "SELECT coalesce(sum(input + output + cache_read + cache_write), 0) FROM model_usage WHERE tenant = ?", tenant)
 }
 
+func (s *Store) sessionTokens(ctx context.Context, tenant, session string) (*v1.TokenUsage, error) {
+	t := &v1.TokenUsage{}
+	return t, s.read.QueryRowContext(ctx, `SELECT coalesce(sum(input), 0), coalesce(sum(output), 0), coalesce(sum(cache_read), 0),
+		coalesce(sum(cache_write), 0), coalesce(sum(cost_usd), 0) FROM model_usage WHERE tenant = ? AND session = ?`,
+		tenant, session).Scan(&t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens, &t.CostUsd)
+}
+
 // TokenQuery selects a page of a tenant's model tokens.
 type TokenQuery struct {
 	Tenant string

@@ -40,6 +40,30 @@ func Suggest(host string, port uint16, method, rawPath string) string {
 	return "{" + strings.Join(fields, ", ") + "}"
 }
 
+// Lift returns the result of Suggest for a denial that had this code, if that would
+// help. It reports instead whether the set has come to allow or ask for the same.
+func (s Set) Lift(code, host string, port uint16, method, rawPath string) (entry string, lifted bool) {
+	liftable := func(code string) bool { return code == CodeNoRule || code == CodePort || code == CodeRequest }
+	if !liftable(code) {
+		return "", false
+	}
+	var now Decision
+	switch {
+	case port == 0:
+		// Older gateways journal a service record under its own name.
+		host = ServiceHost(host)
+		now = s.Name(host)
+	case method == "":
+		now = s.Connection(host, port)
+	default:
+		now = s.Request(host, port, method, rawPath, "")
+	}
+	if now.Verdict != Deny || !liftable(now.Code) {
+		return "", now.Verdict != Deny
+	}
+	return Suggest(host, port, method, rawPath), false
+}
+
 // literalPattern escapes what a document would trim, replace or take for a wildcard.
 func literalPattern(rawPath string) string {
 	var b []byte

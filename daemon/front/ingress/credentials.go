@@ -95,7 +95,9 @@ func scrubRequest(header http.Header) {
 	if strings.Contains(header.Get("Referer"), link.TokenParameter) {
 		header.Del("Referer")
 	}
-	cookies := without(strings.Join(header.Values("Cookie"), "; "), ";", func(name string) bool { return name == cookieName })
+	cookies := without(strings.Join(header.Values("Cookie"), "; "), ";", func(name string) bool {
+		return name == cookieName || strings.HasPrefix(name, link.SignInCookiePrefix)
+	})
 	if header.Del("Cookie"); strings.TrimSpace(cookies) != "" {
 		header.Set("Cookie", strings.TrimSpace(cookies))
 	}

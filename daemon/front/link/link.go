@@ -34,6 +34,13 @@ const (
 	SandboxTokenHeader = "glovebox-sandbox-token"
 )
 
+const (
+	// SignInPrefix begins the token of a sign-in to the console.
+	SignInPrefix = "signin_"
+	// SignInCookiePrefix begins the name of the cookie that has half of one.
+	SignInCookiePrefix = "glovebox-console-"
+)
+
 // Orders say what the front serves.
 type Orders struct {
 	Listeners []Listener

@@ -476,6 +476,116 @@ func (*RevokeKeyResponse) Descriptor() ([]byte, []int) {
 	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
+// A sign-in stands for a key. A caller on the socket has none, so one is made for
+// it, as by CreateKeyRequest. Any other caller must leave these unset.
+type CreateSignInLinkRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unspecified is the caller's own, which is also the most.
+	Scope Scope `protobuf:"varint,1,opt,name=scope,proto3,enum=glovebox.v1.Scope" json:"scope,omitempty"`
+	// Unset is 12 hours.
+	Lifetime      *durationpb.Duration `protobuf:"bytes,2,opt,name=lifetime,proto3" json:"lifetime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkRequest) Reset() {
+	*x = CreateSignInLinkRequest{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkRequest) ProtoMessage() {}
+
+func (x *CreateSignInLinkRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkRequest.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *CreateSignInLinkRequest) GetScope() Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return Scope_SCOPE_UNSPECIFIED
+}
+
+func (x *CreateSignInLinkRequest) GetLifetime() *durationpb.Duration {
+	if x != nil {
+		return x.Lifetime
+	}
+	return nil
+}
+
+type CreateSignInLinkResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Behind a proxy, replace its scheme and host.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// Revoking this key ends the sign-in.
+	KeyId         string `protobuf:"bytes,2,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateSignInLinkResponse) Reset() {
+	*x = CreateSignInLinkResponse{}
+	mi := &file_glovebox_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateSignInLinkResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateSignInLinkResponse) ProtoMessage() {}
+
+func (x *CreateSignInLinkResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateSignInLinkResponse.ProtoReflect.Descriptor instead.
+func (*CreateSignInLinkResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *CreateSignInLinkResponse) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *CreateSignInLinkResponse) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
+}
+
 type CreateTenantRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Tenant        *Tenant                `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
@@ -485,7 +595,7 @@ type CreateTenantRequest struct {
 
 func (x *CreateTenantRequest) Reset() {
 	*x = CreateTenantRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[7]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -497,7 +607,7 @@ func (x *CreateTenantRequest) String() string {
 func (*CreateTenantRequest) ProtoMessage() {}
 
 func (x *CreateTenantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[7]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -510,7 +620,7 @@ func (x *CreateTenantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTenantRequest.ProtoReflect.Descriptor instead.
 func (*CreateTenantRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CreateTenantRequest) GetTenant() *Tenant {
@@ -529,7 +639,7 @@ type CreateTenantResponse struct {
 
 func (x *CreateTenantResponse) Reset() {
 	*x = CreateTenantResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[8]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +651,7 @@ func (x *CreateTenantResponse) String() string {
 func (*CreateTenantResponse) ProtoMessage() {}
 
 func (x *CreateTenantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[8]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +664,7 @@ func (x *CreateTenantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateTenantResponse.ProtoReflect.Descriptor instead.
 func (*CreateTenantResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CreateTenantResponse) GetTenant() *Tenant {
@@ -573,7 +683,7 @@ type GetTenantRequest struct {
 
 func (x *GetTenantRequest) Reset() {
 	*x = GetTenantRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[9]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -585,7 +695,7 @@ func (x *GetTenantRequest) String() string {
 func (*GetTenantRequest) ProtoMessage() {}
 
 func (x *GetTenantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[9]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -598,7 +708,7 @@ func (x *GetTenantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTenantRequest.ProtoReflect.Descriptor instead.
 func (*GetTenantRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetTenantRequest) GetName() string {
@@ -617,7 +727,7 @@ type GetTenantResponse struct {
 
 func (x *GetTenantResponse) Reset() {
 	*x = GetTenantResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[10]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -629,7 +739,7 @@ func (x *GetTenantResponse) String() string {
 func (*GetTenantResponse) ProtoMessage() {}
 
 func (x *GetTenantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[10]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -642,7 +752,7 @@ func (x *GetTenantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetTenantResponse.ProtoReflect.Descriptor instead.
 func (*GetTenantResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GetTenantResponse) GetTenant() *Tenant {
@@ -663,7 +773,7 @@ type UpdateTenantRequest struct {
 
 func (x *UpdateTenantRequest) Reset() {
 	*x = UpdateTenantRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[11]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -675,7 +785,7 @@ func (x *UpdateTenantRequest) String() string {
 func (*UpdateTenantRequest) ProtoMessage() {}
 
 func (x *UpdateTenantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[11]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -688,7 +798,7 @@ func (x *UpdateTenantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTenantRequest.ProtoReflect.Descriptor instead.
 func (*UpdateTenantRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UpdateTenantRequest) GetTenant() *Tenant {
@@ -714,7 +824,7 @@ type UpdateTenantResponse struct {
 
 func (x *UpdateTenantResponse) Reset() {
 	*x = UpdateTenantResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[12]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -726,7 +836,7 @@ func (x *UpdateTenantResponse) String() string {
 func (*UpdateTenantResponse) ProtoMessage() {}
 
 func (x *UpdateTenantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[12]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -739,7 +849,7 @@ func (x *UpdateTenantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateTenantResponse.ProtoReflect.Descriptor instead.
 func (*UpdateTenantResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UpdateTenantResponse) GetTenant() *Tenant {
@@ -759,7 +869,7 @@ type ListTenantsRequest struct {
 
 func (x *ListTenantsRequest) Reset() {
 	*x = ListTenantsRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[13]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +881,7 @@ func (x *ListTenantsRequest) String() string {
 func (*ListTenantsRequest) ProtoMessage() {}
 
 func (x *ListTenantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[13]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +894,7 @@ func (x *ListTenantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTenantsRequest.ProtoReflect.Descriptor instead.
 func (*ListTenantsRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListTenantsRequest) GetPageSize() uint32 {
@@ -812,7 +922,7 @@ type ListTenantsResponse struct {
 
 func (x *ListTenantsResponse) Reset() {
 	*x = ListTenantsResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[14]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -824,7 +934,7 @@ func (x *ListTenantsResponse) String() string {
 func (*ListTenantsResponse) ProtoMessage() {}
 
 func (x *ListTenantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[14]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -837,7 +947,7 @@ func (x *ListTenantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTenantsResponse.ProtoReflect.Descriptor instead.
 func (*ListTenantsResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListTenantsResponse) GetTenants() []*Tenant {
@@ -863,7 +973,7 @@ type DeleteTenantRequest struct {
 
 func (x *DeleteTenantRequest) Reset() {
 	*x = DeleteTenantRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[15]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +985,7 @@ func (x *DeleteTenantRequest) String() string {
 func (*DeleteTenantRequest) ProtoMessage() {}
 
 func (x *DeleteTenantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[15]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +998,7 @@ func (x *DeleteTenantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTenantRequest.ProtoReflect.Descriptor instead.
 func (*DeleteTenantRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DeleteTenantRequest) GetName() string {
@@ -906,7 +1016,7 @@ type DeleteTenantResponse struct {
 
 func (x *DeleteTenantResponse) Reset() {
 	*x = DeleteTenantResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[16]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1028,7 @@ func (x *DeleteTenantResponse) String() string {
 func (*DeleteTenantResponse) ProtoMessage() {}
 
 func (x *DeleteTenantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[16]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1041,7 @@ func (x *DeleteTenantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteTenantResponse.ProtoReflect.Descriptor instead.
 func (*DeleteTenantResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 type GetServerRequest struct {
@@ -942,7 +1052,7 @@ type GetServerRequest struct {
 
 func (x *GetServerRequest) Reset() {
 	*x = GetServerRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[17]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1064,7 @@ func (x *GetServerRequest) String() string {
 func (*GetServerRequest) ProtoMessage() {}
 
 func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[17]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1077,7 @@ func (x *GetServerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerRequest.ProtoReflect.Descriptor instead.
 func (*GetServerRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 type GetServerResponse struct {
@@ -985,14 +1095,20 @@ type GetServerResponse struct {
 	// A drain holds the host, so no VM can start.
 	Held bool `protobuf:"varint,8,opt,name=held,proto3" json:"held,omitempty"`
 	// The session that the caller's key is bound to, if any.
-	SessionId     string `protobuf:"bytes,9,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	SessionId string `protobuf:"bytes,9,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The caller's key, if it has one.
+	KeyId string `protobuf:"bytes,10,opt,name=key_id,json=keyId,proto3" json:"key_id,omitempty"`
+	// The host has reflinks, so a task can have snapshot_steps.
+	SnapshotSteps bool `protobuf:"varint,11,opt,name=snapshot_steps,json=snapshotSteps,proto3" json:"snapshot_steps,omitempty"`
+	// The daemon has an ingress listener, so sessions can have links.
+	Links         bool `protobuf:"varint,12,opt,name=links,proto3" json:"links,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetServerResponse) Reset() {
 	*x = GetServerResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[18]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1120,7 @@ func (x *GetServerResponse) String() string {
 func (*GetServerResponse) ProtoMessage() {}
 
 func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[18]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1133,7 @@ func (x *GetServerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetServerResponse.ProtoReflect.Descriptor instead.
 func (*GetServerResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetServerResponse) GetVersion() string {
@@ -1083,6 +1199,27 @@ func (x *GetServerResponse) GetSessionId() string {
 	return ""
 }
 
+func (x *GetServerResponse) GetKeyId() string {
+	if x != nil {
+		return x.KeyId
+	}
+	return ""
+}
+
+func (x *GetServerResponse) GetSnapshotSteps() bool {
+	if x != nil {
+		return x.SnapshotSteps
+	}
+	return false
+}
+
+func (x *GetServerResponse) GetLinks() bool {
+	if x != nil {
+		return x.Links
+	}
+	return false
+}
+
 type GetDefaultPolicyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1091,7 +1228,7 @@ type GetDefaultPolicyRequest struct {
 
 func (x *GetDefaultPolicyRequest) Reset() {
 	*x = GetDefaultPolicyRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1240,7 @@ func (x *GetDefaultPolicyRequest) String() string {
 func (*GetDefaultPolicyRequest) ProtoMessage() {}
 
 func (x *GetDefaultPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[19]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1253,7 @@ func (x *GetDefaultPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefaultPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetDefaultPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type GetDefaultPolicyResponse struct {
@@ -1128,7 +1265,7 @@ type GetDefaultPolicyResponse struct {
 
 func (x *GetDefaultPolicyResponse) Reset() {
 	*x = GetDefaultPolicyResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1140,7 +1277,7 @@ func (x *GetDefaultPolicyResponse) String() string {
 func (*GetDefaultPolicyResponse) ProtoMessage() {}
 
 func (x *GetDefaultPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[20]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1153,7 +1290,7 @@ func (x *GetDefaultPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetDefaultPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetDefaultPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetDefaultPolicyResponse) GetPolicy() string {
@@ -1171,7 +1308,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1183,7 +1320,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[21]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1196,7 +1333,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 // Usage is counted as Quota is.
@@ -1221,7 +1358,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1233,7 +1370,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[22]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1246,7 +1383,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Usage) GetSessions() uint32 {
@@ -1345,7 +1482,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1357,7 +1494,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[23]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1370,7 +1507,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetUsageResponse) GetTenant() string {
@@ -1408,7 +1545,7 @@ type ListTokenUsageRequest struct {
 
 func (x *ListTokenUsageRequest) Reset() {
 	*x = ListTokenUsageRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1420,7 +1557,7 @@ func (x *ListTokenUsageRequest) String() string {
 func (*ListTokenUsageRequest) ProtoMessage() {}
 
 func (x *ListTokenUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[24]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1433,7 +1570,7 @@ func (x *ListTokenUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokenUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListTokenUsageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListTokenUsageRequest) GetStartTime() *timestamppb.Timestamp {
@@ -1475,7 +1612,7 @@ type SessionTokenUsage struct {
 
 func (x *SessionTokenUsage) Reset() {
 	*x = SessionTokenUsage{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1487,7 +1624,7 @@ func (x *SessionTokenUsage) String() string {
 func (*SessionTokenUsage) ProtoMessage() {}
 
 func (x *SessionTokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[25]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1500,7 +1637,7 @@ func (x *SessionTokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionTokenUsage.ProtoReflect.Descriptor instead.
 func (*SessionTokenUsage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SessionTokenUsage) GetSessionId() string {
@@ -1535,7 +1672,7 @@ type ListTokenUsageResponse struct {
 
 func (x *ListTokenUsageResponse) Reset() {
 	*x = ListTokenUsageResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1547,7 +1684,7 @@ func (x *ListTokenUsageResponse) String() string {
 func (*ListTokenUsageResponse) ProtoMessage() {}
 
 func (x *ListTokenUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[26]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1560,7 +1697,7 @@ func (x *ListTokenUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTokenUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListTokenUsageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListTokenUsageResponse) GetUsage() []*SessionTokenUsage {
@@ -1593,7 +1730,7 @@ type ListMachineUsageRequest struct {
 
 func (x *ListMachineUsageRequest) Reset() {
 	*x = ListMachineUsageRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1605,7 +1742,7 @@ func (x *ListMachineUsageRequest) String() string {
 func (*ListMachineUsageRequest) ProtoMessage() {}
 
 func (x *ListMachineUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[27]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1618,7 +1755,7 @@ func (x *ListMachineUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMachineUsageRequest.ProtoReflect.Descriptor instead.
 func (*ListMachineUsageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListMachineUsageRequest) GetStartTime() *timestamppb.Timestamp {
@@ -1670,7 +1807,7 @@ type MachineUsage struct {
 
 func (x *MachineUsage) Reset() {
 	*x = MachineUsage{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1682,7 +1819,7 @@ func (x *MachineUsage) String() string {
 func (*MachineUsage) ProtoMessage() {}
 
 func (x *MachineUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[28]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1695,7 +1832,7 @@ func (x *MachineUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineUsage.ProtoReflect.Descriptor instead.
 func (*MachineUsage) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *MachineUsage) GetGroup() string {
@@ -1737,7 +1874,7 @@ type ListMachineUsageResponse struct {
 
 func (x *ListMachineUsageResponse) Reset() {
 	*x = ListMachineUsageResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +1886,7 @@ func (x *ListMachineUsageResponse) String() string {
 func (*ListMachineUsageResponse) ProtoMessage() {}
 
 func (x *ListMachineUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[29]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +1899,7 @@ func (x *ListMachineUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMachineUsageResponse.ProtoReflect.Descriptor instead.
 func (*ListMachineUsageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListMachineUsageResponse) GetUsage() []*MachineUsage {
@@ -1792,7 +1929,7 @@ type DrainRequest struct {
 
 func (x *DrainRequest) Reset() {
 	*x = DrainRequest{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1804,7 +1941,7 @@ func (x *DrainRequest) String() string {
 func (*DrainRequest) ProtoMessage() {}
 
 func (x *DrainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[30]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1817,7 +1954,7 @@ func (x *DrainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainRequest.ProtoReflect.Descriptor instead.
 func (*DrainRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DrainRequest) GetHold() bool {
@@ -1844,7 +1981,7 @@ type DrainResponse struct {
 
 func (x *DrainResponse) Reset() {
 	*x = DrainResponse{}
-	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1856,7 +1993,7 @@ func (x *DrainResponse) String() string {
 func (*DrainResponse) ProtoMessage() {}
 
 func (x *DrainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_admin_proto_msgTypes[31]
+	mi := &file_glovebox_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1869,7 +2006,7 @@ func (x *DrainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DrainResponse.ProtoReflect.Descriptor instead.
 func (*DrainResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_glovebox_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DrainResponse) GetPaused() uint32 {
@@ -1911,7 +2048,13 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\v2\x10.glovebox.v1.KeyR\x04keys\"'\n" +
 	"\x10RevokeKeyRequest\x12\x13\n" +
 	"\x02id\x18\x01 \x01(\tB\x03\x80\x01\x01R\x02id\"\x13\n" +
-	"\x11RevokeKeyResponse\"B\n" +
+	"\x11RevokeKeyResponse\"z\n" +
+	"\x17CreateSignInLinkRequest\x12(\n" +
+	"\x05scope\x18\x01 \x01(\x0e2\x12.glovebox.v1.ScopeR\x05scope\x125\n" +
+	"\blifetime\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\blifetime\"H\n" +
+	"\x18CreateSignInLinkResponse\x12\x15\n" +
+	"\x03url\x18\x01 \x01(\tB\x03\x80\x01\x01R\x03url\x12\x15\n" +
+	"\x06key_id\x18\x02 \x01(\tR\x05keyId\"B\n" +
 	"\x13CreateTenantRequest\x12+\n" +
 	"\x06tenant\x18\x01 \x01(\v2\x13.glovebox.v1.TenantR\x06tenant\"C\n" +
 	"\x14CreateTenantResponse\x12+\n" +
@@ -1936,7 +2079,7 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x13DeleteTenantRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14DeleteTenantResponse\"\x12\n" +
-	"\x10GetServerRequest\"\x94\x02\n" +
+	"\x10GetServerRequest\"\xe8\x02\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03vmm\x18\x02 \x01(\tR\x03vmm\x12\x1f\n" +
@@ -1948,7 +2091,11 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\boperator\x18\a \x01(\bR\boperator\x12\x12\n" +
 	"\x04held\x18\b \x01(\bR\x04held\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\t \x01(\tR\tsessionId\"\x19\n" +
+	"session_id\x18\t \x01(\tR\tsessionId\x12\x15\n" +
+	"\x06key_id\x18\n" +
+	" \x01(\tR\x05keyId\x12%\n" +
+	"\x0esnapshot_steps\x18\v \x01(\bR\rsnapshotSteps\x12\x14\n" +
+	"\x05links\x18\f \x01(\bR\x05links\"\x19\n" +
 	"\x17GetDefaultPolicyRequest\"2\n" +
 	"\x18GetDefaultPolicyResponse\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\"\x11\n" +
@@ -2017,12 +2164,13 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\rSCOPE_APPROVE\x10\x02\x12\x14\n" +
 	"\x10SCOPE_ADMINISTER\x10\x03\x12\x0e\n" +
 	"\n" +
-	"SCOPE_READ\x10\x042\xed\x01\n" +
+	"SCOPE_READ\x10\x042\xce\x02\n" +
 	"\n" +
 	"KeyService\x12J\n" +
 	"\tCreateKey\x12\x1d.glovebox.v1.CreateKeyRequest\x1a\x1e.glovebox.v1.CreateKeyResponse\x12G\n" +
 	"\bListKeys\x12\x1c.glovebox.v1.ListKeysRequest\x1a\x1d.glovebox.v1.ListKeysResponse\x12J\n" +
-	"\tRevokeKey\x12\x1d.glovebox.v1.RevokeKeyRequest\x1a\x1e.glovebox.v1.RevokeKeyResponse2\xac\x03\n" +
+	"\tRevokeKey\x12\x1d.glovebox.v1.RevokeKeyRequest\x1a\x1e.glovebox.v1.RevokeKeyResponse\x12_\n" +
+	"\x10CreateSignInLink\x12$.glovebox.v1.CreateSignInLinkRequest\x1a%.glovebox.v1.CreateSignInLinkResponse2\xac\x03\n" +
 	"\rTenantService\x12S\n" +
 	"\fCreateTenant\x12 .glovebox.v1.CreateTenantRequest\x1a!.glovebox.v1.CreateTenantResponse\x12J\n" +
 	"\tGetTenant\x12\x1d.glovebox.v1.GetTenantRequest\x1a\x1e.glovebox.v1.GetTenantResponse\x12S\n" +
@@ -2050,7 +2198,7 @@ func file_glovebox_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_glovebox_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_glovebox_v1_admin_proto_goTypes = []any{
 	(Scope)(0),                       // 0: glovebox.v1.Scope
 	(*Key)(nil),                      // 1: glovebox.v1.Key
@@ -2060,96 +2208,102 @@ var file_glovebox_v1_admin_proto_goTypes = []any{
 	(*ListKeysResponse)(nil),         // 5: glovebox.v1.ListKeysResponse
 	(*RevokeKeyRequest)(nil),         // 6: glovebox.v1.RevokeKeyRequest
 	(*RevokeKeyResponse)(nil),        // 7: glovebox.v1.RevokeKeyResponse
-	(*CreateTenantRequest)(nil),      // 8: glovebox.v1.CreateTenantRequest
-	(*CreateTenantResponse)(nil),     // 9: glovebox.v1.CreateTenantResponse
-	(*GetTenantRequest)(nil),         // 10: glovebox.v1.GetTenantRequest
-	(*GetTenantResponse)(nil),        // 11: glovebox.v1.GetTenantResponse
-	(*UpdateTenantRequest)(nil),      // 12: glovebox.v1.UpdateTenantRequest
-	(*UpdateTenantResponse)(nil),     // 13: glovebox.v1.UpdateTenantResponse
-	(*ListTenantsRequest)(nil),       // 14: glovebox.v1.ListTenantsRequest
-	(*ListTenantsResponse)(nil),      // 15: glovebox.v1.ListTenantsResponse
-	(*DeleteTenantRequest)(nil),      // 16: glovebox.v1.DeleteTenantRequest
-	(*DeleteTenantResponse)(nil),     // 17: glovebox.v1.DeleteTenantResponse
-	(*GetServerRequest)(nil),         // 18: glovebox.v1.GetServerRequest
-	(*GetServerResponse)(nil),        // 19: glovebox.v1.GetServerResponse
-	(*GetDefaultPolicyRequest)(nil),  // 20: glovebox.v1.GetDefaultPolicyRequest
-	(*GetDefaultPolicyResponse)(nil), // 21: glovebox.v1.GetDefaultPolicyResponse
-	(*GetUsageRequest)(nil),          // 22: glovebox.v1.GetUsageRequest
-	(*Usage)(nil),                    // 23: glovebox.v1.Usage
-	(*GetUsageResponse)(nil),         // 24: glovebox.v1.GetUsageResponse
-	(*ListTokenUsageRequest)(nil),    // 25: glovebox.v1.ListTokenUsageRequest
-	(*SessionTokenUsage)(nil),        // 26: glovebox.v1.SessionTokenUsage
-	(*ListTokenUsageResponse)(nil),   // 27: glovebox.v1.ListTokenUsageResponse
-	(*ListMachineUsageRequest)(nil),  // 28: glovebox.v1.ListMachineUsageRequest
-	(*MachineUsage)(nil),             // 29: glovebox.v1.MachineUsage
-	(*ListMachineUsageResponse)(nil), // 30: glovebox.v1.ListMachineUsageResponse
-	(*DrainRequest)(nil),             // 31: glovebox.v1.DrainRequest
-	(*DrainResponse)(nil),            // 32: glovebox.v1.DrainResponse
-	(*timestamppb.Timestamp)(nil),    // 33: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),      // 34: google.protobuf.Duration
-	(*Tenant)(nil),                   // 35: glovebox.v1.Tenant
-	(*fieldmaskpb.FieldMask)(nil),    // 36: google.protobuf.FieldMask
-	(*Quota)(nil),                    // 37: glovebox.v1.Quota
-	(*TokenUsage)(nil),               // 38: glovebox.v1.TokenUsage
+	(*CreateSignInLinkRequest)(nil),  // 8: glovebox.v1.CreateSignInLinkRequest
+	(*CreateSignInLinkResponse)(nil), // 9: glovebox.v1.CreateSignInLinkResponse
+	(*CreateTenantRequest)(nil),      // 10: glovebox.v1.CreateTenantRequest
+	(*CreateTenantResponse)(nil),     // 11: glovebox.v1.CreateTenantResponse
+	(*GetTenantRequest)(nil),         // 12: glovebox.v1.GetTenantRequest
+	(*GetTenantResponse)(nil),        // 13: glovebox.v1.GetTenantResponse
+	(*UpdateTenantRequest)(nil),      // 14: glovebox.v1.UpdateTenantRequest
+	(*UpdateTenantResponse)(nil),     // 15: glovebox.v1.UpdateTenantResponse
+	(*ListTenantsRequest)(nil),       // 16: glovebox.v1.ListTenantsRequest
+	(*ListTenantsResponse)(nil),      // 17: glovebox.v1.ListTenantsResponse
+	(*DeleteTenantRequest)(nil),      // 18: glovebox.v1.DeleteTenantRequest
+	(*DeleteTenantResponse)(nil),     // 19: glovebox.v1.DeleteTenantResponse
+	(*GetServerRequest)(nil),         // 20: glovebox.v1.GetServerRequest
+	(*GetServerResponse)(nil),        // 21: glovebox.v1.GetServerResponse
+	(*GetDefaultPolicyRequest)(nil),  // 22: glovebox.v1.GetDefaultPolicyRequest
+	(*GetDefaultPolicyResponse)(nil), // 23: glovebox.v1.GetDefaultPolicyResponse
+	(*GetUsageRequest)(nil),          // 24: glovebox.v1.GetUsageRequest
+	(*Usage)(nil),                    // 25: glovebox.v1.Usage
+	(*GetUsageResponse)(nil),         // 26: glovebox.v1.GetUsageResponse
+	(*ListTokenUsageRequest)(nil),    // 27: glovebox.v1.ListTokenUsageRequest
+	(*SessionTokenUsage)(nil),        // 28: glovebox.v1.SessionTokenUsage
+	(*ListTokenUsageResponse)(nil),   // 29: glovebox.v1.ListTokenUsageResponse
+	(*ListMachineUsageRequest)(nil),  // 30: glovebox.v1.ListMachineUsageRequest
+	(*MachineUsage)(nil),             // 31: glovebox.v1.MachineUsage
+	(*ListMachineUsageResponse)(nil), // 32: glovebox.v1.ListMachineUsageResponse
+	(*DrainRequest)(nil),             // 33: glovebox.v1.DrainRequest
+	(*DrainResponse)(nil),            // 34: glovebox.v1.DrainResponse
+	(*timestamppb.Timestamp)(nil),    // 35: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),      // 36: google.protobuf.Duration
+	(*Tenant)(nil),                   // 37: glovebox.v1.Tenant
+	(*fieldmaskpb.FieldMask)(nil),    // 38: google.protobuf.FieldMask
+	(*Quota)(nil),                    // 39: glovebox.v1.Quota
+	(*TokenUsage)(nil),               // 40: glovebox.v1.TokenUsage
 }
 var file_glovebox_v1_admin_proto_depIdxs = []int32{
 	0,  // 0: glovebox.v1.Key.scope:type_name -> glovebox.v1.Scope
-	33, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
-	33, // 2: glovebox.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
+	35, // 1: glovebox.v1.Key.create_time:type_name -> google.protobuf.Timestamp
+	35, // 2: glovebox.v1.Key.expire_time:type_name -> google.protobuf.Timestamp
 	0,  // 3: glovebox.v1.CreateKeyRequest.scope:type_name -> glovebox.v1.Scope
-	34, // 4: glovebox.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
+	36, // 4: glovebox.v1.CreateKeyRequest.lifetime:type_name -> google.protobuf.Duration
 	1,  // 5: glovebox.v1.CreateKeyResponse.key:type_name -> glovebox.v1.Key
 	1,  // 6: glovebox.v1.ListKeysResponse.keys:type_name -> glovebox.v1.Key
-	35, // 7: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	35, // 8: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	35, // 9: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	35, // 10: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
-	36, // 11: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
-	35, // 12: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
-	35, // 13: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
-	0,  // 14: glovebox.v1.GetServerResponse.scope:type_name -> glovebox.v1.Scope
-	23, // 15: glovebox.v1.GetUsageResponse.usage:type_name -> glovebox.v1.Usage
-	37, // 16: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
-	33, // 17: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
-	33, // 18: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
-	38, // 19: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
-	26, // 20: glovebox.v1.ListTokenUsageResponse.usage:type_name -> glovebox.v1.SessionTokenUsage
-	33, // 21: glovebox.v1.ListMachineUsageRequest.start_time:type_name -> google.protobuf.Timestamp
-	33, // 22: glovebox.v1.ListMachineUsageRequest.end_time:type_name -> google.protobuf.Timestamp
-	29, // 23: glovebox.v1.ListMachineUsageResponse.usage:type_name -> glovebox.v1.MachineUsage
-	2,  // 24: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
-	4,  // 25: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
-	6,  // 26: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
-	8,  // 27: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
-	10, // 28: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
-	12, // 29: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
-	14, // 30: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
-	16, // 31: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
-	18, // 32: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
-	20, // 33: glovebox.v1.ServerService.GetDefaultPolicy:input_type -> glovebox.v1.GetDefaultPolicyRequest
-	22, // 34: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
-	25, // 35: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
-	28, // 36: glovebox.v1.ServerService.ListMachineUsage:input_type -> glovebox.v1.ListMachineUsageRequest
-	31, // 37: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
-	3,  // 38: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
-	5,  // 39: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
-	7,  // 40: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
-	9,  // 41: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
-	11, // 42: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
-	13, // 43: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
-	15, // 44: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
-	17, // 45: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
-	19, // 46: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
-	21, // 47: glovebox.v1.ServerService.GetDefaultPolicy:output_type -> glovebox.v1.GetDefaultPolicyResponse
-	24, // 48: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
-	27, // 49: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
-	30, // 50: glovebox.v1.ServerService.ListMachineUsage:output_type -> glovebox.v1.ListMachineUsageResponse
-	32, // 51: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
-	38, // [38:52] is the sub-list for method output_type
-	24, // [24:38] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	0,  // 7: glovebox.v1.CreateSignInLinkRequest.scope:type_name -> glovebox.v1.Scope
+	36, // 8: glovebox.v1.CreateSignInLinkRequest.lifetime:type_name -> google.protobuf.Duration
+	37, // 9: glovebox.v1.CreateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	37, // 10: glovebox.v1.CreateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	37, // 11: glovebox.v1.GetTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	37, // 12: glovebox.v1.UpdateTenantRequest.tenant:type_name -> glovebox.v1.Tenant
+	38, // 13: glovebox.v1.UpdateTenantRequest.update_mask:type_name -> google.protobuf.FieldMask
+	37, // 14: glovebox.v1.UpdateTenantResponse.tenant:type_name -> glovebox.v1.Tenant
+	37, // 15: glovebox.v1.ListTenantsResponse.tenants:type_name -> glovebox.v1.Tenant
+	0,  // 16: glovebox.v1.GetServerResponse.scope:type_name -> glovebox.v1.Scope
+	25, // 17: glovebox.v1.GetUsageResponse.usage:type_name -> glovebox.v1.Usage
+	39, // 18: glovebox.v1.GetUsageResponse.quota:type_name -> glovebox.v1.Quota
+	35, // 19: glovebox.v1.ListTokenUsageRequest.start_time:type_name -> google.protobuf.Timestamp
+	35, // 20: glovebox.v1.ListTokenUsageRequest.end_time:type_name -> google.protobuf.Timestamp
+	40, // 21: glovebox.v1.SessionTokenUsage.tokens:type_name -> glovebox.v1.TokenUsage
+	28, // 22: glovebox.v1.ListTokenUsageResponse.usage:type_name -> glovebox.v1.SessionTokenUsage
+	35, // 23: glovebox.v1.ListMachineUsageRequest.start_time:type_name -> google.protobuf.Timestamp
+	35, // 24: glovebox.v1.ListMachineUsageRequest.end_time:type_name -> google.protobuf.Timestamp
+	31, // 25: glovebox.v1.ListMachineUsageResponse.usage:type_name -> glovebox.v1.MachineUsage
+	2,  // 26: glovebox.v1.KeyService.CreateKey:input_type -> glovebox.v1.CreateKeyRequest
+	4,  // 27: glovebox.v1.KeyService.ListKeys:input_type -> glovebox.v1.ListKeysRequest
+	6,  // 28: glovebox.v1.KeyService.RevokeKey:input_type -> glovebox.v1.RevokeKeyRequest
+	8,  // 29: glovebox.v1.KeyService.CreateSignInLink:input_type -> glovebox.v1.CreateSignInLinkRequest
+	10, // 30: glovebox.v1.TenantService.CreateTenant:input_type -> glovebox.v1.CreateTenantRequest
+	12, // 31: glovebox.v1.TenantService.GetTenant:input_type -> glovebox.v1.GetTenantRequest
+	14, // 32: glovebox.v1.TenantService.UpdateTenant:input_type -> glovebox.v1.UpdateTenantRequest
+	16, // 33: glovebox.v1.TenantService.ListTenants:input_type -> glovebox.v1.ListTenantsRequest
+	18, // 34: glovebox.v1.TenantService.DeleteTenant:input_type -> glovebox.v1.DeleteTenantRequest
+	20, // 35: glovebox.v1.ServerService.GetServer:input_type -> glovebox.v1.GetServerRequest
+	22, // 36: glovebox.v1.ServerService.GetDefaultPolicy:input_type -> glovebox.v1.GetDefaultPolicyRequest
+	24, // 37: glovebox.v1.ServerService.GetUsage:input_type -> glovebox.v1.GetUsageRequest
+	27, // 38: glovebox.v1.ServerService.ListTokenUsage:input_type -> glovebox.v1.ListTokenUsageRequest
+	30, // 39: glovebox.v1.ServerService.ListMachineUsage:input_type -> glovebox.v1.ListMachineUsageRequest
+	33, // 40: glovebox.v1.ServerService.Drain:input_type -> glovebox.v1.DrainRequest
+	3,  // 41: glovebox.v1.KeyService.CreateKey:output_type -> glovebox.v1.CreateKeyResponse
+	5,  // 42: glovebox.v1.KeyService.ListKeys:output_type -> glovebox.v1.ListKeysResponse
+	7,  // 43: glovebox.v1.KeyService.RevokeKey:output_type -> glovebox.v1.RevokeKeyResponse
+	9,  // 44: glovebox.v1.KeyService.CreateSignInLink:output_type -> glovebox.v1.CreateSignInLinkResponse
+	11, // 45: glovebox.v1.TenantService.CreateTenant:output_type -> glovebox.v1.CreateTenantResponse
+	13, // 46: glovebox.v1.TenantService.GetTenant:output_type -> glovebox.v1.GetTenantResponse
+	15, // 47: glovebox.v1.TenantService.UpdateTenant:output_type -> glovebox.v1.UpdateTenantResponse
+	17, // 48: glovebox.v1.TenantService.ListTenants:output_type -> glovebox.v1.ListTenantsResponse
+	19, // 49: glovebox.v1.TenantService.DeleteTenant:output_type -> glovebox.v1.DeleteTenantResponse
+	21, // 50: glovebox.v1.ServerService.GetServer:output_type -> glovebox.v1.GetServerResponse
+	23, // 51: glovebox.v1.ServerService.GetDefaultPolicy:output_type -> glovebox.v1.GetDefaultPolicyResponse
+	26, // 52: glovebox.v1.ServerService.GetUsage:output_type -> glovebox.v1.GetUsageResponse
+	29, // 53: glovebox.v1.ServerService.ListTokenUsage:output_type -> glovebox.v1.ListTokenUsageResponse
+	32, // 54: glovebox.v1.ServerService.ListMachineUsage:output_type -> glovebox.v1.ListMachineUsageResponse
+	34, // 55: glovebox.v1.ServerService.Drain:output_type -> glovebox.v1.DrainResponse
+	41, // [41:56] is the sub-list for method output_type
+	26, // [26:41] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_admin_proto_init() }
@@ -2165,7 +2319,7 @@ func file_glovebox_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_admin_proto_rawDesc), len(file_glovebox_v1_admin_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -1215,7 +1215,9 @@ type ListEventsRequest struct {
 	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// Unless empty, only events of these kinds: the names of the fields in
 	// Event.kind, such as "agent" or "network". Offsets then have gaps.
-	Kinds         []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	Kinds []string `protobuf:"bytes,4,rep,name=kinds,proto3" json:"kinds,omitempty"`
+	// Unless zero, start no earlier than this many such events from the end. The most is 1000.
+	Last          uint32 `protobuf:"varint,5,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1276,6 +1278,13 @@ func (x *ListEventsRequest) GetKinds() []string {
 		return x.Kinds
 	}
 	return nil
+}
+
+func (x *ListEventsRequest) GetLast() uint32 {
+	if x != nil {
+		return x.Last
+	}
+	return 0
 }
 
 type ListEventsResponse struct {
@@ -1621,13 +1630,14 @@ const file_glovebox_v1_event_proto_rawDesc = "" +
 	"\x06events\x18\x03 \x01(\x04R\x06events\x12\x1d\n" +
 	"\n" +
 	"bytes_sent\x18\x04 \x01(\x04R\tbytesSent\x12%\n" +
-	"\x0ebytes_received\x18\x05 \x01(\x04R\rbytesReceived\"}\n" +
+	"\x0ebytes_received\x18\x05 \x01(\x04R\rbytesReceived\"\x91\x01\n" +
 	"\x11ListEventsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x16\n" +
 	"\x06offset\x18\x02 \x01(\x04R\x06offset\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x14\n" +
-	"\x05kinds\x18\x04 \x03(\tR\x05kinds\"a\n" +
+	"\x05kinds\x18\x04 \x03(\tR\x05kinds\x12\x12\n" +
+	"\x04last\x18\x05 \x01(\rR\x04last\"a\n" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.glovebox.v1.EventR\x06events\x12\x1f\n" +
 	"\vnext_offset\x18\x02 \x01(\x04R\n" +

@@ -1155,6 +1155,272 @@ func (x *BuildImageResponse) GetLoginFor() string {
 	return ""
 }
 
+type BuildRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The builder.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The image's.
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Unset while it runs.
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// Set if it succeeded.
+	ImageDigest string `protobuf:"bytes,5,opt,name=image_digest,json=imageDigest,proto3" json:"image_digest,omitempty"`
+	// Set if it failed, for a person.
+	Failure       string `protobuf:"bytes,6,opt,name=failure,proto3" json:"failure,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildRecord) Reset() {
+	*x = BuildRecord{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildRecord) ProtoMessage() {}
+
+func (x *BuildRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildRecord.ProtoReflect.Descriptor instead.
+func (*BuildRecord) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *BuildRecord) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *BuildRecord) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BuildRecord) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *BuildRecord) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *BuildRecord) GetImageDigest() string {
+	if x != nil {
+		return x.ImageDigest
+	}
+	return ""
+}
+
+func (x *BuildRecord) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+type ListBuildsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBuildsRequest) Reset() {
+	*x = ListBuildsRequest{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBuildsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBuildsRequest) ProtoMessage() {}
+
+func (x *ListBuildsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBuildsRequest.ProtoReflect.Descriptor instead.
+func (*ListBuildsRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{16}
+}
+
+type ListBuildsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Builds        []*BuildRecord         `protobuf:"bytes,1,rep,name=builds,proto3" json:"builds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListBuildsResponse) Reset() {
+	*x = ListBuildsResponse{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListBuildsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListBuildsResponse) ProtoMessage() {}
+
+func (x *ListBuildsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListBuildsResponse.ProtoReflect.Descriptor instead.
+func (*ListBuildsResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListBuildsResponse) GetBuilds() []*BuildRecord {
+	if x != nil {
+		return x.Builds
+	}
+	return nil
+}
+
+type GetBuildRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBuildRequest) Reset() {
+	*x = GetBuildRequest{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBuildRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBuildRequest) ProtoMessage() {}
+
+func (x *GetBuildRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBuildRequest.ProtoReflect.Descriptor instead.
+func (*GetBuildRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *GetBuildRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type GetBuildResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Build *BuildRecord           `protobuf:"bytes,1,opt,name=build,proto3" json:"build,omitempty"`
+	// The last 256 KiB of the guest's text, with the lines of the build's secrets masked.
+	Log           []byte `protobuf:"bytes,2,opt,name=log,proto3" json:"log,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetBuildResponse) Reset() {
+	*x = GetBuildResponse{}
+	mi := &file_glovebox_v1_image_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetBuildResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetBuildResponse) ProtoMessage() {}
+
+func (x *GetBuildResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_image_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetBuildResponse.ProtoReflect.Descriptor instead.
+func (*GetBuildResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *GetBuildResponse) GetBuild() *BuildRecord {
+	if x != nil {
+		return x.Build
+	}
+	return nil
+}
+
+func (x *GetBuildResponse) GetLog() []byte {
+	if x != nil {
+		return x.Log
+	}
+	return nil
+}
+
 type LoadImageRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -1168,7 +1434,7 @@ type LoadImageRequest struct {
 
 func (x *LoadImageRequest) Reset() {
 	*x = LoadImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	mi := &file_glovebox_v1_image_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1446,7 @@ func (x *LoadImageRequest) String() string {
 func (*LoadImageRequest) ProtoMessage() {}
 
 func (x *LoadImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[15]
+	mi := &file_glovebox_v1_image_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1459,7 @@ func (x *LoadImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImageRequest.ProtoReflect.Descriptor instead.
 func (*LoadImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *LoadImageRequest) GetSessionId() string {
@@ -1225,7 +1491,7 @@ type LoadImageResponse struct {
 
 func (x *LoadImageResponse) Reset() {
 	*x = LoadImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	mi := &file_glovebox_v1_image_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1503,7 @@ func (x *LoadImageResponse) String() string {
 func (*LoadImageResponse) ProtoMessage() {}
 
 func (x *LoadImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[16]
+	mi := &file_glovebox_v1_image_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1516,7 @@ func (x *LoadImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadImageResponse.ProtoReflect.Descriptor instead.
 func (*LoadImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{21}
 }
 
 type DeleteImageRequest struct {
@@ -1262,7 +1528,7 @@ type DeleteImageRequest struct {
 
 func (x *DeleteImageRequest) Reset() {
 	*x = DeleteImageRequest{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[17]
+	mi := &file_glovebox_v1_image_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1540,7 @@ func (x *DeleteImageRequest) String() string {
 func (*DeleteImageRequest) ProtoMessage() {}
 
 func (x *DeleteImageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[17]
+	mi := &file_glovebox_v1_image_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1553,7 @@ func (x *DeleteImageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteImageRequest.ProtoReflect.Descriptor instead.
 func (*DeleteImageRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *DeleteImageRequest) GetName() string {
@@ -1305,7 +1571,7 @@ type DeleteImageResponse struct {
 
 func (x *DeleteImageResponse) Reset() {
 	*x = DeleteImageResponse{}
-	mi := &file_glovebox_v1_image_proto_msgTypes[18]
+	mi := &file_glovebox_v1_image_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1317,7 +1583,7 @@ func (x *DeleteImageResponse) String() string {
 func (*DeleteImageResponse) ProtoMessage() {}
 
 func (x *DeleteImageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_image_proto_msgTypes[18]
+	mi := &file_glovebox_v1_image_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1330,7 +1596,7 @@ func (x *DeleteImageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteImageResponse.ProtoReflect.Descriptor instead.
 func (*DeleteImageResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_v1_image_proto_rawDescGZIP(), []int{23}
 }
 
 var File_glovebox_v1_image_proto protoreflect.FileDescriptor
@@ -1441,7 +1707,25 @@ const file_glovebox_v1_image_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x03 \x01(\tR\tsessionId\x12\x10\n" +
 	"\x03log\x18\x04 \x01(\fR\x03log\x12\x1b\n" +
-	"\tlogin_for\x18\x05 \x01(\tR\bloginFor\"Y\n" +
+	"\tlogin_for\x18\x05 \x01(\tR\bloginFor\"\xef\x01\n" +
+	"\vBuildRecord\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x129\n" +
+	"\n" +
+	"start_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12!\n" +
+	"\fimage_digest\x18\x05 \x01(\tR\vimageDigest\x12\x18\n" +
+	"\afailure\x18\x06 \x01(\tR\afailure\"\x13\n" +
+	"\x11ListBuildsRequest\"F\n" +
+	"\x12ListBuildsResponse\x120\n" +
+	"\x06builds\x18\x01 \x03(\v2\x18.glovebox.v1.BuildRecordR\x06builds\"0\n" +
+	"\x0fGetBuildRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"T\n" +
+	"\x10GetBuildResponse\x12.\n" +
+	"\x05build\x18\x01 \x01(\v2\x18.glovebox.v1.BuildRecordR\x05build\x12\x10\n" +
+	"\x03log\x18\x02 \x01(\fR\x03log\"Y\n" +
 	"\x10LoadImageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x14\n" +
@@ -1450,7 +1734,7 @@ const file_glovebox_v1_image_proto_rawDesc = "" +
 	"\x11LoadImageResponse\"(\n" +
 	"\x12DeleteImageRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
-	"\x13DeleteImageResponse2\xc6\x04\n" +
+	"\x13DeleteImageResponse2\xde\x05\n" +
 	"\fImageService\x12M\n" +
 	"\n" +
 	"ListImages\x12\x1e.glovebox.v1.ListImagesRequest\x1a\x1f.glovebox.v1.ListImagesResponse\x12L\n" +
@@ -1458,7 +1742,10 @@ const file_glovebox_v1_image_proto_rawDesc = "" +
 	"\vImportImage\x12\x1f.glovebox.v1.ImportImageRequest\x1a .glovebox.v1.ImportImageResponse(\x010\x01\x12R\n" +
 	"\vCommitImage\x12\x1f.glovebox.v1.CommitImageRequest\x1a .glovebox.v1.CommitImageResponse0\x01\x12Q\n" +
 	"\n" +
-	"BuildImage\x12\x1e.glovebox.v1.BuildImageRequest\x1a\x1f.glovebox.v1.BuildImageResponse(\x010\x01\x12J\n" +
+	"BuildImage\x12\x1e.glovebox.v1.BuildImageRequest\x1a\x1f.glovebox.v1.BuildImageResponse(\x010\x01\x12M\n" +
+	"\n" +
+	"ListBuilds\x12\x1e.glovebox.v1.ListBuildsRequest\x1a\x1f.glovebox.v1.ListBuildsResponse\x12G\n" +
+	"\bGetBuild\x12\x1c.glovebox.v1.GetBuildRequest\x1a\x1d.glovebox.v1.GetBuildResponse\x12J\n" +
 	"\tLoadImage\x12\x1d.glovebox.v1.LoadImageRequest\x1a\x1e.glovebox.v1.LoadImageResponse\x12P\n" +
 	"\vDeleteImage\x12\x1f.glovebox.v1.DeleteImageRequest\x1a .glovebox.v1.DeleteImageResponseB'Z%glovebox/proto/glovebox/v1;gloveboxv1b\x06proto3"
 
@@ -1474,7 +1761,7 @@ func file_glovebox_v1_image_proto_rawDescGZIP() []byte {
 	return file_glovebox_v1_image_proto_rawDescData
 }
 
-var file_glovebox_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_glovebox_v1_image_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_glovebox_v1_image_proto_goTypes = []any{
 	(*Image)(nil),                 // 0: glovebox.v1.Image
 	(*ImageChanges)(nil),          // 1: glovebox.v1.ImageChanges
@@ -1491,19 +1778,24 @@ var file_glovebox_v1_image_proto_goTypes = []any{
 	(*BuildImageRequest)(nil),     // 12: glovebox.v1.BuildImageRequest
 	(*Build)(nil),                 // 13: glovebox.v1.Build
 	(*BuildImageResponse)(nil),    // 14: glovebox.v1.BuildImageResponse
-	(*LoadImageRequest)(nil),      // 15: glovebox.v1.LoadImageRequest
-	(*LoadImageResponse)(nil),     // 16: glovebox.v1.LoadImageResponse
-	(*DeleteImageRequest)(nil),    // 17: glovebox.v1.DeleteImageRequest
-	(*DeleteImageResponse)(nil),   // 18: glovebox.v1.DeleteImageResponse
-	nil,                           // 19: glovebox.v1.ImageChanges.EnvEntry
-	nil,                           // 20: glovebox.v1.Build.ArgsEntry
-	nil,                           // 21: glovebox.v1.Build.SecretsEntry
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*BuildRecord)(nil),           // 15: glovebox.v1.BuildRecord
+	(*ListBuildsRequest)(nil),     // 16: glovebox.v1.ListBuildsRequest
+	(*ListBuildsResponse)(nil),    // 17: glovebox.v1.ListBuildsResponse
+	(*GetBuildRequest)(nil),       // 18: glovebox.v1.GetBuildRequest
+	(*GetBuildResponse)(nil),      // 19: glovebox.v1.GetBuildResponse
+	(*LoadImageRequest)(nil),      // 20: glovebox.v1.LoadImageRequest
+	(*LoadImageResponse)(nil),     // 21: glovebox.v1.LoadImageResponse
+	(*DeleteImageRequest)(nil),    // 22: glovebox.v1.DeleteImageRequest
+	(*DeleteImageResponse)(nil),   // 23: glovebox.v1.DeleteImageResponse
+	nil,                           // 24: glovebox.v1.ImageChanges.EnvEntry
+	nil,                           // 25: glovebox.v1.Build.ArgsEntry
+	nil,                           // 26: glovebox.v1.Build.SecretsEntry
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
 }
 var file_glovebox_v1_image_proto_depIdxs = []int32{
-	22, // 0: glovebox.v1.Image.create_time:type_name -> google.protobuf.Timestamp
-	19, // 1: glovebox.v1.ImageChanges.env:type_name -> glovebox.v1.ImageChanges.EnvEntry
+	27, // 0: glovebox.v1.Image.create_time:type_name -> google.protobuf.Timestamp
+	24, // 1: glovebox.v1.ImageChanges.env:type_name -> glovebox.v1.ImageChanges.EnvEntry
 	0,  // 2: glovebox.v1.ListImagesResponse.images:type_name -> glovebox.v1.Image
 	3,  // 3: glovebox.v1.PullImageRequest.credentials:type_name -> glovebox.v1.RegistryCredentials
 	2,  // 4: glovebox.v1.PullImageResponse.progress:type_name -> glovebox.v1.ImageProgress
@@ -1515,32 +1807,40 @@ var file_glovebox_v1_image_proto_depIdxs = []int32{
 	0,  // 10: glovebox.v1.CommitImageResponse.image:type_name -> glovebox.v1.Image
 	13, // 11: glovebox.v1.BuildImageRequest.build:type_name -> glovebox.v1.Build
 	3,  // 12: glovebox.v1.BuildImageRequest.login:type_name -> glovebox.v1.RegistryCredentials
-	20, // 13: glovebox.v1.Build.args:type_name -> glovebox.v1.Build.ArgsEntry
-	21, // 14: glovebox.v1.Build.secrets:type_name -> glovebox.v1.Build.SecretsEntry
+	25, // 13: glovebox.v1.Build.args:type_name -> glovebox.v1.Build.ArgsEntry
+	26, // 14: glovebox.v1.Build.secrets:type_name -> glovebox.v1.Build.SecretsEntry
 	1,  // 15: glovebox.v1.Build.changes:type_name -> glovebox.v1.ImageChanges
-	23, // 16: glovebox.v1.Build.approval_timeout:type_name -> google.protobuf.Duration
-	23, // 17: glovebox.v1.Build.timeout:type_name -> google.protobuf.Duration
+	28, // 16: glovebox.v1.Build.approval_timeout:type_name -> google.protobuf.Duration
+	28, // 17: glovebox.v1.Build.timeout:type_name -> google.protobuf.Duration
 	2,  // 18: glovebox.v1.BuildImageResponse.progress:type_name -> glovebox.v1.ImageProgress
 	0,  // 19: glovebox.v1.BuildImageResponse.image:type_name -> glovebox.v1.Image
-	4,  // 20: glovebox.v1.ImageService.ListImages:input_type -> glovebox.v1.ListImagesRequest
-	6,  // 21: glovebox.v1.ImageService.PullImage:input_type -> glovebox.v1.PullImageRequest
-	8,  // 22: glovebox.v1.ImageService.ImportImage:input_type -> glovebox.v1.ImportImageRequest
-	10, // 23: glovebox.v1.ImageService.CommitImage:input_type -> glovebox.v1.CommitImageRequest
-	12, // 24: glovebox.v1.ImageService.BuildImage:input_type -> glovebox.v1.BuildImageRequest
-	15, // 25: glovebox.v1.ImageService.LoadImage:input_type -> glovebox.v1.LoadImageRequest
-	17, // 26: glovebox.v1.ImageService.DeleteImage:input_type -> glovebox.v1.DeleteImageRequest
-	5,  // 27: glovebox.v1.ImageService.ListImages:output_type -> glovebox.v1.ListImagesResponse
-	7,  // 28: glovebox.v1.ImageService.PullImage:output_type -> glovebox.v1.PullImageResponse
-	9,  // 29: glovebox.v1.ImageService.ImportImage:output_type -> glovebox.v1.ImportImageResponse
-	11, // 30: glovebox.v1.ImageService.CommitImage:output_type -> glovebox.v1.CommitImageResponse
-	14, // 31: glovebox.v1.ImageService.BuildImage:output_type -> glovebox.v1.BuildImageResponse
-	16, // 32: glovebox.v1.ImageService.LoadImage:output_type -> glovebox.v1.LoadImageResponse
-	18, // 33: glovebox.v1.ImageService.DeleteImage:output_type -> glovebox.v1.DeleteImageResponse
-	27, // [27:34] is the sub-list for method output_type
-	20, // [20:27] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	27, // 20: glovebox.v1.BuildRecord.start_time:type_name -> google.protobuf.Timestamp
+	27, // 21: glovebox.v1.BuildRecord.end_time:type_name -> google.protobuf.Timestamp
+	15, // 22: glovebox.v1.ListBuildsResponse.builds:type_name -> glovebox.v1.BuildRecord
+	15, // 23: glovebox.v1.GetBuildResponse.build:type_name -> glovebox.v1.BuildRecord
+	4,  // 24: glovebox.v1.ImageService.ListImages:input_type -> glovebox.v1.ListImagesRequest
+	6,  // 25: glovebox.v1.ImageService.PullImage:input_type -> glovebox.v1.PullImageRequest
+	8,  // 26: glovebox.v1.ImageService.ImportImage:input_type -> glovebox.v1.ImportImageRequest
+	10, // 27: glovebox.v1.ImageService.CommitImage:input_type -> glovebox.v1.CommitImageRequest
+	12, // 28: glovebox.v1.ImageService.BuildImage:input_type -> glovebox.v1.BuildImageRequest
+	16, // 29: glovebox.v1.ImageService.ListBuilds:input_type -> glovebox.v1.ListBuildsRequest
+	18, // 30: glovebox.v1.ImageService.GetBuild:input_type -> glovebox.v1.GetBuildRequest
+	20, // 31: glovebox.v1.ImageService.LoadImage:input_type -> glovebox.v1.LoadImageRequest
+	22, // 32: glovebox.v1.ImageService.DeleteImage:input_type -> glovebox.v1.DeleteImageRequest
+	5,  // 33: glovebox.v1.ImageService.ListImages:output_type -> glovebox.v1.ListImagesResponse
+	7,  // 34: glovebox.v1.ImageService.PullImage:output_type -> glovebox.v1.PullImageResponse
+	9,  // 35: glovebox.v1.ImageService.ImportImage:output_type -> glovebox.v1.ImportImageResponse
+	11, // 36: glovebox.v1.ImageService.CommitImage:output_type -> glovebox.v1.CommitImageResponse
+	14, // 37: glovebox.v1.ImageService.BuildImage:output_type -> glovebox.v1.BuildImageResponse
+	17, // 38: glovebox.v1.ImageService.ListBuilds:output_type -> glovebox.v1.ListBuildsResponse
+	19, // 39: glovebox.v1.ImageService.GetBuild:output_type -> glovebox.v1.GetBuildResponse
+	21, // 40: glovebox.v1.ImageService.LoadImage:output_type -> glovebox.v1.LoadImageResponse
+	23, // 41: glovebox.v1.ImageService.DeleteImage:output_type -> glovebox.v1.DeleteImageResponse
+	33, // [33:42] is the sub-list for method output_type
+	24, // [24:33] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_image_proto_init() }
@@ -1560,7 +1860,7 @@ func file_glovebox_v1_image_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_image_proto_rawDesc), len(file_glovebox_v1_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

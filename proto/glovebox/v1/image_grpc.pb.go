@@ -24,6 +24,8 @@ const (
 	ImageService_ImportImage_FullMethodName = "/glovebox.v1.ImageService/ImportImage"
 	ImageService_CommitImage_FullMethodName = "/glovebox.v1.ImageService/CommitImage"
 	ImageService_BuildImage_FullMethodName  = "/glovebox.v1.ImageService/BuildImage"
+	ImageService_ListBuilds_FullMethodName  = "/glovebox.v1.ImageService/ListBuilds"
+	ImageService_GetBuild_FullMethodName    = "/glovebox.v1.ImageService/GetBuild"
 	ImageService_LoadImage_FullMethodName   = "/glovebox.v1.ImageService/LoadImage"
 	ImageService_DeleteImage_FullMethodName = "/glovebox.v1.ImageService/DeleteImage"
 )
@@ -51,6 +53,10 @@ type ImageServiceClient interface {
 	// BuildImage runs a Dockerfile in a session of its own, which only keys that could
 	// have made the call can use. A step that fails has the reason BUILD_FAILED.
 	BuildImage(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[BuildImageRequest, BuildImageResponse], error)
+	// ListBuilds lists the tenant's 50 latest builds, newest first.
+	ListBuilds(ctx context.Context, in *ListBuildsRequest, opts ...grpc.CallOption) (*ListBuildsResponse, error)
+	// GetBuild returns one of them with its log, which grows while it runs.
+	GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error)
 	// LoadImage copies an image into the Docker that runs in a session.
 	LoadImage(ctx context.Context, in *LoadImageRequest, opts ...grpc.CallOption) (*LoadImageResponse, error)
 	// DeleteImage fails with FAILED_PRECONDITION while a session uses the image.
@@ -139,6 +145,26 @@ func (c *imageServiceClient) BuildImage(ctx context.Context, opts ...grpc.CallOp
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_BuildImageClient = grpc.BidiStreamingClient[BuildImageRequest, BuildImageResponse]
 
+func (c *imageServiceClient) ListBuilds(ctx context.Context, in *ListBuildsRequest, opts ...grpc.CallOption) (*ListBuildsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListBuildsResponse)
+	err := c.cc.Invoke(ctx, ImageService_ListBuilds_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *imageServiceClient) GetBuild(ctx context.Context, in *GetBuildRequest, opts ...grpc.CallOption) (*GetBuildResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetBuildResponse)
+	err := c.cc.Invoke(ctx, ImageService_GetBuild_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *imageServiceClient) LoadImage(ctx context.Context, in *LoadImageRequest, opts ...grpc.CallOption) (*LoadImageResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(LoadImageResponse)
@@ -182,6 +208,10 @@ type ImageServiceServer interface {
 	// BuildImage runs a Dockerfile in a session of its own, which only keys that could
 	// have made the call can use. A step that fails has the reason BUILD_FAILED.
 	BuildImage(grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]) error
+	// ListBuilds lists the tenant's 50 latest builds, newest first.
+	ListBuilds(context.Context, *ListBuildsRequest) (*ListBuildsResponse, error)
+	// GetBuild returns one of them with its log, which grows while it runs.
+	GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error)
 	// LoadImage copies an image into the Docker that runs in a session.
 	LoadImage(context.Context, *LoadImageRequest) (*LoadImageResponse, error)
 	// DeleteImage fails with FAILED_PRECONDITION while a session uses the image.
@@ -210,6 +240,12 @@ func (UnimplementedImageServiceServer) CommitImage(*CommitImageRequest, grpc.Ser
 }
 func (UnimplementedImageServiceServer) BuildImage(grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]) error {
 	return status.Error(codes.Unimplemented, "method BuildImage not implemented")
+}
+func (UnimplementedImageServiceServer) ListBuilds(context.Context, *ListBuildsRequest) (*ListBuildsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListBuilds not implemented")
+}
+func (UnimplementedImageServiceServer) GetBuild(context.Context, *GetBuildRequest) (*GetBuildResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetBuild not implemented")
 }
 func (UnimplementedImageServiceServer) LoadImage(context.Context, *LoadImageRequest) (*LoadImageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method LoadImage not implemented")
@@ -292,6 +328,42 @@ func _ImageService_BuildImage_Handler(srv interface{}, stream grpc.ServerStream)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ImageService_BuildImageServer = grpc.BidiStreamingServer[BuildImageRequest, BuildImageResponse]
 
+func _ImageService_ListBuilds_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListBuildsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).ListBuilds(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_ListBuilds_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).ListBuilds(ctx, req.(*ListBuildsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ImageService_GetBuild_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetBuildRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ImageServiceServer).GetBuild(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ImageService_GetBuild_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ImageServiceServer).GetBuild(ctx, req.(*GetBuildRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ImageService_LoadImage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(LoadImageRequest)
 	if err := dec(in); err != nil {
@@ -338,6 +410,14 @@ var ImageService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListImages",
 			Handler:    _ImageService_ListImages_Handler,
+		},
+		{
+			MethodName: "ListBuilds",
+			Handler:    _ImageService_ListBuilds_Handler,
+		},
+		{
+			MethodName: "GetBuild",
+			Handler:    _ImageService_GetBuild_Handler,
 		},
 		{
 			MethodName: "LoadImage",

@@ -293,6 +293,30 @@ paths:
                 $ref: "#/components/schemas/glovebox.v1.RevokeKeyResponse"
         default:
           $ref: "#/components/responses/Error"
+  /glovebox.v1.KeyService/CreateSignInLink:
+    post:
+      tags:
+        - KeyService
+      summary: |-
+        CreateSignInLink returns a link that signs one browser in to the console, with the
+        caller's rights, within ten minutes. Any key may call it. It fails with
+        HOST_NOT_SET_UP unless the daemon has an HTTP listener.
+      operationId: KeyService_CreateSignInLink
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.CreateSignInLinkRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.CreateSignInLinkResponse"
+        default:
+          $ref: "#/components/responses/Error"
   /glovebox.v1.TenantService/CreateTenant:
     post:
       tags:
@@ -947,6 +971,27 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/glovebox.v1.UpdatePolicyResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.SessionService/SuggestRule:
+    post:
+      tags:
+        - SessionService
+      summary: SuggestRule says what would lift one of the gateway's denials. It changes nothing.
+      operationId: SessionService_SuggestRule
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.SuggestRuleRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.SuggestRuleResponse"
         default:
           $ref: "#/components/responses/Error"
   /glovebox.v1.SessionService/PauseSession:
@@ -1725,6 +1770,48 @@ paths:
             application/json:
               schema:
                 $ref: "#/components/schemas/glovebox.v1.BuildImageRequest"
+  /glovebox.v1.ImageService/ListBuilds:
+    post:
+      tags:
+        - ImageService
+      summary: ListBuilds lists the tenant's 50 latest builds, newest first.
+      operationId: ImageService_ListBuilds
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.ListBuildsRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.ListBuildsResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.ImageService/GetBuild:
+    post:
+      tags:
+        - ImageService
+      summary: GetBuild returns one of them with its log, which grows while it runs.
+      operationId: ImageService_GetBuild
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.GetBuildRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.GetBuildResponse"
+        default:
+          $ref: "#/components/responses/Error"
   /glovebox.v1.ImageService/LoadImage:
     post:
       tags:
@@ -2195,6 +2282,15 @@ components:
         token:
           type: string
           description: What a client sends. The server keeps only its hash.
+    glovebox.v1.CreateSignInLinkResponse:
+      type: object
+      properties:
+        keyId:
+          type: string
+          description: Revoking this key ends the sign-in.
+        url:
+          type: string
+          description: Behind a proxy, replace its scheme and host.
     glovebox.v1.CreateTenantResponse:
       type: object
       properties:
@@ -2220,6 +2316,12 @@ components:
         held:
           type: boolean
           description: A drain holds the host, so no VM can start.
+        keyId:
+          type: string
+          description: The caller's key, if it has one.
+        links:
+          type: boolean
+          description: The daemon has an ingress listener, so sessions can have links.
         operator:
           type: boolean
         scope:
@@ -2227,6 +2329,9 @@ components:
         sessionId:
           type: string
           description: The session that the caller's key is bound to, if any.
+        snapshotSteps:
+          type: boolean
+          description: The host has reflinks, so a task can have snapshot_steps.
         tenant:
           type: string
           description: Who the server takes the caller for.
@@ -2918,7 +3023,7 @@ components:
           description: Empty on the last page.
         sessions:
           type: array
-          description: Oldest first.
+          description: Oldest first, unless the request says otherwise.
           items:
             $ref: "#/components/schemas/glovebox.v1.Session"
     glovebox.v1.PauseSessionResponse:
@@ -3033,7 +3138,7 @@ components:
           $ref: "#/components/schemas/glovebox.v1.SessionState"
         task:
           $ref: "#/components/schemas/glovebox.v1.TaskSummary"
-          description: Its latest task, if it has one. Only ListSessions sets it, when asked to.
+          description: Its latest task, if it has one. Only GetSession and ListSessions set it, when asked to.
         tenant:
           type: string
         vmm:
@@ -3151,6 +3256,22 @@ components:
       properties:
         session:
           $ref: "#/components/schemas/glovebox.v1.Session"
+    glovebox.v1.SuggestRuleResponse:
+      type: object
+      properties:
+        lifted:
+          type: boolean
+          description: The policy has changed since, and no longer refuses this.
+        policy:
+          type: string
+          description: Set with rule, for an UpdatePolicyRequest that adds it.
+        previousPolicy:
+          type: string
+        rule:
+          type: string
+          description: |-
+            An entry of network.allow, as one line of YAML. It is empty if none would help,
+            as under a deny rule or the tenant's ceiling. The guest chose its host and path.
     glovebox.v1.TaskSummary:
       type: object
       properties:
@@ -3162,6 +3283,12 @@ components:
         prompt:
           type: string
           description: The first 256 bytes.
+        running:
+          type: boolean
+          description: A run is under way.
+        usage:
+          $ref: "#/components/schemas/glovebox.v1.TokenUsage"
+          description: Of all of the session's tasks, undone turns too. A fork starts at zero.
     glovebox.v1.UpdatePolicyResponse:
       type: object
       properties:
@@ -4282,6 +4409,28 @@ components:
         sessionId:
           type: string
           description: The builder, whose journal has the build's network events and approvals.
+    glovebox.v1.BuildRecord:
+      type: object
+      properties:
+        endTime:
+          type: string
+          format: date-time
+          description: Unset while it runs.
+        failure:
+          type: string
+          description: Set if it failed, for a person.
+        imageDigest:
+          type: string
+          description: Set if it succeeded.
+        name:
+          type: string
+          description: The image's.
+        sessionId:
+          type: string
+          description: The builder.
+        startTime:
+          type: string
+          format: date-time
     glovebox.v1.CommitImageResponse:
       type: object
       properties:
@@ -4291,6 +4440,15 @@ components:
           $ref: "#/components/schemas/glovebox.v1.ImageProgress"
     glovebox.v1.DeleteImageResponse:
       type: object
+    glovebox.v1.GetBuildResponse:
+      type: object
+      properties:
+        build:
+          $ref: "#/components/schemas/glovebox.v1.BuildRecord"
+        log:
+          type: string
+          format: byte
+          description: The last 256 KiB of the guest's text, with the lines of the build's secrets masked.
     glovebox.v1.Image:
       type: object
       properties:
@@ -4374,6 +4532,13 @@ components:
           $ref: "#/components/schemas/glovebox.v1.Image"
         progress:
           $ref: "#/components/schemas/glovebox.v1.ImageProgress"
+    glovebox.v1.ListBuildsResponse:
+      type: object
+      properties:
+        builds:
+          type: array
+          items:
+            $ref: "#/components/schemas/glovebox.v1.BuildRecord"
     glovebox.v1.ListImagesResponse:
       type: object
       properties:

@@ -462,7 +462,7 @@ type Session struct {
 	Service *Service `protobuf:"bytes,24,opt,name=service,proto3" json:"service,omitempty"`
 	// Who made it: "operator", "key ID" or "uid N". Empty in a session of the first release.
 	Creator string `protobuf:"bytes,25,opt,name=creator,proto3" json:"creator,omitempty"`
-	// Its latest task, if it has one. Only ListSessions sets it, when asked to.
+	// Its latest task, if it has one. Only GetSession and ListSessions set it, when asked to.
 	Task          *TaskSummary `protobuf:"bytes,26,opt,name=task,proto3" json:"task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -644,7 +644,11 @@ type TaskSummary struct {
 	Prompt string `protobuf:"bytes,1,opt,name=prompt,proto3" json:"prompt,omitempty"`
 	Model  string `protobuf:"bytes,2,opt,name=model,proto3" json:"model,omitempty"`
 	// How its latest run ended. Unspecified until then.
-	Outcome       RunEndReason `protobuf:"varint,3,opt,name=outcome,proto3,enum=glovebox.v1.RunEndReason" json:"outcome,omitempty"`
+	Outcome RunEndReason `protobuf:"varint,3,opt,name=outcome,proto3,enum=glovebox.v1.RunEndReason" json:"outcome,omitempty"`
+	// Of all of the session's tasks, undone turns too. A fork starts at zero.
+	Usage *TokenUsage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+	// A run is under way.
+	Running       bool `protobuf:"varint,5,opt,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -698,6 +702,20 @@ func (x *TaskSummary) GetOutcome() RunEndReason {
 		return x.Outcome
 	}
 	return RunEndReason_RUN_END_REASON_UNSPECIFIED
+}
+
+func (x *TaskSummary) GetUsage() *TokenUsage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *TaskSummary) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
 }
 
 // SessionStats is what a session had used at one time. The totals are over all of
@@ -1206,8 +1224,10 @@ func (x *CreateSessionResponse) GetSession() *Session {
 }
 
 type GetSessionRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	SessionId string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Set the session's task.
+	WithTask      bool `protobuf:"varint,2,opt,name=with_task,json=withTask,proto3" json:"with_task,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1247,6 +1267,13 @@ func (x *GetSessionRequest) GetSessionId() string {
 		return x.SessionId
 	}
 	return ""
+}
+
+func (x *GetSessionRequest) GetWithTask() bool {
+	if x != nil {
+		return x.WithTask
+	}
+	return false
 }
 
 type GetSessionResponse struct {
@@ -1307,7 +1334,14 @@ type ListSessionsRequest struct {
 	// Only sessions that were created at or after this time.
 	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
 	// Set each session's task.
-	WithTasks     bool `protobuf:"varint,7,opt,name=with_tasks,json=withTasks,proto3" json:"with_tasks,omitempty"`
+	WithTasks   bool `protobuf:"varint,7,opt,name=with_tasks,json=withTasks,proto3" json:"with_tasks,omitempty"`
+	NewestFirst bool `protobuf:"varint,8,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
+	// Only sessions that have each of these words, in any case, in their id, image,
+	// labels as KEY=VALUE, or TaskSummary. Up to 256 bytes. A page may then be empty
+	// though more follow.
+	Search string `protobuf:"bytes,9,opt,name=search,proto3" json:"search,omitempty"`
+	// Only sessions that were forked from one of these, of which there are up to 1000.
+	ParentIds     []string `protobuf:"bytes,10,rep,name=parent_ids,json=parentIds,proto3" json:"parent_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1391,9 +1425,30 @@ func (x *ListSessionsRequest) GetWithTasks() bool {
 	return false
 }
 
+func (x *ListSessionsRequest) GetNewestFirst() bool {
+	if x != nil {
+		return x.NewestFirst
+	}
+	return false
+}
+
+func (x *ListSessionsRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
+}
+
+func (x *ListSessionsRequest) GetParentIds() []string {
+	if x != nil {
+		return x.ParentIds
+	}
+	return nil
+}
+
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Oldest first.
+	// Oldest first, unless the request says otherwise.
 	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
@@ -1889,6 +1944,163 @@ func (x *UpdatePolicyResponse) GetSession() *Session {
 	return nil
 }
 
+// The fields after the session's id are those of the NetworkEvent.
+type SuggestRuleRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Code          string                 `protobuf:"bytes,2,opt,name=code,proto3" json:"code,omitempty"`
+	Host          string                 `protobuf:"bytes,3,opt,name=host,proto3" json:"host,omitempty"`
+	Port          uint32                 `protobuf:"varint,4,opt,name=port,proto3" json:"port,omitempty"`
+	Method        string                 `protobuf:"bytes,5,opt,name=method,proto3" json:"method,omitempty"`
+	Path          string                 `protobuf:"bytes,6,opt,name=path,proto3" json:"path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SuggestRuleRequest) Reset() {
+	*x = SuggestRuleRequest{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuggestRuleRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuggestRuleRequest) ProtoMessage() {}
+
+func (x *SuggestRuleRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuggestRuleRequest.ProtoReflect.Descriptor instead.
+func (*SuggestRuleRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *SuggestRuleRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *SuggestRuleRequest) GetCode() string {
+	if x != nil {
+		return x.Code
+	}
+	return ""
+}
+
+func (x *SuggestRuleRequest) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *SuggestRuleRequest) GetPort() uint32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *SuggestRuleRequest) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *SuggestRuleRequest) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+type SuggestRuleResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An entry of network.allow, as one line of YAML. It is empty if none would help,
+	// as under a deny rule or the tenant's ceiling. The guest chose its host and path.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The policy has changed since, and no longer refuses this.
+	Lifted bool `protobuf:"varint,2,opt,name=lifted,proto3" json:"lifted,omitempty"`
+	// Set with rule, for an UpdatePolicyRequest that adds it.
+	Policy         string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	PreviousPolicy string `protobuf:"bytes,4,opt,name=previous_policy,json=previousPolicy,proto3" json:"previous_policy,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *SuggestRuleResponse) Reset() {
+	*x = SuggestRuleResponse{}
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuggestRuleResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuggestRuleResponse) ProtoMessage() {}
+
+func (x *SuggestRuleResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuggestRuleResponse.ProtoReflect.Descriptor instead.
+func (*SuggestRuleResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SuggestRuleResponse) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *SuggestRuleResponse) GetLifted() bool {
+	if x != nil {
+		return x.Lifted
+	}
+	return false
+}
+
+func (x *SuggestRuleResponse) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *SuggestRuleResponse) GetPreviousPolicy() string {
+	if x != nil {
+		return x.PreviousPolicy
+	}
+	return ""
+}
+
 type PauseSessionRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SessionId     string                 `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
@@ -1898,7 +2110,7 @@ type PauseSessionRequest struct {
 
 func (x *PauseSessionRequest) Reset() {
 	*x = PauseSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1910,7 +2122,7 @@ func (x *PauseSessionRequest) String() string {
 func (*PauseSessionRequest) ProtoMessage() {}
 
 func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[23]
+	mi := &file_glovebox_v1_session_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1923,7 +2135,7 @@ func (x *PauseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionRequest.ProtoReflect.Descriptor instead.
 func (*PauseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{23}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PauseSessionRequest) GetSessionId() string {
@@ -1942,7 +2154,7 @@ type PauseSessionResponse struct {
 
 func (x *PauseSessionResponse) Reset() {
 	*x = PauseSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1954,7 +2166,7 @@ func (x *PauseSessionResponse) String() string {
 func (*PauseSessionResponse) ProtoMessage() {}
 
 func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[24]
+	mi := &file_glovebox_v1_session_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1967,7 +2179,7 @@ func (x *PauseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseSessionResponse.ProtoReflect.Descriptor instead.
 func (*PauseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{24}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PauseSessionResponse) GetSession() *Session {
@@ -1990,7 +2202,7 @@ type ResumeSessionRequest struct {
 
 func (x *ResumeSessionRequest) Reset() {
 	*x = ResumeSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2214,7 @@ func (x *ResumeSessionRequest) String() string {
 func (*ResumeSessionRequest) ProtoMessage() {}
 
 func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[25]
+	mi := &file_glovebox_v1_session_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2227,7 @@ func (x *ResumeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionRequest.ProtoReflect.Descriptor instead.
 func (*ResumeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{25}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ResumeSessionRequest) GetSessionId() string {
@@ -2048,7 +2260,7 @@ type ResumeSessionResponse struct {
 
 func (x *ResumeSessionResponse) Reset() {
 	*x = ResumeSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2060,7 +2272,7 @@ func (x *ResumeSessionResponse) String() string {
 func (*ResumeSessionResponse) ProtoMessage() {}
 
 func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[26]
+	mi := &file_glovebox_v1_session_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2073,7 +2285,7 @@ func (x *ResumeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeSessionResponse.ProtoReflect.Descriptor instead.
 func (*ResumeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{26}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ResumeSessionResponse) GetSession() *Session {
@@ -2109,7 +2321,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2121,7 +2333,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[27]
+	mi := &file_glovebox_v1_session_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2134,7 +2346,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{27}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -2222,7 +2434,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[28]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2234,7 +2446,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[28]
+	mi := &file_glovebox_v1_session_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2247,7 +2459,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{28}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ForkSessionResponse) GetSessions() []*Session {
@@ -2270,7 +2482,7 @@ type ForwardPortRequest struct {
 
 func (x *ForwardPortRequest) Reset() {
 	*x = ForwardPortRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[29]
+	mi := &file_glovebox_v1_session_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2282,7 +2494,7 @@ func (x *ForwardPortRequest) String() string {
 func (*ForwardPortRequest) ProtoMessage() {}
 
 func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[29]
+	mi := &file_glovebox_v1_session_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2295,7 +2507,7 @@ func (x *ForwardPortRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortRequest.ProtoReflect.Descriptor instead.
 func (*ForwardPortRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{29}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ForwardPortRequest) GetSessionId() string {
@@ -2331,7 +2543,7 @@ type ForwardPortResponse struct {
 
 func (x *ForwardPortResponse) Reset() {
 	*x = ForwardPortResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[30]
+	mi := &file_glovebox_v1_session_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2343,7 +2555,7 @@ func (x *ForwardPortResponse) String() string {
 func (*ForwardPortResponse) ProtoMessage() {}
 
 func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[30]
+	mi := &file_glovebox_v1_session_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2356,7 +2568,7 @@ func (x *ForwardPortResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForwardPortResponse.ProtoReflect.Descriptor instead.
 func (*ForwardPortResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{30}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ForwardPortResponse) GetData() []byte {
@@ -2383,7 +2595,7 @@ type DiffSessionRequest struct {
 
 func (x *DiffSessionRequest) Reset() {
 	*x = DiffSessionRequest{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[31]
+	mi := &file_glovebox_v1_session_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2395,7 +2607,7 @@ func (x *DiffSessionRequest) String() string {
 func (*DiffSessionRequest) ProtoMessage() {}
 
 func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[31]
+	mi := &file_glovebox_v1_session_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2408,7 +2620,7 @@ func (x *DiffSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionRequest.ProtoReflect.Descriptor instead.
 func (*DiffSessionRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{31}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DiffSessionRequest) GetSessionId() string {
@@ -2440,7 +2652,7 @@ type DiffSessionResponse struct {
 
 func (x *DiffSessionResponse) Reset() {
 	*x = DiffSessionResponse{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[32]
+	mi := &file_glovebox_v1_session_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2664,7 @@ func (x *DiffSessionResponse) String() string {
 func (*DiffSessionResponse) ProtoMessage() {}
 
 func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[32]
+	mi := &file_glovebox_v1_session_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2677,7 @@ func (x *DiffSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSessionResponse.ProtoReflect.Descriptor instead.
 func (*DiffSessionResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{32}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DiffSessionResponse) GetPatch() []byte {
@@ -2508,7 +2720,7 @@ type FileDiff struct {
 
 func (x *FileDiff) Reset() {
 	*x = FileDiff{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[33]
+	mi := &file_glovebox_v1_session_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2520,7 +2732,7 @@ func (x *FileDiff) String() string {
 func (*FileDiff) ProtoMessage() {}
 
 func (x *FileDiff) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[33]
+	mi := &file_glovebox_v1_session_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2533,7 +2745,7 @@ func (x *FileDiff) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileDiff.ProtoReflect.Descriptor instead.
 func (*FileDiff) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{33}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FileDiff) GetPath() string {
@@ -2604,7 +2816,7 @@ type DiffSummary struct {
 
 func (x *DiffSummary) Reset() {
 	*x = DiffSummary{}
-	mi := &file_glovebox_v1_session_proto_msgTypes[34]
+	mi := &file_glovebox_v1_session_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2616,7 +2828,7 @@ func (x *DiffSummary) String() string {
 func (*DiffSummary) ProtoMessage() {}
 
 func (x *DiffSummary) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_v1_session_proto_msgTypes[34]
+	mi := &file_glovebox_v1_session_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2629,7 +2841,7 @@ func (x *DiffSummary) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffSummary.ProtoReflect.Descriptor instead.
 func (*DiffSummary) Descriptor() ([]byte, []int) {
-	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{34}
+	return file_glovebox_v1_session_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DiffSummary) GetProjectDir() string {
@@ -2723,11 +2935,13 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"snapshotId\x12.\n" +
 	"\aservice\x18\x18 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\x12\x18\n" +
 	"\acreator\x18\x19 \x01(\tR\acreator\x12,\n" +
-	"\x04task\x18\x1a \x01(\v2\x18.glovebox.v1.TaskSummaryR\x04task\"p\n" +
+	"\x04task\x18\x1a \x01(\v2\x18.glovebox.v1.TaskSummaryR\x04task\"\xb9\x01\n" +
 	"\vTaskSummary\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x123\n" +
-	"\aoutcome\x18\x03 \x01(\x0e2\x19.glovebox.v1.RunEndReasonR\aoutcome\"\xb0\x02\n" +
+	"\aoutcome\x18\x03 \x01(\x0e2\x19.glovebox.v1.RunEndReasonR\aoutcome\x12-\n" +
+	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x12\x18\n" +
+	"\arunning\x18\x05 \x01(\bR\arunning\"\xb0\x02\n" +
 	"\fSessionStats\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x122\n" +
 	"\avm_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06vmTime\x124\n" +
@@ -2764,12 +2978,13 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\ano_wait\x18\x03 \x01(\bR\x06noWait\x12#\n" +
 	"\rfrom_snapshot\x18\x04 \x01(\tR\ffromSnapshot\"G\n" +
 	"\x15CreateSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"2\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"O\n" +
 	"\x11GetSessionRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"D\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1b\n" +
+	"\twith_task\x18\x02 \x01(\bR\bwithTask\"D\n" +
 	"\x12GetSessionResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xf7\x02\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\xd1\x03\n" +
 	"\x13ListSessionsRequest\x12D\n" +
 	"\x06labels\x18\x01 \x03(\v2,.glovebox.v1.ListSessionsRequest.LabelsEntryR\x06labels\x121\n" +
 	"\x06states\x18\x02 \x03(\x0e2\x19.glovebox.v1.SessionStateR\x06states\x12\x1b\n" +
@@ -2780,7 +2995,12 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"allTenants\x120\n" +
 	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12\x1d\n" +
 	"\n" +
-	"with_tasks\x18\a \x01(\bR\twithTasks\x1a9\n" +
+	"with_tasks\x18\a \x01(\bR\twithTasks\x12!\n" +
+	"\fnewest_first\x18\b \x01(\bR\vnewestFirst\x12\x16\n" +
+	"\x06search\x18\t \x01(\tR\x06search\x12\x1d\n" +
+	"\n" +
+	"parent_ids\x18\n" +
+	" \x03(\tR\tparentIds\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -2812,7 +3032,20 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x0fprevious_policy\x18\x03 \x01(\tH\x00R\x0epreviousPolicy\x88\x01\x01B\x12\n" +
 	"\x10_previous_policy\"F\n" +
 	"\x14UpdatePolicyResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"4\n" +
+	"\asession\x18\x01 \x01(\v2\x14.glovebox.v1.SessionR\asession\"\x9b\x01\n" +
+	"\x12SuggestRuleRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
+	"\x04code\x18\x02 \x01(\tR\x04code\x12\x12\n" +
+	"\x04host\x18\x03 \x01(\tR\x04host\x12\x12\n" +
+	"\x04port\x18\x04 \x01(\rR\x04port\x12\x16\n" +
+	"\x06method\x18\x05 \x01(\tR\x06method\x12\x12\n" +
+	"\x04path\x18\x06 \x01(\tR\x04path\"\x82\x01\n" +
+	"\x13SuggestRuleResponse\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x16\n" +
+	"\x06lifted\x18\x02 \x01(\bR\x06lifted\x12\x16\n" +
+	"\x06policy\x18\x03 \x01(\tR\x06policy\x12'\n" +
+	"\x0fprevious_policy\x18\x04 \x01(\tR\x0epreviousPolicy\"4\n" +
 	"\x13PauseSessionRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\"F\n" +
@@ -2894,7 +3127,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x1aFILE_DIFF_KIND_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14FILE_DIFF_KIND_ADDED\x10\x01\x12\x1b\n" +
 	"\x17FILE_DIFF_KIND_MODIFIED\x10\x02\x12\x1a\n" +
-	"\x16FILE_DIFF_KIND_DELETED\x10\x032\xc1\t\n" +
+	"\x16FILE_DIFF_KIND_DELETED\x10\x032\x93\n" +
+	"\n" +
 	"\x0eSessionService\x12V\n" +
 	"\rCreateSession\x12!.glovebox.v1.CreateSessionRequest\x1a\".glovebox.v1.CreateSessionResponse\x12M\n" +
 	"\n" +
@@ -2904,7 +3138,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\rWatchSessions\x12!.glovebox.v1.WatchSessionsRequest\x1a\".glovebox.v1.WatchSessionsResponse0\x01\x12V\n" +
 	"\rExtendSession\x12!.glovebox.v1.ExtendSessionRequest\x1a\".glovebox.v1.ExtendSessionResponse\x12P\n" +
 	"\vKillSession\x12\x1f.glovebox.v1.KillSessionRequest\x1a .glovebox.v1.KillSessionResponse\x12S\n" +
-	"\fUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12S\n" +
+	"\fUpdatePolicy\x12 .glovebox.v1.UpdatePolicyRequest\x1a!.glovebox.v1.UpdatePolicyResponse\x12P\n" +
+	"\vSuggestRule\x12\x1f.glovebox.v1.SuggestRuleRequest\x1a .glovebox.v1.SuggestRuleResponse\x12S\n" +
 	"\fPauseSession\x12 .glovebox.v1.PauseSessionRequest\x1a!.glovebox.v1.PauseSessionResponse\x12V\n" +
 	"\rResumeSession\x12!.glovebox.v1.ResumeSessionRequest\x1a\".glovebox.v1.ResumeSessionResponse\x12P\n" +
 	"\vForkSession\x12\x1f.glovebox.v1.ForkSessionRequest\x1a .glovebox.v1.ForkSessionResponse\x12S\n" +
@@ -2925,7 +3160,7 @@ func file_glovebox_v1_session_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_v1_session_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_glovebox_v1_session_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_glovebox_v1_session_proto_goTypes = []any{
 	(SessionState)(0),               // 0: glovebox.v1.SessionState
 	(AgentFeature)(0),               // 1: glovebox.v1.AgentFeature
@@ -2954,108 +3189,114 @@ var file_glovebox_v1_session_proto_goTypes = []any{
 	(*KillSessionResponse)(nil),     // 24: glovebox.v1.KillSessionResponse
 	(*UpdatePolicyRequest)(nil),     // 25: glovebox.v1.UpdatePolicyRequest
 	(*UpdatePolicyResponse)(nil),    // 26: glovebox.v1.UpdatePolicyResponse
-	(*PauseSessionRequest)(nil),     // 27: glovebox.v1.PauseSessionRequest
-	(*PauseSessionResponse)(nil),    // 28: glovebox.v1.PauseSessionResponse
-	(*ResumeSessionRequest)(nil),    // 29: glovebox.v1.ResumeSessionRequest
-	(*ResumeSessionResponse)(nil),   // 30: glovebox.v1.ResumeSessionResponse
-	(*ForkSessionRequest)(nil),      // 31: glovebox.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),     // 32: glovebox.v1.ForkSessionResponse
-	(*ForwardPortRequest)(nil),      // 33: glovebox.v1.ForwardPortRequest
-	(*ForwardPortResponse)(nil),     // 34: glovebox.v1.ForwardPortResponse
-	(*DiffSessionRequest)(nil),      // 35: glovebox.v1.DiffSessionRequest
-	(*DiffSessionResponse)(nil),     // 36: glovebox.v1.DiffSessionResponse
-	(*FileDiff)(nil),                // 37: glovebox.v1.FileDiff
-	(*DiffSummary)(nil),             // 38: glovebox.v1.DiffSummary
-	nil,                             // 39: glovebox.v1.SessionSpec.EnvEntry
-	nil,                             // 40: glovebox.v1.SessionSpec.LabelsEntry
-	nil,                             // 41: glovebox.v1.ListSessionsRequest.LabelsEntry
-	nil,                             // 42: glovebox.v1.ForkSessionRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 43: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 44: google.protobuf.Timestamp
-	(RunEndReason)(0),               // 45: glovebox.v1.RunEndReason
-	(*Approval)(nil),                // 46: glovebox.v1.Approval
-	(*ApprovalAnswer)(nil),          // 47: glovebox.v1.ApprovalAnswer
+	(*SuggestRuleRequest)(nil),      // 27: glovebox.v1.SuggestRuleRequest
+	(*SuggestRuleResponse)(nil),     // 28: glovebox.v1.SuggestRuleResponse
+	(*PauseSessionRequest)(nil),     // 29: glovebox.v1.PauseSessionRequest
+	(*PauseSessionResponse)(nil),    // 30: glovebox.v1.PauseSessionResponse
+	(*ResumeSessionRequest)(nil),    // 31: glovebox.v1.ResumeSessionRequest
+	(*ResumeSessionResponse)(nil),   // 32: glovebox.v1.ResumeSessionResponse
+	(*ForkSessionRequest)(nil),      // 33: glovebox.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),     // 34: glovebox.v1.ForkSessionResponse
+	(*ForwardPortRequest)(nil),      // 35: glovebox.v1.ForwardPortRequest
+	(*ForwardPortResponse)(nil),     // 36: glovebox.v1.ForwardPortResponse
+	(*DiffSessionRequest)(nil),      // 37: glovebox.v1.DiffSessionRequest
+	(*DiffSessionResponse)(nil),     // 38: glovebox.v1.DiffSessionResponse
+	(*FileDiff)(nil),                // 39: glovebox.v1.FileDiff
+	(*DiffSummary)(nil),             // 40: glovebox.v1.DiffSummary
+	nil,                             // 41: glovebox.v1.SessionSpec.EnvEntry
+	nil,                             // 42: glovebox.v1.SessionSpec.LabelsEntry
+	nil,                             // 43: glovebox.v1.ListSessionsRequest.LabelsEntry
+	nil,                             // 44: glovebox.v1.ForkSessionRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 45: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 46: google.protobuf.Timestamp
+	(RunEndReason)(0),               // 47: glovebox.v1.RunEndReason
+	(*TokenUsage)(nil),              // 48: glovebox.v1.TokenUsage
+	(*Approval)(nil),                // 49: glovebox.v1.Approval
+	(*ApprovalAnswer)(nil),          // 50: glovebox.v1.ApprovalAnswer
 }
 var file_glovebox_v1_session_proto_depIdxs = []int32{
-	39, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
-	43, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
-	43, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
-	40, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
-	43, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
+	41, // 0: glovebox.v1.SessionSpec.env:type_name -> glovebox.v1.SessionSpec.EnvEntry
+	45, // 1: glovebox.v1.SessionSpec.lifetime:type_name -> google.protobuf.Duration
+	45, // 2: glovebox.v1.SessionSpec.idle_timeout:type_name -> google.protobuf.Duration
+	42, // 3: glovebox.v1.SessionSpec.labels:type_name -> glovebox.v1.SessionSpec.LabelsEntry
+	45, // 4: glovebox.v1.SessionSpec.approval_timeout:type_name -> google.protobuf.Duration
 	4,  // 5: glovebox.v1.Session.spec:type_name -> glovebox.v1.SessionSpec
 	0,  // 6: glovebox.v1.Session.state:type_name -> glovebox.v1.SessionState
-	44, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	44, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	44, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
+	46, // 7: glovebox.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	46, // 8: glovebox.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	46, // 9: glovebox.v1.Session.end_time:type_name -> google.protobuf.Timestamp
 	1,  // 10: glovebox.v1.Session.agent_features:type_name -> glovebox.v1.AgentFeature
-	44, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
+	46, // 11: glovebox.v1.Session.deadline:type_name -> google.protobuf.Timestamp
 	10, // 12: glovebox.v1.Session.service:type_name -> glovebox.v1.Service
 	6,  // 13: glovebox.v1.Session.task:type_name -> glovebox.v1.TaskSummary
-	45, // 14: glovebox.v1.TaskSummary.outcome:type_name -> glovebox.v1.RunEndReason
-	44, // 15: glovebox.v1.SessionStats.time:type_name -> google.protobuf.Timestamp
-	43, // 16: glovebox.v1.SessionStats.vm_time:type_name -> google.protobuf.Duration
-	43, // 17: glovebox.v1.SessionStats.cpu_time:type_name -> google.protobuf.Duration
-	7,  // 18: glovebox.v1.GetSessionStatsResponse.stats:type_name -> glovebox.v1.SessionStats
-	7,  // 19: glovebox.v1.GetSessionStatsResponse.earlier:type_name -> glovebox.v1.SessionStats
-	10, // 20: glovebox.v1.StartServiceRequest.service:type_name -> glovebox.v1.Service
-	43, // 21: glovebox.v1.StartServiceRequest.ready_timeout:type_name -> google.protobuf.Duration
-	5,  // 22: glovebox.v1.StartServiceResponse.session:type_name -> glovebox.v1.Session
-	4,  // 23: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
-	5,  // 24: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 25: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
-	41, // 26: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
-	0,  // 27: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
-	44, // 28: glovebox.v1.ListSessionsRequest.since:type_name -> google.protobuf.Timestamp
-	5,  // 29: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
-	5,  // 30: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
-	46, // 31: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
-	47, // 32: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
-	43, // 33: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 34: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 35: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
-	5,  // 36: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
-	5,  // 37: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
-	43, // 38: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
-	5,  // 39: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
-	42, // 40: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
-	5,  // 41: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
-	2,  // 42: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
-	37, // 43: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
-	38, // 44: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
-	3,  // 45: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
-	13, // 46: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
-	15, // 47: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
-	17, // 48: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
-	8,  // 49: glovebox.v1.SessionService.GetSessionStats:input_type -> glovebox.v1.GetSessionStatsRequest
-	19, // 50: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
-	21, // 51: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
-	23, // 52: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
-	25, // 53: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
-	27, // 54: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
-	29, // 55: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
-	31, // 56: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
-	11, // 57: glovebox.v1.SessionService.StartService:input_type -> glovebox.v1.StartServiceRequest
-	33, // 58: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
-	35, // 59: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
-	14, // 60: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
-	16, // 61: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
-	18, // 62: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
-	9,  // 63: glovebox.v1.SessionService.GetSessionStats:output_type -> glovebox.v1.GetSessionStatsResponse
-	20, // 64: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
-	22, // 65: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
-	24, // 66: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
-	26, // 67: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
-	28, // 68: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
-	30, // 69: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
-	32, // 70: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
-	12, // 71: glovebox.v1.SessionService.StartService:output_type -> glovebox.v1.StartServiceResponse
-	34, // 72: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
-	36, // 73: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
-	60, // [60:74] is the sub-list for method output_type
-	46, // [46:60] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	47, // 14: glovebox.v1.TaskSummary.outcome:type_name -> glovebox.v1.RunEndReason
+	48, // 15: glovebox.v1.TaskSummary.usage:type_name -> glovebox.v1.TokenUsage
+	46, // 16: glovebox.v1.SessionStats.time:type_name -> google.protobuf.Timestamp
+	45, // 17: glovebox.v1.SessionStats.vm_time:type_name -> google.protobuf.Duration
+	45, // 18: glovebox.v1.SessionStats.cpu_time:type_name -> google.protobuf.Duration
+	7,  // 19: glovebox.v1.GetSessionStatsResponse.stats:type_name -> glovebox.v1.SessionStats
+	7,  // 20: glovebox.v1.GetSessionStatsResponse.earlier:type_name -> glovebox.v1.SessionStats
+	10, // 21: glovebox.v1.StartServiceRequest.service:type_name -> glovebox.v1.Service
+	45, // 22: glovebox.v1.StartServiceRequest.ready_timeout:type_name -> google.protobuf.Duration
+	5,  // 23: glovebox.v1.StartServiceResponse.session:type_name -> glovebox.v1.Session
+	4,  // 24: glovebox.v1.CreateSessionRequest.spec:type_name -> glovebox.v1.SessionSpec
+	5,  // 25: glovebox.v1.CreateSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 26: glovebox.v1.GetSessionResponse.session:type_name -> glovebox.v1.Session
+	43, // 27: glovebox.v1.ListSessionsRequest.labels:type_name -> glovebox.v1.ListSessionsRequest.LabelsEntry
+	0,  // 28: glovebox.v1.ListSessionsRequest.states:type_name -> glovebox.v1.SessionState
+	46, // 29: glovebox.v1.ListSessionsRequest.since:type_name -> google.protobuf.Timestamp
+	5,  // 30: glovebox.v1.ListSessionsResponse.sessions:type_name -> glovebox.v1.Session
+	5,  // 31: glovebox.v1.WatchSessionsResponse.session:type_name -> glovebox.v1.Session
+	49, // 32: glovebox.v1.WatchSessionsResponse.approval_requested:type_name -> glovebox.v1.Approval
+	50, // 33: glovebox.v1.WatchSessionsResponse.approval_answered:type_name -> glovebox.v1.ApprovalAnswer
+	45, // 34: glovebox.v1.ExtendSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 35: glovebox.v1.ExtendSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 36: glovebox.v1.KillSessionResponse.session:type_name -> glovebox.v1.Session
+	5,  // 37: glovebox.v1.UpdatePolicyResponse.session:type_name -> glovebox.v1.Session
+	5,  // 38: glovebox.v1.PauseSessionResponse.session:type_name -> glovebox.v1.Session
+	45, // 39: glovebox.v1.ResumeSessionRequest.lifetime:type_name -> google.protobuf.Duration
+	5,  // 40: glovebox.v1.ResumeSessionResponse.session:type_name -> glovebox.v1.Session
+	44, // 41: glovebox.v1.ForkSessionRequest.labels:type_name -> glovebox.v1.ForkSessionRequest.LabelsEntry
+	5,  // 42: glovebox.v1.ForkSessionResponse.sessions:type_name -> glovebox.v1.Session
+	2,  // 43: glovebox.v1.DiffSessionRequest.detail:type_name -> glovebox.v1.DiffDetail
+	39, // 44: glovebox.v1.DiffSessionResponse.files:type_name -> glovebox.v1.FileDiff
+	40, // 45: glovebox.v1.DiffSessionResponse.summary:type_name -> glovebox.v1.DiffSummary
+	3,  // 46: glovebox.v1.FileDiff.kind:type_name -> glovebox.v1.FileDiffKind
+	13, // 47: glovebox.v1.SessionService.CreateSession:input_type -> glovebox.v1.CreateSessionRequest
+	15, // 48: glovebox.v1.SessionService.GetSession:input_type -> glovebox.v1.GetSessionRequest
+	17, // 49: glovebox.v1.SessionService.ListSessions:input_type -> glovebox.v1.ListSessionsRequest
+	8,  // 50: glovebox.v1.SessionService.GetSessionStats:input_type -> glovebox.v1.GetSessionStatsRequest
+	19, // 51: glovebox.v1.SessionService.WatchSessions:input_type -> glovebox.v1.WatchSessionsRequest
+	21, // 52: glovebox.v1.SessionService.ExtendSession:input_type -> glovebox.v1.ExtendSessionRequest
+	23, // 53: glovebox.v1.SessionService.KillSession:input_type -> glovebox.v1.KillSessionRequest
+	25, // 54: glovebox.v1.SessionService.UpdatePolicy:input_type -> glovebox.v1.UpdatePolicyRequest
+	27, // 55: glovebox.v1.SessionService.SuggestRule:input_type -> glovebox.v1.SuggestRuleRequest
+	29, // 56: glovebox.v1.SessionService.PauseSession:input_type -> glovebox.v1.PauseSessionRequest
+	31, // 57: glovebox.v1.SessionService.ResumeSession:input_type -> glovebox.v1.ResumeSessionRequest
+	33, // 58: glovebox.v1.SessionService.ForkSession:input_type -> glovebox.v1.ForkSessionRequest
+	11, // 59: glovebox.v1.SessionService.StartService:input_type -> glovebox.v1.StartServiceRequest
+	35, // 60: glovebox.v1.SessionService.ForwardPort:input_type -> glovebox.v1.ForwardPortRequest
+	37, // 61: glovebox.v1.SessionService.DiffSession:input_type -> glovebox.v1.DiffSessionRequest
+	14, // 62: glovebox.v1.SessionService.CreateSession:output_type -> glovebox.v1.CreateSessionResponse
+	16, // 63: glovebox.v1.SessionService.GetSession:output_type -> glovebox.v1.GetSessionResponse
+	18, // 64: glovebox.v1.SessionService.ListSessions:output_type -> glovebox.v1.ListSessionsResponse
+	9,  // 65: glovebox.v1.SessionService.GetSessionStats:output_type -> glovebox.v1.GetSessionStatsResponse
+	20, // 66: glovebox.v1.SessionService.WatchSessions:output_type -> glovebox.v1.WatchSessionsResponse
+	22, // 67: glovebox.v1.SessionService.ExtendSession:output_type -> glovebox.v1.ExtendSessionResponse
+	24, // 68: glovebox.v1.SessionService.KillSession:output_type -> glovebox.v1.KillSessionResponse
+	26, // 69: glovebox.v1.SessionService.UpdatePolicy:output_type -> glovebox.v1.UpdatePolicyResponse
+	28, // 70: glovebox.v1.SessionService.SuggestRule:output_type -> glovebox.v1.SuggestRuleResponse
+	30, // 71: glovebox.v1.SessionService.PauseSession:output_type -> glovebox.v1.PauseSessionResponse
+	32, // 72: glovebox.v1.SessionService.ResumeSession:output_type -> glovebox.v1.ResumeSessionResponse
+	34, // 73: glovebox.v1.SessionService.ForkSession:output_type -> glovebox.v1.ForkSessionResponse
+	12, // 74: glovebox.v1.SessionService.StartService:output_type -> glovebox.v1.StartServiceResponse
+	36, // 75: glovebox.v1.SessionService.ForwardPort:output_type -> glovebox.v1.ForwardPortResponse
+	38, // 76: glovebox.v1.SessionService.DiffSession:output_type -> glovebox.v1.DiffSessionResponse
+	62, // [62:77] is the sub-list for method output_type
+	47, // [47:62] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_v1_session_proto_init() }
@@ -3072,7 +3313,7 @@ func file_glovebox_v1_session_proto_init() {
 		(*WatchSessionsResponse_Current)(nil),
 	}
 	file_glovebox_v1_session_proto_msgTypes[21].OneofWrappers = []any{}
-	file_glovebox_v1_session_proto_msgTypes[27].OneofWrappers = []any{
+	file_glovebox_v1_session_proto_msgTypes[29].OneofWrappers = []any{
 		(*ForkSessionRequest_Snapshot)(nil),
 		(*ForkSessionRequest_Step)(nil),
 	}
@@ -3082,7 +3323,7 @@ func file_glovebox_v1_session_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_v1_session_proto_rawDesc), len(file_glovebox_v1_session_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   39,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

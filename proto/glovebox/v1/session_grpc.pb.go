@@ -30,6 +30,7 @@ const (
 	SessionService_ExtendSession_FullMethodName   = "/glovebox.v1.SessionService/ExtendSession"
 	SessionService_KillSession_FullMethodName     = "/glovebox.v1.SessionService/KillSession"
 	SessionService_UpdatePolicy_FullMethodName    = "/glovebox.v1.SessionService/UpdatePolicy"
+	SessionService_SuggestRule_FullMethodName     = "/glovebox.v1.SessionService/SuggestRule"
 	SessionService_PauseSession_FullMethodName    = "/glovebox.v1.SessionService/PauseSession"
 	SessionService_ResumeSession_FullMethodName   = "/glovebox.v1.SessionService/ResumeSession"
 	SessionService_ForkSession_FullMethodName     = "/glovebox.v1.SessionService/ForkSession"
@@ -69,6 +70,8 @@ type SessionServiceClient interface {
 	// UpdatePolicy returns after connections that the new policy refuses are closed.
 	// A policy that may allow more than the current one needs SCOPE_APPROVE.
 	UpdatePolicy(ctx context.Context, in *UpdatePolicyRequest, opts ...grpc.CallOption) (*UpdatePolicyResponse, error)
+	// SuggestRule says what would lift one of the gateway's denials. It changes nothing.
+	SuggestRule(ctx context.Context, in *SuggestRuleRequest, opts ...grpc.CallOption) (*SuggestRuleResponse, error)
 	// PauseSession stores the memory and the disk, and frees the VM. The lifetime
 	// stands still. Pausing a paused session succeeds.
 	PauseSession(ctx context.Context, in *PauseSessionRequest, opts ...grpc.CallOption) (*PauseSessionResponse, error)
@@ -189,6 +192,16 @@ func (c *sessionServiceClient) UpdatePolicy(ctx context.Context, in *UpdatePolic
 	return out, nil
 }
 
+func (c *sessionServiceClient) SuggestRule(ctx context.Context, in *SuggestRuleRequest, opts ...grpc.CallOption) (*SuggestRuleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SuggestRuleResponse)
+	err := c.cc.Invoke(ctx, SessionService_SuggestRule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sessionServiceClient) PauseSession(ctx context.Context, in *PauseSessionRequest, opts ...grpc.CallOption) (*PauseSessionResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PauseSessionResponse)
@@ -292,6 +305,8 @@ type SessionServiceServer interface {
 	// UpdatePolicy returns after connections that the new policy refuses are closed.
 	// A policy that may allow more than the current one needs SCOPE_APPROVE.
 	UpdatePolicy(context.Context, *UpdatePolicyRequest) (*UpdatePolicyResponse, error)
+	// SuggestRule says what would lift one of the gateway's denials. It changes nothing.
+	SuggestRule(context.Context, *SuggestRuleRequest) (*SuggestRuleResponse, error)
 	// PauseSession stores the memory and the disk, and frees the VM. The lifetime
 	// stands still. Pausing a paused session succeeds.
 	PauseSession(context.Context, *PauseSessionRequest) (*PauseSessionResponse, error)
@@ -346,6 +361,9 @@ func (UnimplementedSessionServiceServer) KillSession(context.Context, *KillSessi
 }
 func (UnimplementedSessionServiceServer) UpdatePolicy(context.Context, *UpdatePolicyRequest) (*UpdatePolicyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdatePolicy not implemented")
+}
+func (UnimplementedSessionServiceServer) SuggestRule(context.Context, *SuggestRuleRequest) (*SuggestRuleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SuggestRule not implemented")
 }
 func (UnimplementedSessionServiceServer) PauseSession(context.Context, *PauseSessionRequest) (*PauseSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method PauseSession not implemented")
@@ -523,6 +541,24 @@ func _SessionService_UpdatePolicy_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SessionService_SuggestRule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SuggestRuleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SessionServiceServer).SuggestRule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SessionService_SuggestRule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SessionServiceServer).SuggestRule(ctx, req.(*SuggestRuleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SessionService_PauseSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PauseSessionRequest)
 	if err := dec(in); err != nil {
@@ -647,6 +683,10 @@ var SessionService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UpdatePolicy",
 			Handler:    _SessionService_UpdatePolicy_Handler,
+		},
+		{
+			MethodName: "SuggestRule",
+			Handler:    _SessionService_SuggestRule_Handler,
 		},
 		{
 			MethodName: "PauseSession",

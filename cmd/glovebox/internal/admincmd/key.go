@@ -49,7 +49,7 @@ func Key(a *app.App) *cobra.Command {
 	create.Flags().StringVar(&label, "label", "", "a note on what the key is for")
 	create.Flags().StringVar(&session, "session", "", "the one session that the key is for")
 	create.Flags().TextVar(&lifetime, "lifetime", units.Duration(0), "how long the key works, such as 15m or 30d (default: until it is revoked)")
-	_ = create.RegisterFlagCompletionFunc("scope", cobra.FixedCompletions([]string{"read", "use", "approve", "administer"}, cobra.ShellCompDirectiveNoFileComp))
+	completeScopes(create)
 
 	list := a.StoreCommand("list", "List a tenant's keys", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
 		reply, err := c.Keys.ListKeys(cmd.Context(), &v1.ListKeysRequest{SessionId: session})
@@ -76,4 +76,8 @@ func Key(a *app.App) *cobra.Command {
 
 	keys.AddCommand(create, list, revoke)
 	return keys
+}
+
+func completeScopes(cmd *cobra.Command) {
+	_ = cmd.RegisterFlagCompletionFunc("scope", cobra.FixedCompletions([]string{"read", "use", "approve", "administer"}, cobra.ShellCompDirectiveNoFileComp))
 }

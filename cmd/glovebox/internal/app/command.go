@@ -28,8 +28,13 @@ func Group(name, short string) *cobra.Command {
 // TenantGroup is a Group whose commands take --tenant.
 func TenantGroup(name, short string) *cobra.Command {
 	group := Group(name, short)
-	group.PersistentFlags().String("tenant", "", "as the operator, act for the tenant of this `NAME` [$GLOVEBOX_TENANT]")
+	AddTenantFlag(group)
 	return group
+}
+
+// AddTenantFlag gives --tenant to a command and those under it.
+func AddTenantFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().String("tenant", "", "as the operator, act for the tenant of this `NAME` [$GLOVEBOX_TENANT]")
 }
 
 // Args counts the arguments. They stay out of its error: one too many may be a secret.

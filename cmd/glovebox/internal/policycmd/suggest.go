@@ -83,19 +83,11 @@ func (s *suggestions) add(event *v1.Event) {
 	if e == nil || e.GetAllowed() {
 		return
 	}
-	var next suggestion
-	switch e.GetCode() {
-	case policy.CodeNoRule, policy.CodePort, policy.CodeRequest:
-		host, port := e.GetHost(), uint16(e.GetPort())
-		if port == 0 {
-			// Older gateways journal a service record under its own name.
-			host = policy.ServiceHost(host)
-		}
-		if s.allowedSince(host, port, e.GetMethod(), e.GetPath()) {
-			return
-		}
-		next.Rule = policy.Suggest(host, port, e.GetMethod(), e.GetPath())
+	rule, lifted := s.rules.Lift(e.GetCode(), e.GetHost(), uint16(e.GetPort()), e.GetMethod(), e.GetPath())
+	if lifted {
+		return
 	}
+	next := suggestion{Rule: rule}
 	if next.Rule == "" {
 		next.Explanation = e.GetHost() + ": " + e.GetExplanation()
 	}
@@ -108,16 +100,6 @@ func (s *suggestions) add(event *v1.Event) {
 		i, s.List = len(s.List), append(s.List, next)
 	}
 	s.List[i].Denials++
-}
-
-func (s *suggestions) allowedSince(host string, port uint16, method, path string) bool {
-	switch {
-	case port == 0:
-		return s.rules.Name(host).Verdict != policy.Deny
-	case method == "":
-		return s.rules.Connection(host, port).Verdict != policy.Deny
-	}
-	return s.rules.Request(host, port, method, path, "").Verdict != policy.Deny
 }
 
 // document is the session's policy with the rules added. In it, guest text is ASCII and stays on its line.

@@ -36,7 +36,7 @@ func serveFlags(c *config.Config) []serveFlag {
 		{"listen", "also serve the API on `HOST:PORT`, to callers with a key", c.API.Listen.UnmarshalText},
 		{"tls-cert", "the TLS certificate `FILE`, needed beyond loopback", file(&c.API.TLSCert)},
 		{"tls-key", "the TLS key `FILE`", file(&c.API.TLSKey)},
-		{"http-listen", "serve the API as HTTP and JSON on `HOST:PORT`", c.HTTP.Listen.UnmarshalText},
+		{"http-listen", "serve the console, and the API as HTTP and JSON, on `HOST:PORT`", c.HTTP.Listen.UnmarshalText},
 		{"ingress-listen", "serve the links to sessions' ports on `HOST:PORT`", c.Ingress.Listen.UnmarshalText},
 		{"ingress-domain", "the `DOMAIN` that links are under (default localhost)", c.Ingress.Domain.UnmarshalText},
 		{"mcp-listen", "serve MCP over HTTP on `HOST:PORT`", c.MCP.Listen.UnmarshalText},

@@ -10,6 +10,7 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -734,6 +735,183 @@ func (*SetPauseWishResponse) Descriptor() ([]byte, []int) {
 	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{13}
 }
 
+type SignInRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Secret        string                 `protobuf:"bytes,1,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignInRequest) Reset() {
+	*x = SignInRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignInRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignInRequest) ProtoMessage() {}
+
+func (x *SignInRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignInRequest.ProtoReflect.Descriptor instead.
+func (*SignInRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SignInRequest) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+type SignInResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It is two random halves around a dot, and serves as a key does.
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignInResponse) Reset() {
+	*x = SignInResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignInResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignInResponse) ProtoMessage() {}
+
+func (x *SignInResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignInResponse.ProtoReflect.Descriptor instead.
+func (*SignInResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SignInResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *SignInResponse) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+type SignOutRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutRequest) Reset() {
+	*x = SignOutRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutRequest) ProtoMessage() {}
+
+func (x *SignOutRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutRequest.ProtoReflect.Descriptor instead.
+func (*SignOutRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *SignOutRequest) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+type SignOutResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignOutResponse) Reset() {
+	*x = SignOutResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignOutResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignOutResponse) ProtoMessage() {}
+
+func (x *SignOutResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignOutResponse.ProtoReflect.Descriptor instead.
+func (*SignOutResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{17}
+}
+
 // Visitor is what an HTTP request to a session's port claims.
 type Visitor struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -747,7 +925,7 @@ type Visitor struct {
 
 func (x *Visitor) Reset() {
 	*x = Visitor{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -759,7 +937,7 @@ func (x *Visitor) String() string {
 func (*Visitor) ProtoMessage() {}
 
 func (x *Visitor) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[14]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -772,7 +950,7 @@ func (x *Visitor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Visitor.ProtoReflect.Descriptor instead.
 func (*Visitor) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{14}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Visitor) GetSessionId() string {
@@ -805,7 +983,7 @@ type FindLinkRequest struct {
 
 func (x *FindLinkRequest) Reset() {
 	*x = FindLinkRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -817,7 +995,7 @@ func (x *FindLinkRequest) String() string {
 func (*FindLinkRequest) ProtoMessage() {}
 
 func (x *FindLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[15]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -830,7 +1008,7 @@ func (x *FindLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindLinkRequest.ProtoReflect.Descriptor instead.
 func (*FindLinkRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{15}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FindLinkRequest) GetVisitor() *Visitor {
@@ -851,7 +1029,7 @@ type FindLinkResponse struct {
 
 func (x *FindLinkResponse) Reset() {
 	*x = FindLinkResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -863,7 +1041,7 @@ func (x *FindLinkResponse) String() string {
 func (*FindLinkResponse) ProtoMessage() {}
 
 func (x *FindLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[16]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -876,7 +1054,7 @@ func (x *FindLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindLinkResponse.ProtoReflect.Descriptor instead.
 func (*FindLinkResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{16}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FindLinkResponse) GetTenant() string {
@@ -906,7 +1084,7 @@ type VisitRequest struct {
 
 func (x *VisitRequest) Reset() {
 	*x = VisitRequest{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1096,7 @@ func (x *VisitRequest) String() string {
 func (*VisitRequest) ProtoMessage() {}
 
 func (x *VisitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[17]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1109,7 @@ func (x *VisitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VisitRequest.ProtoReflect.Descriptor instead.
 func (*VisitRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{17}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *VisitRequest) GetVisitor() *Visitor {
@@ -971,7 +1149,7 @@ type VisitResponse struct {
 
 func (x *VisitResponse) Reset() {
 	*x = VisitResponse{}
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -983,7 +1161,7 @@ func (x *VisitResponse) String() string {
 func (*VisitResponse) ProtoMessage() {}
 
 func (x *VisitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_front_v1_front_proto_msgTypes[18]
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -996,7 +1174,7 @@ func (x *VisitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VisitResponse.ProtoReflect.Descriptor instead.
 func (*VisitResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{18}
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *VisitResponse) GetForwarded() *v1.ForwardPortResponse {
@@ -1010,7 +1188,7 @@ var File_glovebox_front_v1_front_proto protoreflect.FileDescriptor
 
 const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\n" +
-	"\x1dglovebox/front/v1/front.proto\x12\x11glovebox.front.v1\x1a\x16glovebox/v1/link.proto\x1a\x19glovebox/v1/session.proto\"M\n" +
+	"\x1dglovebox/front/v1/front.proto\x12\x11glovebox.front.v1\x1a\x16glovebox/v1/link.proto\x1a\x19glovebox/v1/session.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"M\n" +
 	"\x15GetCertificateRequest\x12\x1a\n" +
 	"\blistener\x18\x01 \x01(\tR\blistener\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x03R\aversion\"y\n" +
@@ -1047,7 +1225,16 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x120\n" +
 	"\x04wish\x18\x02 \x01(\x0e2\x1c.glovebox.front.v1.PauseWishR\x04wish\"\x16\n" +
-	"\x14SetPauseWishResponse\"W\n" +
+	"\x14SetPauseWishResponse\",\n" +
+	"\rSignInRequest\x12\x1b\n" +
+	"\x06secret\x18\x01 \x01(\tB\x03\x80\x01\x01R\x06secret\"h\n" +
+	"\x0eSignInResponse\x12\x19\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12;\n" +
+	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\"+\n" +
+	"\x0eSignOutRequest\x12\x19\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\"\x11\n" +
+	"\x0fSignOutResponse\"W\n" +
 	"\aVisitor\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x12\n" +
@@ -1068,7 +1255,7 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\tPauseWish\x12\x1a\n" +
 	"\x16PAUSE_WISH_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16PAUSE_WISH_KEEP_MEMORY\x10\x01\x12\x13\n" +
-	"\x0fPAUSE_WISH_COLD\x10\x022\xd4\x06\n" +
+	"\x0fPAUSE_WISH_COLD\x10\x022\xf5\a\n" +
 	"\fFrontService\x12e\n" +
 	"\x0eGetCertificate\x12(.glovebox.front.v1.GetCertificateRequest\x1a).glovebox.front.v1.GetCertificateResponse\x12Y\n" +
 	"\n" +
@@ -1078,7 +1265,9 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\n" +
 	"FindSigner\x12$.glovebox.front.v1.FindSignerRequest\x1a%.glovebox.front.v1.FindSignerResponse\x12_\n" +
 	"\fGetPauseWish\x12&.glovebox.front.v1.GetPauseWishRequest\x1a'.glovebox.front.v1.GetPauseWishResponse\x12_\n" +
-	"\fSetPauseWish\x12&.glovebox.front.v1.SetPauseWishRequest\x1a'.glovebox.front.v1.SetPauseWishResponse\x12S\n" +
+	"\fSetPauseWish\x12&.glovebox.front.v1.SetPauseWishRequest\x1a'.glovebox.front.v1.SetPauseWishResponse\x12M\n" +
+	"\x06SignIn\x12 .glovebox.front.v1.SignInRequest\x1a!.glovebox.front.v1.SignInResponse\x12P\n" +
+	"\aSignOut\x12!.glovebox.front.v1.SignOutRequest\x1a\".glovebox.front.v1.SignOutResponse\x12S\n" +
 	"\bFindLink\x12\".glovebox.front.v1.FindLinkRequest\x1a#.glovebox.front.v1.FindLinkResponse\x12N\n" +
 	"\x05Visit\x12\x1f.glovebox.front.v1.VisitRequest\x1a .glovebox.front.v1.VisitResponse(\x010\x01B*Z(glovebox/proto/glovebox/front/v1;frontv1b\x06proto3"
 
@@ -1095,7 +1284,7 @@ func file_glovebox_front_v1_front_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_front_v1_front_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_glovebox_front_v1_front_proto_goTypes = []any{
 	(PauseWish)(0),                  // 0: glovebox.front.v1.PauseWish
 	(*GetCertificateRequest)(nil),   // 1: glovebox.front.v1.GetCertificateRequest
@@ -1112,44 +1301,54 @@ var file_glovebox_front_v1_front_proto_goTypes = []any{
 	(*GetPauseWishResponse)(nil),    // 12: glovebox.front.v1.GetPauseWishResponse
 	(*SetPauseWishRequest)(nil),     // 13: glovebox.front.v1.SetPauseWishRequest
 	(*SetPauseWishResponse)(nil),    // 14: glovebox.front.v1.SetPauseWishResponse
-	(*Visitor)(nil),                 // 15: glovebox.front.v1.Visitor
-	(*FindLinkRequest)(nil),         // 16: glovebox.front.v1.FindLinkRequest
-	(*FindLinkResponse)(nil),        // 17: glovebox.front.v1.FindLinkResponse
-	(*VisitRequest)(nil),            // 18: glovebox.front.v1.VisitRequest
-	(*VisitResponse)(nil),           // 19: glovebox.front.v1.VisitResponse
-	(*v1.Link)(nil),                 // 20: glovebox.v1.Link
-	(*v1.ForwardPortResponse)(nil),  // 21: glovebox.v1.ForwardPortResponse
+	(*SignInRequest)(nil),           // 15: glovebox.front.v1.SignInRequest
+	(*SignInResponse)(nil),          // 16: glovebox.front.v1.SignInResponse
+	(*SignOutRequest)(nil),          // 17: glovebox.front.v1.SignOutRequest
+	(*SignOutResponse)(nil),         // 18: glovebox.front.v1.SignOutResponse
+	(*Visitor)(nil),                 // 19: glovebox.front.v1.Visitor
+	(*FindLinkRequest)(nil),         // 20: glovebox.front.v1.FindLinkRequest
+	(*FindLinkResponse)(nil),        // 21: glovebox.front.v1.FindLinkResponse
+	(*VisitRequest)(nil),            // 22: glovebox.front.v1.VisitRequest
+	(*VisitResponse)(nil),           // 23: glovebox.front.v1.VisitResponse
+	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
+	(*v1.Link)(nil),                 // 25: glovebox.v1.Link
+	(*v1.ForwardPortResponse)(nil),  // 26: glovebox.v1.ForwardPortResponse
 }
 var file_glovebox_front_v1_front_proto_depIdxs = []int32{
 	0,  // 0: glovebox.front.v1.GetPauseWishResponse.wish:type_name -> glovebox.front.v1.PauseWish
 	0,  // 1: glovebox.front.v1.SetPauseWishRequest.wish:type_name -> glovebox.front.v1.PauseWish
-	15, // 2: glovebox.front.v1.FindLinkRequest.visitor:type_name -> glovebox.front.v1.Visitor
-	20, // 3: glovebox.front.v1.FindLinkResponse.link:type_name -> glovebox.v1.Link
-	15, // 4: glovebox.front.v1.VisitRequest.visitor:type_name -> glovebox.front.v1.Visitor
-	21, // 5: glovebox.front.v1.VisitResponse.forwarded:type_name -> glovebox.v1.ForwardPortResponse
-	1,  // 6: glovebox.front.v1.FrontService.GetCertificate:input_type -> glovebox.front.v1.GetCertificateRequest
-	3,  // 7: glovebox.front.v1.FrontService.GetMetrics:input_type -> glovebox.front.v1.GetMetricsRequest
-	5,  // 8: glovebox.front.v1.FrontService.GetCaller:input_type -> glovebox.front.v1.GetCallerRequest
-	7,  // 9: glovebox.front.v1.FrontService.GetSandboxToken:input_type -> glovebox.front.v1.GetSandboxTokenRequest
-	9,  // 10: glovebox.front.v1.FrontService.FindSigner:input_type -> glovebox.front.v1.FindSignerRequest
-	11, // 11: glovebox.front.v1.FrontService.GetPauseWish:input_type -> glovebox.front.v1.GetPauseWishRequest
-	13, // 12: glovebox.front.v1.FrontService.SetPauseWish:input_type -> glovebox.front.v1.SetPauseWishRequest
-	16, // 13: glovebox.front.v1.FrontService.FindLink:input_type -> glovebox.front.v1.FindLinkRequest
-	18, // 14: glovebox.front.v1.FrontService.Visit:input_type -> glovebox.front.v1.VisitRequest
-	2,  // 15: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
-	4,  // 16: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
-	6,  // 17: glovebox.front.v1.FrontService.GetCaller:output_type -> glovebox.front.v1.GetCallerResponse
-	8,  // 18: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
-	10, // 19: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
-	12, // 20: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
-	14, // 21: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
-	17, // 22: glovebox.front.v1.FrontService.FindLink:output_type -> glovebox.front.v1.FindLinkResponse
-	19, // 23: glovebox.front.v1.FrontService.Visit:output_type -> glovebox.front.v1.VisitResponse
-	15, // [15:24] is the sub-list for method output_type
-	6,  // [6:15] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	24, // 2: glovebox.front.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
+	19, // 3: glovebox.front.v1.FindLinkRequest.visitor:type_name -> glovebox.front.v1.Visitor
+	25, // 4: glovebox.front.v1.FindLinkResponse.link:type_name -> glovebox.v1.Link
+	19, // 5: glovebox.front.v1.VisitRequest.visitor:type_name -> glovebox.front.v1.Visitor
+	26, // 6: glovebox.front.v1.VisitResponse.forwarded:type_name -> glovebox.v1.ForwardPortResponse
+	1,  // 7: glovebox.front.v1.FrontService.GetCertificate:input_type -> glovebox.front.v1.GetCertificateRequest
+	3,  // 8: glovebox.front.v1.FrontService.GetMetrics:input_type -> glovebox.front.v1.GetMetricsRequest
+	5,  // 9: glovebox.front.v1.FrontService.GetCaller:input_type -> glovebox.front.v1.GetCallerRequest
+	7,  // 10: glovebox.front.v1.FrontService.GetSandboxToken:input_type -> glovebox.front.v1.GetSandboxTokenRequest
+	9,  // 11: glovebox.front.v1.FrontService.FindSigner:input_type -> glovebox.front.v1.FindSignerRequest
+	11, // 12: glovebox.front.v1.FrontService.GetPauseWish:input_type -> glovebox.front.v1.GetPauseWishRequest
+	13, // 13: glovebox.front.v1.FrontService.SetPauseWish:input_type -> glovebox.front.v1.SetPauseWishRequest
+	15, // 14: glovebox.front.v1.FrontService.SignIn:input_type -> glovebox.front.v1.SignInRequest
+	17, // 15: glovebox.front.v1.FrontService.SignOut:input_type -> glovebox.front.v1.SignOutRequest
+	20, // 16: glovebox.front.v1.FrontService.FindLink:input_type -> glovebox.front.v1.FindLinkRequest
+	22, // 17: glovebox.front.v1.FrontService.Visit:input_type -> glovebox.front.v1.VisitRequest
+	2,  // 18: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
+	4,  // 19: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
+	6,  // 20: glovebox.front.v1.FrontService.GetCaller:output_type -> glovebox.front.v1.GetCallerResponse
+	8,  // 21: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
+	10, // 22: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
+	12, // 23: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
+	14, // 24: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
+	16, // 25: glovebox.front.v1.FrontService.SignIn:output_type -> glovebox.front.v1.SignInResponse
+	18, // 26: glovebox.front.v1.FrontService.SignOut:output_type -> glovebox.front.v1.SignOutResponse
+	21, // 27: glovebox.front.v1.FrontService.FindLink:output_type -> glovebox.front.v1.FindLinkResponse
+	23, // 28: glovebox.front.v1.FrontService.Visit:output_type -> glovebox.front.v1.VisitResponse
+	18, // [18:29] is the sub-list for method output_type
+	7,  // [7:18] is the sub-list for method input_type
+	7,  // [7:7] is the sub-list for extension type_name
+	7,  // [7:7] is the sub-list for extension extendee
+	0,  // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_glovebox_front_v1_front_proto_init() }
@@ -1163,7 +1362,7 @@ func file_glovebox_front_v1_front_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_front_v1_front_proto_rawDesc), len(file_glovebox_front_v1_front_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   19,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

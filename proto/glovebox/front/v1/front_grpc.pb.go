@@ -26,6 +26,8 @@ const (
 	FrontService_FindSigner_FullMethodName      = "/glovebox.front.v1.FrontService/FindSigner"
 	FrontService_GetPauseWish_FullMethodName    = "/glovebox.front.v1.FrontService/GetPauseWish"
 	FrontService_SetPauseWish_FullMethodName    = "/glovebox.front.v1.FrontService/SetPauseWish"
+	FrontService_SignIn_FullMethodName          = "/glovebox.front.v1.FrontService/SignIn"
+	FrontService_SignOut_FullMethodName         = "/glovebox.front.v1.FrontService/SignOut"
 	FrontService_FindLink_FullMethodName        = "/glovebox.front.v1.FrontService/FindLink"
 	FrontService_Visit_FullMethodName           = "/glovebox.front.v1.FrontService/Visit"
 )
@@ -50,6 +52,10 @@ type FrontServiceClient interface {
 	FindSigner(ctx context.Context, in *FindSignerRequest, opts ...grpc.CallOption) (*FindSignerResponse, error)
 	GetPauseWish(ctx context.Context, in *GetPauseWishRequest, opts ...grpc.CallOption) (*GetPauseWishResponse, error)
 	SetPauseWish(ctx context.Context, in *SetPauseWishRequest, opts ...grpc.CallOption) (*SetPauseWishResponse, error)
+	// SignIn trades a key, or the code of a sign-in link, for a token that stands for that key.
+	SignIn(ctx context.Context, in *SignInRequest, opts ...grpc.CallOption) (*SignInResponse, error)
+	// SignOut ends such a token, if it is one.
+	SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error)
 	// FindLink says what lets a visitor reach a port. It wakes nothing.
 	FindLink(ctx context.Context, in *FindLinkRequest, opts ...grpc.CallOption) (*FindLinkResponse, error)
 	// Visit judges the visitor again, journals one HTTP request, and carries its
@@ -135,6 +141,26 @@ func (c *frontServiceClient) SetPauseWish(ctx context.Context, in *SetPauseWishR
 	return out, nil
 }
 
+func (c *frontServiceClient) SignIn(ctx context.Context, in *SignInRequest, opts ...grpc.CallOption) (*SignInResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignInResponse)
+	err := c.cc.Invoke(ctx, FrontService_SignIn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *frontServiceClient) SignOut(ctx context.Context, in *SignOutRequest, opts ...grpc.CallOption) (*SignOutResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignOutResponse)
+	err := c.cc.Invoke(ctx, FrontService_SignOut_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *frontServiceClient) FindLink(ctx context.Context, in *FindLinkRequest, opts ...grpc.CallOption) (*FindLinkResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(FindLinkResponse)
@@ -178,6 +204,10 @@ type FrontServiceServer interface {
 	FindSigner(context.Context, *FindSignerRequest) (*FindSignerResponse, error)
 	GetPauseWish(context.Context, *GetPauseWishRequest) (*GetPauseWishResponse, error)
 	SetPauseWish(context.Context, *SetPauseWishRequest) (*SetPauseWishResponse, error)
+	// SignIn trades a key, or the code of a sign-in link, for a token that stands for that key.
+	SignIn(context.Context, *SignInRequest) (*SignInResponse, error)
+	// SignOut ends such a token, if it is one.
+	SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error)
 	// FindLink says what lets a visitor reach a port. It wakes nothing.
 	FindLink(context.Context, *FindLinkRequest) (*FindLinkResponse, error)
 	// Visit judges the visitor again, journals one HTTP request, and carries its
@@ -213,6 +243,12 @@ func (UnimplementedFrontServiceServer) GetPauseWish(context.Context, *GetPauseWi
 }
 func (UnimplementedFrontServiceServer) SetPauseWish(context.Context, *SetPauseWishRequest) (*SetPauseWishResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetPauseWish not implemented")
+}
+func (UnimplementedFrontServiceServer) SignIn(context.Context, *SignInRequest) (*SignInResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignIn not implemented")
+}
+func (UnimplementedFrontServiceServer) SignOut(context.Context, *SignOutRequest) (*SignOutResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignOut not implemented")
 }
 func (UnimplementedFrontServiceServer) FindLink(context.Context, *FindLinkRequest) (*FindLinkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method FindLink not implemented")
@@ -367,6 +403,42 @@ func _FrontService_SetPauseWish_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _FrontService_SignIn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignInRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FrontServiceServer).SignIn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FrontService_SignIn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FrontServiceServer).SignIn(ctx, req.(*SignInRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FrontService_SignOut_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignOutRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FrontServiceServer).SignOut(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FrontService_SignOut_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FrontServiceServer).SignOut(ctx, req.(*SignOutRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _FrontService_FindLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(FindLinkRequest)
 	if err := dec(in); err != nil {
@@ -426,6 +498,14 @@ var FrontService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetPauseWish",
 			Handler:    _FrontService_SetPauseWish_Handler,
+		},
+		{
+			MethodName: "SignIn",
+			Handler:    _FrontService_SignIn_Handler,
+		},
+		{
+			MethodName: "SignOut",
+			Handler:    _FrontService_SignOut_Handler,
 		},
 		{
 			MethodName: "FindLink",

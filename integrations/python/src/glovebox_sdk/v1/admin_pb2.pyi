@@ -84,6 +84,22 @@ class RevokeKeyResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class CreateSignInLinkRequest(_message.Message):
+    __slots__ = ("scope", "lifetime")
+    SCOPE_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_FIELD_NUMBER: _ClassVar[int]
+    scope: Scope
+    lifetime: _duration_pb2.Duration
+    def __init__(self, scope: _Optional[_Union[Scope, str]] = ..., lifetime: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
+
+class CreateSignInLinkResponse(_message.Message):
+    __slots__ = ("url", "key_id")
+    URL_FIELD_NUMBER: _ClassVar[int]
+    KEY_ID_FIELD_NUMBER: _ClassVar[int]
+    url: str
+    key_id: str
+    def __init__(self, url: _Optional[str] = ..., key_id: _Optional[str] = ...) -> None: ...
+
 class CreateTenantRequest(_message.Message):
     __slots__ = ("tenant",)
     TENANT_FIELD_NUMBER: _ClassVar[int]
@@ -153,7 +169,7 @@ class GetServerRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerResponse(_message.Message):
-    __slots__ = ("version", "vmm", "vmm_version", "vmm_verified", "tenant", "scope", "operator", "held", "session_id")
+    __slots__ = ("version", "vmm", "vmm_version", "vmm_verified", "tenant", "scope", "operator", "held", "session_id", "key_id", "snapshot_steps", "links")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     VMM_FIELD_NUMBER: _ClassVar[int]
     VMM_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +179,9 @@ class GetServerResponse(_message.Message):
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_STEPS_FIELD_NUMBER: _ClassVar[int]
+    LINKS_FIELD_NUMBER: _ClassVar[int]
     version: str
     vmm: str
     vmm_version: str
@@ -172,7 +191,10 @@ class GetServerResponse(_message.Message):
     operator: bool
     held: bool
     session_id: str
-    def __init__(self, version: _Optional[str] = ..., vmm: _Optional[str] = ..., vmm_version: _Optional[str] = ..., vmm_verified: bool = ..., tenant: _Optional[str] = ..., scope: _Optional[_Union[Scope, str]] = ..., operator: bool = ..., held: bool = ..., session_id: _Optional[str] = ...) -> None: ...
+    key_id: str
+    snapshot_steps: bool
+    links: bool
+    def __init__(self, version: _Optional[str] = ..., vmm: _Optional[str] = ..., vmm_version: _Optional[str] = ..., vmm_verified: bool = ..., tenant: _Optional[str] = ..., scope: _Optional[_Union[Scope, str]] = ..., operator: bool = ..., held: bool = ..., session_id: _Optional[str] = ..., key_id: _Optional[str] = ..., snapshot_steps: bool = ..., links: bool = ...) -> None: ...
 
 class GetDefaultPolicyRequest(_message.Message):
     __slots__ = ()

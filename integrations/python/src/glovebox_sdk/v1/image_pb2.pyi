@@ -216,6 +216,46 @@ class BuildImageResponse(_message.Message):
     login_for: str
     def __init__(self, progress: _Optional[_Union[ImageProgress, _Mapping]] = ..., image: _Optional[_Union[Image, _Mapping]] = ..., session_id: _Optional[str] = ..., log: _Optional[bytes] = ..., login_for: _Optional[str] = ...) -> None: ...
 
+class BuildRecord(_message.Message):
+    __slots__ = ("session_id", "name", "start_time", "end_time", "image_digest", "failure")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
+    END_TIME_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    name: str
+    start_time: _timestamp_pb2.Timestamp
+    end_time: _timestamp_pb2.Timestamp
+    image_digest: str
+    failure: str
+    def __init__(self, session_id: _Optional[str] = ..., name: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class ListBuildsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListBuildsResponse(_message.Message):
+    __slots__ = ("builds",)
+    BUILDS_FIELD_NUMBER: _ClassVar[int]
+    builds: _containers.RepeatedCompositeFieldContainer[BuildRecord]
+    def __init__(self, builds: _Optional[_Iterable[_Union[BuildRecord, _Mapping]]] = ...) -> None: ...
+
+class GetBuildRequest(_message.Message):
+    __slots__ = ("session_id",)
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+
+class GetBuildResponse(_message.Message):
+    __slots__ = ("build", "log")
+    BUILD_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    build: BuildRecord
+    log: bytes
+    def __init__(self, build: _Optional[_Union[BuildRecord, _Mapping]] = ..., log: _Optional[bytes] = ...) -> None: ...
+
 class LoadImageRequest(_message.Message):
     __slots__ = ("session_id", "image", "tag")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]

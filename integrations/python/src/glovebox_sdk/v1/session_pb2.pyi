@@ -149,14 +149,18 @@ class Session(_message.Message):
     def __init__(self, id: _Optional[str] = ..., tenant: _Optional[str] = ..., spec: _Optional[_Union[SessionSpec, _Mapping]] = ..., state: _Optional[_Union[SessionState, str]] = ..., reason: _Optional[str] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., expire_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., image_digest: _Optional[str] = ..., vmm: _Optional[str] = ..., parent_id: _Optional[str] = ..., generation: _Optional[int] = ..., work_dir: _Optional[str] = ..., stalled: bool = ..., agent_features: _Optional[_Iterable[_Union[AgentFeature, str]]] = ..., deadline: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., snapshot_id: _Optional[str] = ..., service: _Optional[_Union[Service, _Mapping]] = ..., creator: _Optional[str] = ..., task: _Optional[_Union[TaskSummary, _Mapping]] = ...) -> None: ...
 
 class TaskSummary(_message.Message):
-    __slots__ = ("prompt", "model", "outcome")
+    __slots__ = ("prompt", "model", "outcome", "usage", "running")
     PROMPT_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_FIELD_NUMBER: _ClassVar[int]
     prompt: str
     model: str
     outcome: _agent_pb2.RunEndReason
-    def __init__(self, prompt: _Optional[str] = ..., model: _Optional[str] = ..., outcome: _Optional[_Union[_agent_pb2.RunEndReason, str]] = ...) -> None: ...
+    usage: _agent_pb2.TokenUsage
+    running: bool
+    def __init__(self, prompt: _Optional[str] = ..., model: _Optional[str] = ..., outcome: _Optional[_Union[_agent_pb2.RunEndReason, str]] = ..., usage: _Optional[_Union[_agent_pb2.TokenUsage, _Mapping]] = ..., running: bool = ...) -> None: ...
 
 class SessionStats(_message.Message):
     __slots__ = ("time", "vm_time", "cpu_time", "sent_bytes", "received_bytes", "memory_bytes", "disk_bytes")
@@ -239,10 +243,12 @@ class CreateSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class GetSessionRequest(_message.Message):
-    __slots__ = ("session_id",)
+    __slots__ = ("session_id", "with_task")
     SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    WITH_TASK_FIELD_NUMBER: _ClassVar[int]
     session_id: str
-    def __init__(self, session_id: _Optional[str] = ...) -> None: ...
+    with_task: bool
+    def __init__(self, session_id: _Optional[str] = ..., with_task: bool = ...) -> None: ...
 
 class GetSessionResponse(_message.Message):
     __slots__ = ("session",)
@@ -251,7 +257,7 @@ class GetSessionResponse(_message.Message):
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
 
 class ListSessionsRequest(_message.Message):
-    __slots__ = ("labels", "states", "page_size", "page_token", "all_tenants", "since", "with_tasks")
+    __slots__ = ("labels", "states", "page_size", "page_token", "all_tenants", "since", "with_tasks", "newest_first", "search", "parent_ids")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -266,6 +272,9 @@ class ListSessionsRequest(_message.Message):
     ALL_TENANTS_FIELD_NUMBER: _ClassVar[int]
     SINCE_FIELD_NUMBER: _ClassVar[int]
     WITH_TASKS_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIRST_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    PARENT_IDS_FIELD_NUMBER: _ClassVar[int]
     labels: _containers.ScalarMap[str, str]
     states: _containers.RepeatedScalarFieldContainer[SessionState]
     page_size: int
@@ -273,7 +282,10 @@ class ListSessionsRequest(_message.Message):
     all_tenants: bool
     since: _timestamp_pb2.Timestamp
     with_tasks: bool
-    def __init__(self, labels: _Optional[_Mapping[str, str]] = ..., states: _Optional[_Iterable[_Union[SessionState, str]]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., all_tenants: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., with_tasks: bool = ...) -> None: ...
+    newest_first: bool
+    search: str
+    parent_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ..., states: _Optional[_Iterable[_Union[SessionState, str]]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., all_tenants: bool = ..., since: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., with_tasks: bool = ..., newest_first: bool = ..., search: _Optional[str] = ..., parent_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListSessionsResponse(_message.Message):
     __slots__ = ("sessions", "next_page_token")
@@ -340,6 +352,34 @@ class UpdatePolicyResponse(_message.Message):
     SESSION_FIELD_NUMBER: _ClassVar[int]
     session: Session
     def __init__(self, session: _Optional[_Union[Session, _Mapping]] = ...) -> None: ...
+
+class SuggestRuleRequest(_message.Message):
+    __slots__ = ("session_id", "code", "host", "port", "method", "path")
+    SESSION_ID_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    session_id: str
+    code: str
+    host: str
+    port: int
+    method: str
+    path: str
+    def __init__(self, session_id: _Optional[str] = ..., code: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., method: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class SuggestRuleResponse(_message.Message):
+    __slots__ = ("rule", "lifted", "policy", "previous_policy")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    LIFTED_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_POLICY_FIELD_NUMBER: _ClassVar[int]
+    rule: str
+    lifted: bool
+    policy: str
+    previous_policy: str
+    def __init__(self, rule: _Optional[str] = ..., lifted: bool = ..., policy: _Optional[str] = ..., previous_policy: _Optional[str] = ...) -> None: ...
 
 class PauseSessionRequest(_message.Message):
     __slots__ = ("session_id",)

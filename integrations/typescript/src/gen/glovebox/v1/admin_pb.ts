@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file glovebox/v1/admin.proto.
  */
 export const file_glovebox_v1_admin: GenFile = /*@__PURE__*/
-  fileDesc("ChdnbG92ZWJveC92MS9hZG1pbi5wcm90bxILZ2xvdmVib3gudjEiyQEKA0tleRIKCgJpZBgBIAEoCRIOCgZ0ZW5hbnQYAiABKAkSIQoFc2NvcGUYAyABKA4yEi5nbG92ZWJveC52MS5TY29wZRINCgVsYWJlbBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnNlc3Npb25faWQYByABKAkihQEKEENyZWF0ZUtleVJlcXVlc3QSIQoFc2NvcGUYASABKA4yEi5nbG92ZWJveC52MS5TY29wZRINCgVsYWJlbBgCIAEoCRIrCghsaWZldGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpzZXNzaW9uX2lkGAQgASgJIkYKEUNyZWF0ZUtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmdsb3ZlYm94LnYxLktleRISCgV0b2tlbhgCIAEoCUIDgAEBIiUKD0xpc3RLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIjIKEExpc3RLZXlzUmVzcG9uc2USHgoEa2V5cxgBIAMoCzIQLmdsb3ZlYm94LnYxLktleSIjChBSZXZva2VLZXlSZXF1ZXN0Eg8KAmlkGAEgASgJQgOAAQEiEwoRUmV2b2tlS2V5UmVzcG9uc2UiOgoTQ3JlYXRlVGVuYW50UmVxdWVzdBIjCgZ0ZW5hbnQYASABKAsyEy5nbG92ZWJveC52MS5UZW5hbnQiOwoUQ3JlYXRlVGVuYW50UmVzcG9uc2USIwoGdGVuYW50GAEgASgLMhMuZ2xvdmVib3gudjEuVGVuYW50IiAKEEdldFRlbmFudFJlcXVlc3QSDAoEbmFtZRgBIAEoCSI4ChFHZXRUZW5hbnRSZXNwb25zZRIjCgZ0ZW5hbnQYASABKAsyEy5nbG92ZWJveC52MS5UZW5hbnQiawoTVXBkYXRlVGVuYW50UmVxdWVzdBIjCgZ0ZW5hbnQYASABKAsyEy5nbG92ZWJveC52MS5UZW5hbnQSLwoLdXBkYXRlX21hc2sYAiABKAsyGi5nb29nbGUucHJvdG9idWYuRmllbGRNYXNrIjsKFFVwZGF0ZVRlbmFudFJlc3BvbnNlEiMKBnRlbmFudBgBIAEoCzITLmdsb3ZlYm94LnYxLlRlbmFudCI7ChJMaXN0VGVuYW50c1JlcXVlc3QSEQoJcGFnZV9zaXplGAEgASgNEhIKCnBhZ2VfdG9rZW4YAiABKAkiVAoTTGlzdFRlbmFudHNSZXNwb25zZRIkCgd0ZW5hbnRzGAEgAygLMhMuZ2xvdmVib3gudjEuVGVuYW50EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSIjChNEZWxldGVUZW5hbnRSZXF1ZXN0EgwKBG5hbWUYASABKAkiFgoURGVsZXRlVGVuYW50UmVzcG9uc2UiEgoQR2V0U2VydmVyUmVxdWVzdCLDAQoRR2V0U2VydmVyUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRILCgN2bW0YAiABKAkSEwoLdm1tX3ZlcnNpb24YAyABKAkSFAoMdm1tX3ZlcmlmaWVkGAQgASgIEg4KBnRlbmFudBgFIAEoCRIhCgVzY29wZRgGIAEoDjISLmdsb3ZlYm94LnYxLlNjb3BlEhAKCG9wZXJhdG9yGAcgASgIEgwKBGhlbGQYCCABKAgSEgoKc2Vzc2lvbl9pZBgJIAEoCSIZChdHZXREZWZhdWx0UG9saWN5UmVxdWVzdCIqChhHZXREZWZhdWx0UG9saWN5UmVzcG9uc2USDgoGcG9saWN5GAEgASgJIhEKD0dldFVzYWdlUmVxdWVzdCKJAgoFVXNhZ2USEAoIc2Vzc2lvbnMYASABKA0SDQoFdmNwdXMYAiABKA0SFAoMbWVtb3J5X2J5dGVzGAMgASgEEhIKCmRpc2tfYnl0ZXMYBCABKAQSDgoGdG9rZW5zGAUgASgEEhUKDWpvdXJuYWxfYnl0ZXMYBiABKAQSFAoMb3Blbl9zdHJlYW1zGAcgASgNEhYKDnRlbXBsYXRlX2J5dGVzGAggASgEEhsKE3BhdXNlZF9tZW1vcnlfYnl0ZXMYCSABKAQSFgoOYmFzZWxpbmVfYnl0ZXMYCiABKAQSEwoLaW1hZ2VfYnl0ZXMYCyABKAQSFgoOc25hcHNob3RfYnl0ZXMYDCABKAQiaAoQR2V0VXNhZ2VSZXNwb25zZRIOCgZ0ZW5hbnQYASABKAkSIQoFdXNhZ2UYAiABKAsyEi5nbG92ZWJveC52MS5Vc2FnZRIhCgVxdW90YRgDIAEoCzISLmdsb3ZlYm94LnYxLlF1b3RhIpwBChVMaXN0VG9rZW5Vc2FnZVJlcXVlc3QSLgoKc3RhcnRfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLAoIZW5kX3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJIl8KEVNlc3Npb25Ub2tlblVzYWdlEhIKCnNlc3Npb25faWQYASABKAkSDQoFbW9kZWwYAiABKAkSJwoGdG9rZW5zGAMgASgLMhcuZ2xvdmVib3gudjEuVG9rZW5Vc2FnZSJgChZMaXN0VG9rZW5Vc2FnZVJlc3BvbnNlEi0KBXVzYWdlGAEgAygLMh4uZ2xvdmVib3gudjEuU2Vzc2lvblRva2VuVXNhZ2USFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJIq0BChdMaXN0TWFjaGluZVVzYWdlUmVxdWVzdBIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDQoFbGFiZWwYAyABKAkSEQoJcGFnZV9zaXplGAQgASgNEhIKCnBhZ2VfdG9rZW4YBSABKAkiXAoMTWFjaGluZVVzYWdlEg0KBWdyb3VwGAEgASgJEhIKCnZtX3NlY29uZHMYAiABKAESFAoMdmNwdV9zZWNvbmRzGAMgASgBEhMKC2dpYl9zZWNvbmRzGAQgASgBIl0KGExpc3RNYWNoaW5lVXNhZ2VSZXNwb25zZRIoCgV1c2FnZRgBIAMoCzIZLmdsb3ZlYm94LnYxLk1hY2hpbmVVc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiLQoMRHJhaW5SZXF1ZXN0EgwKBGhvbGQYASABKAgSDwoHcmVsZWFzZRgCIAEoCCIfCg1EcmFpblJlc3BvbnNlEg4KBnBhdXNlZBgBIAEoDSpmCgVTY29wZRIVChFTQ09QRV9VTlNQRUNJRklFRBAAEg0KCVNDT1BFX1VTRRABEhEKDVNDT1BFX0FQUFJPVkUQAhIUChBTQ09QRV9BRE1JTklTVEVSEAMSDgoKU0NPUEVfUkVBRBAEMu0BCgpLZXlTZXJ2aWNlEkoKCUNyZWF0ZUtleRIdLmdsb3ZlYm94LnYxLkNyZWF0ZUtleVJlcXVlc3QaHi5nbG92ZWJveC52MS5DcmVhdGVLZXlSZXNwb25zZRJHCghMaXN0S2V5cxIcLmdsb3ZlYm94LnYxLkxpc3RLZXlzUmVxdWVzdBodLmdsb3ZlYm94LnYxLkxpc3RLZXlzUmVzcG9uc2USSgoJUmV2b2tlS2V5Eh0uZ2xvdmVib3gudjEuUmV2b2tlS2V5UmVxdWVzdBoeLmdsb3ZlYm94LnYxLlJldm9rZUtleVJlc3BvbnNlMqwDCg1UZW5hbnRTZXJ2aWNlElMKDENyZWF0ZVRlbmFudBIgLmdsb3ZlYm94LnYxLkNyZWF0ZVRlbmFudFJlcXVlc3QaIS5nbG92ZWJveC52MS5DcmVhdGVUZW5hbnRSZXNwb25zZRJKCglHZXRUZW5hbnQSHS5nbG92ZWJveC52MS5HZXRUZW5hbnRSZXF1ZXN0Gh4uZ2xvdmVib3gudjEuR2V0VGVuYW50UmVzcG9uc2USUwoMVXBkYXRlVGVuYW50EiAuZ2xvdmVib3gudjEuVXBkYXRlVGVuYW50UmVxdWVzdBohLmdsb3ZlYm94LnYxLlVwZGF0ZVRlbmFudFJlc3BvbnNlElAKC0xpc3RUZW5hbnRzEh8uZ2xvdmVib3gudjEuTGlzdFRlbmFudHNSZXF1ZXN0GiAuZ2xvdmVib3gudjEuTGlzdFRlbmFudHNSZXNwb25zZRJTCgxEZWxldGVUZW5hbnQSIC5nbG92ZWJveC52MS5EZWxldGVUZW5hbnRSZXF1ZXN0GiEuZ2xvdmVib3gudjEuRGVsZXRlVGVuYW50UmVzcG9uc2UygQQKDVNlcnZlclNlcnZpY2USSgoJR2V0U2VydmVyEh0uZ2xvdmVib3gudjEuR2V0U2VydmVyUmVxdWVzdBoeLmdsb3ZlYm94LnYxLkdldFNlcnZlclJlc3BvbnNlEl8KEEdldERlZmF1bHRQb2xpY3kSJC5nbG92ZWJveC52MS5HZXREZWZhdWx0UG9saWN5UmVxdWVzdBolLmdsb3ZlYm94LnYxLkdldERlZmF1bHRQb2xpY3lSZXNwb25zZRJHCghHZXRVc2FnZRIcLmdsb3ZlYm94LnYxLkdldFVzYWdlUmVxdWVzdBodLmdsb3ZlYm94LnYxLkdldFVzYWdlUmVzcG9uc2USWQoOTGlzdFRva2VuVXNhZ2USIi5nbG92ZWJveC52MS5MaXN0VG9rZW5Vc2FnZVJlcXVlc3QaIy5nbG92ZWJveC52MS5MaXN0VG9rZW5Vc2FnZVJlc3BvbnNlEl8KEExpc3RNYWNoaW5lVXNhZ2USJC5nbG92ZWJveC52MS5MaXN0TWFjaGluZVVzYWdlUmVxdWVzdBolLmdsb3ZlYm94LnYxLkxpc3RNYWNoaW5lVXNhZ2VSZXNwb25zZRI+CgVEcmFpbhIZLmdsb3ZlYm94LnYxLkRyYWluUmVxdWVzdBoaLmdsb3ZlYm94LnYxLkRyYWluUmVzcG9uc2VCJ1olZ2xvdmVib3gvcHJvdG8vZ2xvdmVib3gvdjE7Z2xvdmVib3h2MWIGcHJvdG8z", [file_glovebox_v1_agent, file_glovebox_v1_tenant, file_google_protobuf_duration, file_google_protobuf_field_mask, file_google_protobuf_timestamp]);
+  fileDesc("ChdnbG92ZWJveC92MS9hZG1pbi5wcm90bxILZ2xvdmVib3gudjEiyQEKA0tleRIKCgJpZBgBIAEoCRIOCgZ0ZW5hbnQYAiABKAkSIQoFc2NvcGUYAyABKA4yEi5nbG92ZWJveC52MS5TY29wZRINCgVsYWJlbBgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnNlc3Npb25faWQYByABKAkihQEKEENyZWF0ZUtleVJlcXVlc3QSIQoFc2NvcGUYASABKA4yEi5nbG92ZWJveC52MS5TY29wZRINCgVsYWJlbBgCIAEoCRIrCghsaWZldGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpzZXNzaW9uX2lkGAQgASgJIkYKEUNyZWF0ZUtleVJlc3BvbnNlEh0KA2tleRgBIAEoCzIQLmdsb3ZlYm94LnYxLktleRISCgV0b2tlbhgCIAEoCUIDgAEBIiUKD0xpc3RLZXlzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIjIKEExpc3RLZXlzUmVzcG9uc2USHgoEa2V5cxgBIAMoCzIQLmdsb3ZlYm94LnYxLktleSIjChBSZXZva2VLZXlSZXF1ZXN0Eg8KAmlkGAEgASgJQgOAAQEiEwoRUmV2b2tlS2V5UmVzcG9uc2UiaQoXQ3JlYXRlU2lnbkluTGlua1JlcXVlc3QSIQoFc2NvcGUYASABKA4yEi5nbG92ZWJveC52MS5TY29wZRIrCghsaWZldGltZRgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI8ChhDcmVhdGVTaWduSW5MaW5rUmVzcG9uc2USEAoDdXJsGAEgASgJQgOAAQESDgoGa2V5X2lkGAIgASgJIjoKE0NyZWF0ZVRlbmFudFJlcXVlc3QSIwoGdGVuYW50GAEgASgLMhMuZ2xvdmVib3gudjEuVGVuYW50IjsKFENyZWF0ZVRlbmFudFJlc3BvbnNlEiMKBnRlbmFudBgBIAEoCzITLmdsb3ZlYm94LnYxLlRlbmFudCIgChBHZXRUZW5hbnRSZXF1ZXN0EgwKBG5hbWUYASABKAkiOAoRR2V0VGVuYW50UmVzcG9uc2USIwoGdGVuYW50GAEgASgLMhMuZ2xvdmVib3gudjEuVGVuYW50ImsKE1VwZGF0ZVRlbmFudFJlcXVlc3QSIwoGdGVuYW50GAEgASgLMhMuZ2xvdmVib3gudjEuVGVuYW50Ei8KC3VwZGF0ZV9tYXNrGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLkZpZWxkTWFzayI7ChRVcGRhdGVUZW5hbnRSZXNwb25zZRIjCgZ0ZW5hbnQYASABKAsyEy5nbG92ZWJveC52MS5UZW5hbnQiOwoSTGlzdFRlbmFudHNSZXF1ZXN0EhEKCXBhZ2Vfc2l6ZRgBIAEoDRISCgpwYWdlX3Rva2VuGAIgASgJIlQKE0xpc3RUZW5hbnRzUmVzcG9uc2USJAoHdGVuYW50cxgBIAMoCzITLmdsb3ZlYm94LnYxLlRlbmFudBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiIwoTRGVsZXRlVGVuYW50UmVxdWVzdBIMCgRuYW1lGAEgASgJIhYKFERlbGV0ZVRlbmFudFJlc3BvbnNlIhIKEEdldFNlcnZlclJlcXVlc3Qi+gEKEUdldFNlcnZlclJlc3BvbnNlEg8KB3ZlcnNpb24YASABKAkSCwoDdm1tGAIgASgJEhMKC3ZtbV92ZXJzaW9uGAMgASgJEhQKDHZtbV92ZXJpZmllZBgEIAEoCBIOCgZ0ZW5hbnQYBSABKAkSIQoFc2NvcGUYBiABKA4yEi5nbG92ZWJveC52MS5TY29wZRIQCghvcGVyYXRvchgHIAEoCBIMCgRoZWxkGAggASgIEhIKCnNlc3Npb25faWQYCSABKAkSDgoGa2V5X2lkGAogASgJEhYKDnNuYXBzaG90X3N0ZXBzGAsgASgIEg0KBWxpbmtzGAwgASgIIhkKF0dldERlZmF1bHRQb2xpY3lSZXF1ZXN0IioKGEdldERlZmF1bHRQb2xpY3lSZXNwb25zZRIOCgZwb2xpY3kYASABKAkiEQoPR2V0VXNhZ2VSZXF1ZXN0IokCCgVVc2FnZRIQCghzZXNzaW9ucxgBIAEoDRINCgV2Y3B1cxgCIAEoDRIUCgxtZW1vcnlfYnl0ZXMYAyABKAQSEgoKZGlza19ieXRlcxgEIAEoBBIOCgZ0b2tlbnMYBSABKAQSFQoNam91cm5hbF9ieXRlcxgGIAEoBBIUCgxvcGVuX3N0cmVhbXMYByABKA0SFgoOdGVtcGxhdGVfYnl0ZXMYCCABKAQSGwoTcGF1c2VkX21lbW9yeV9ieXRlcxgJIAEoBBIWCg5iYXNlbGluZV9ieXRlcxgKIAEoBBITCgtpbWFnZV9ieXRlcxgLIAEoBBIWCg5zbmFwc2hvdF9ieXRlcxgMIAEoBCJoChBHZXRVc2FnZVJlc3BvbnNlEg4KBnRlbmFudBgBIAEoCRIhCgV1c2FnZRgCIAEoCzISLmdsb3ZlYm94LnYxLlVzYWdlEiEKBXF1b3RhGAMgASgLMhIuZ2xvdmVib3gudjEuUXVvdGEinAEKFUxpc3RUb2tlblVzYWdlUmVxdWVzdBIuCgpzdGFydF90aW1lGAEgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJcGFnZV9zaXplGAMgASgNEhIKCnBhZ2VfdG9rZW4YBCABKAkiXwoRU2Vzc2lvblRva2VuVXNhZ2USEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRInCgZ0b2tlbnMYAyABKAsyFy5nbG92ZWJveC52MS5Ub2tlblVzYWdlImAKFkxpc3RUb2tlblVzYWdlUmVzcG9uc2USLQoFdXNhZ2UYASADKAsyHi5nbG92ZWJveC52MS5TZXNzaW9uVG9rZW5Vc2FnZRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkirQEKF0xpc3RNYWNoaW5lVXNhZ2VSZXF1ZXN0Ei4KCnN0YXJ0X3RpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBINCgVsYWJlbBgDIAEoCRIRCglwYWdlX3NpemUYBCABKA0SEgoKcGFnZV90b2tlbhgFIAEoCSJcCgxNYWNoaW5lVXNhZ2USDQoFZ3JvdXAYASABKAkSEgoKdm1fc2Vjb25kcxgCIAEoARIUCgx2Y3B1X3NlY29uZHMYAyABKAESEwoLZ2liX3NlY29uZHMYBCABKAEiXQoYTGlzdE1hY2hpbmVVc2FnZVJlc3BvbnNlEigKBXVzYWdlGAEgAygLMhkuZ2xvdmVib3gudjEuTWFjaGluZVVzYWdlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSItCgxEcmFpblJlcXVlc3QSDAoEaG9sZBgBIAEoCBIPCgdyZWxlYXNlGAIgASgIIh8KDURyYWluUmVzcG9uc2USDgoGcGF1c2VkGAEgASgNKmYKBVNjb3BlEhUKEVNDT1BFX1VOU1BFQ0lGSUVEEAASDQoJU0NPUEVfVVNFEAESEQoNU0NPUEVfQVBQUk9WRRACEhQKEFNDT1BFX0FETUlOSVNURVIQAxIOCgpTQ09QRV9SRUFEEAQyzgIKCktleVNlcnZpY2USSgoJQ3JlYXRlS2V5Eh0uZ2xvdmVib3gudjEuQ3JlYXRlS2V5UmVxdWVzdBoeLmdsb3ZlYm94LnYxLkNyZWF0ZUtleVJlc3BvbnNlEkcKCExpc3RLZXlzEhwuZ2xvdmVib3gudjEuTGlzdEtleXNSZXF1ZXN0Gh0uZ2xvdmVib3gudjEuTGlzdEtleXNSZXNwb25zZRJKCglSZXZva2VLZXkSHS5nbG92ZWJveC52MS5SZXZva2VLZXlSZXF1ZXN0Gh4uZ2xvdmVib3gudjEuUmV2b2tlS2V5UmVzcG9uc2USXwoQQ3JlYXRlU2lnbkluTGluaxIkLmdsb3ZlYm94LnYxLkNyZWF0ZVNpZ25JbkxpbmtSZXF1ZXN0GiUuZ2xvdmVib3gudjEuQ3JlYXRlU2lnbkluTGlua1Jlc3BvbnNlMqwDCg1UZW5hbnRTZXJ2aWNlElMKDENyZWF0ZVRlbmFudBIgLmdsb3ZlYm94LnYxLkNyZWF0ZVRlbmFudFJlcXVlc3QaIS5nbG92ZWJveC52MS5DcmVhdGVUZW5hbnRSZXNwb25zZRJKCglHZXRUZW5hbnQSHS5nbG92ZWJveC52MS5HZXRUZW5hbnRSZXF1ZXN0Gh4uZ2xvdmVib3gudjEuR2V0VGVuYW50UmVzcG9uc2USUwoMVXBkYXRlVGVuYW50EiAuZ2xvdmVib3gudjEuVXBkYXRlVGVuYW50UmVxdWVzdBohLmdsb3ZlYm94LnYxLlVwZGF0ZVRlbmFudFJlc3BvbnNlElAKC0xpc3RUZW5hbnRzEh8uZ2xvdmVib3gudjEuTGlzdFRlbmFudHNSZXF1ZXN0GiAuZ2xvdmVib3gudjEuTGlzdFRlbmFudHNSZXNwb25zZRJTCgxEZWxldGVUZW5hbnQSIC5nbG92ZWJveC52MS5EZWxldGVUZW5hbnRSZXF1ZXN0GiEuZ2xvdmVib3gudjEuRGVsZXRlVGVuYW50UmVzcG9uc2UygQQKDVNlcnZlclNlcnZpY2USSgoJR2V0U2VydmVyEh0uZ2xvdmVib3gudjEuR2V0U2VydmVyUmVxdWVzdBoeLmdsb3ZlYm94LnYxLkdldFNlcnZlclJlc3BvbnNlEl8KEEdldERlZmF1bHRQb2xpY3kSJC5nbG92ZWJveC52MS5HZXREZWZhdWx0UG9saWN5UmVxdWVzdBolLmdsb3ZlYm94LnYxLkdldERlZmF1bHRQb2xpY3lSZXNwb25zZRJHCghHZXRVc2FnZRIcLmdsb3ZlYm94LnYxLkdldFVzYWdlUmVxdWVzdBodLmdsb3ZlYm94LnYxLkdldFVzYWdlUmVzcG9uc2USWQoOTGlzdFRva2VuVXNhZ2USIi5nbG92ZWJveC52MS5MaXN0VG9rZW5Vc2FnZVJlcXVlc3QaIy5nbG92ZWJveC52MS5MaXN0VG9rZW5Vc2FnZVJlc3BvbnNlEl8KEExpc3RNYWNoaW5lVXNhZ2USJC5nbG92ZWJveC52MS5MaXN0TWFjaGluZVVzYWdlUmVxdWVzdBolLmdsb3ZlYm94LnYxLkxpc3RNYWNoaW5lVXNhZ2VSZXNwb25zZRI+CgVEcmFpbhIZLmdsb3ZlYm94LnYxLkRyYWluUmVxdWVzdBoaLmdsb3ZlYm94LnYxLkRyYWluUmVzcG9uc2VCJ1olZ2xvdmVib3gvcHJvdG8vZ2xvdmVib3gvdjE7Z2xvdmVib3h2MWIGcHJvdG8z", [file_glovebox_v1_agent, file_glovebox_v1_tenant, file_google_protobuf_duration, file_google_protobuf_field_mask, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message glovebox.v1.Key
@@ -205,6 +205,61 @@ export const RevokeKeyResponseSchema: GenMessage<RevokeKeyResponse> = /*@__PURE_
   messageDesc(file_glovebox_v1_admin, 6);
 
 /**
+ * A sign-in stands for a key. A caller on the socket has none, so one is made for
+ * it, as by CreateKeyRequest. Any other caller must leave these unset.
+ *
+ * @generated from message glovebox.v1.CreateSignInLinkRequest
+ */
+export type CreateSignInLinkRequest = Message<"glovebox.v1.CreateSignInLinkRequest"> & {
+  /**
+   * Unspecified is the caller's own, which is also the most.
+   *
+   * @generated from field: glovebox.v1.Scope scope = 1;
+   */
+  scope: Scope;
+
+  /**
+   * Unset is 12 hours.
+   *
+   * @generated from field: google.protobuf.Duration lifetime = 2;
+   */
+  lifetime?: Duration | undefined;
+};
+
+/**
+ * Describes the message glovebox.v1.CreateSignInLinkRequest.
+ * Use `create(CreateSignInLinkRequestSchema)` to create a new message.
+ */
+export const CreateSignInLinkRequestSchema: GenMessage<CreateSignInLinkRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_admin, 7);
+
+/**
+ * @generated from message glovebox.v1.CreateSignInLinkResponse
+ */
+export type CreateSignInLinkResponse = Message<"glovebox.v1.CreateSignInLinkResponse"> & {
+  /**
+   * Behind a proxy, replace its scheme and host.
+   *
+   * @generated from field: string url = 1;
+   */
+  url: string;
+
+  /**
+   * Revoking this key ends the sign-in.
+   *
+   * @generated from field: string key_id = 2;
+   */
+  keyId: string;
+};
+
+/**
+ * Describes the message glovebox.v1.CreateSignInLinkResponse.
+ * Use `create(CreateSignInLinkResponseSchema)` to create a new message.
+ */
+export const CreateSignInLinkResponseSchema: GenMessage<CreateSignInLinkResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_admin, 8);
+
+/**
  * @generated from message glovebox.v1.CreateTenantRequest
  */
 export type CreateTenantRequest = Message<"glovebox.v1.CreateTenantRequest"> & {
@@ -219,7 +274,7 @@ export type CreateTenantRequest = Message<"glovebox.v1.CreateTenantRequest"> & {
  * Use `create(CreateTenantRequestSchema)` to create a new message.
  */
 export const CreateTenantRequestSchema: GenMessage<CreateTenantRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 7);
+  messageDesc(file_glovebox_v1_admin, 9);
 
 /**
  * @generated from message glovebox.v1.CreateTenantResponse
@@ -236,7 +291,7 @@ export type CreateTenantResponse = Message<"glovebox.v1.CreateTenantResponse"> &
  * Use `create(CreateTenantResponseSchema)` to create a new message.
  */
 export const CreateTenantResponseSchema: GenMessage<CreateTenantResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 8);
+  messageDesc(file_glovebox_v1_admin, 10);
 
 /**
  * @generated from message glovebox.v1.GetTenantRequest
@@ -253,7 +308,7 @@ export type GetTenantRequest = Message<"glovebox.v1.GetTenantRequest"> & {
  * Use `create(GetTenantRequestSchema)` to create a new message.
  */
 export const GetTenantRequestSchema: GenMessage<GetTenantRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 9);
+  messageDesc(file_glovebox_v1_admin, 11);
 
 /**
  * @generated from message glovebox.v1.GetTenantResponse
@@ -270,7 +325,7 @@ export type GetTenantResponse = Message<"glovebox.v1.GetTenantResponse"> & {
  * Use `create(GetTenantResponseSchema)` to create a new message.
  */
 export const GetTenantResponseSchema: GenMessage<GetTenantResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 10);
+  messageDesc(file_glovebox_v1_admin, 12);
 
 /**
  * @generated from message glovebox.v1.UpdateTenantRequest
@@ -294,7 +349,7 @@ export type UpdateTenantRequest = Message<"glovebox.v1.UpdateTenantRequest"> & {
  * Use `create(UpdateTenantRequestSchema)` to create a new message.
  */
 export const UpdateTenantRequestSchema: GenMessage<UpdateTenantRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 11);
+  messageDesc(file_glovebox_v1_admin, 13);
 
 /**
  * @generated from message glovebox.v1.UpdateTenantResponse
@@ -311,7 +366,7 @@ export type UpdateTenantResponse = Message<"glovebox.v1.UpdateTenantResponse"> &
  * Use `create(UpdateTenantResponseSchema)` to create a new message.
  */
 export const UpdateTenantResponseSchema: GenMessage<UpdateTenantResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 12);
+  messageDesc(file_glovebox_v1_admin, 14);
 
 /**
  * @generated from message glovebox.v1.ListTenantsRequest
@@ -333,7 +388,7 @@ export type ListTenantsRequest = Message<"glovebox.v1.ListTenantsRequest"> & {
  * Use `create(ListTenantsRequestSchema)` to create a new message.
  */
 export const ListTenantsRequestSchema: GenMessage<ListTenantsRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 13);
+  messageDesc(file_glovebox_v1_admin, 15);
 
 /**
  * @generated from message glovebox.v1.ListTenantsResponse
@@ -357,7 +412,7 @@ export type ListTenantsResponse = Message<"glovebox.v1.ListTenantsResponse"> & {
  * Use `create(ListTenantsResponseSchema)` to create a new message.
  */
 export const ListTenantsResponseSchema: GenMessage<ListTenantsResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 14);
+  messageDesc(file_glovebox_v1_admin, 16);
 
 /**
  * @generated from message glovebox.v1.DeleteTenantRequest
@@ -374,7 +429,7 @@ export type DeleteTenantRequest = Message<"glovebox.v1.DeleteTenantRequest"> & {
  * Use `create(DeleteTenantRequestSchema)` to create a new message.
  */
 export const DeleteTenantRequestSchema: GenMessage<DeleteTenantRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 15);
+  messageDesc(file_glovebox_v1_admin, 17);
 
 /**
  * @generated from message glovebox.v1.DeleteTenantResponse
@@ -387,7 +442,7 @@ export type DeleteTenantResponse = Message<"glovebox.v1.DeleteTenantResponse"> &
  * Use `create(DeleteTenantResponseSchema)` to create a new message.
  */
 export const DeleteTenantResponseSchema: GenMessage<DeleteTenantResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 16);
+  messageDesc(file_glovebox_v1_admin, 18);
 
 /**
  * @generated from message glovebox.v1.GetServerRequest
@@ -400,7 +455,7 @@ export type GetServerRequest = Message<"glovebox.v1.GetServerRequest"> & {
  * Use `create(GetServerRequestSchema)` to create a new message.
  */
 export const GetServerRequestSchema: GenMessage<GetServerRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 17);
+  messageDesc(file_glovebox_v1_admin, 19);
 
 /**
  * @generated from message glovebox.v1.GetServerResponse
@@ -460,6 +515,27 @@ export type GetServerResponse = Message<"glovebox.v1.GetServerResponse"> & {
    * @generated from field: string session_id = 9;
    */
   sessionId: string;
+
+  /**
+   * The caller's key, if it has one.
+   *
+   * @generated from field: string key_id = 10;
+   */
+  keyId: string;
+
+  /**
+   * The host has reflinks, so a task can have snapshot_steps.
+   *
+   * @generated from field: bool snapshot_steps = 11;
+   */
+  snapshotSteps: boolean;
+
+  /**
+   * The daemon has an ingress listener, so sessions can have links.
+   *
+   * @generated from field: bool links = 12;
+   */
+  links: boolean;
 };
 
 /**
@@ -467,7 +543,7 @@ export type GetServerResponse = Message<"glovebox.v1.GetServerResponse"> & {
  * Use `create(GetServerResponseSchema)` to create a new message.
  */
 export const GetServerResponseSchema: GenMessage<GetServerResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 18);
+  messageDesc(file_glovebox_v1_admin, 20);
 
 /**
  * @generated from message glovebox.v1.GetDefaultPolicyRequest
@@ -480,7 +556,7 @@ export type GetDefaultPolicyRequest = Message<"glovebox.v1.GetDefaultPolicyReque
  * Use `create(GetDefaultPolicyRequestSchema)` to create a new message.
  */
 export const GetDefaultPolicyRequestSchema: GenMessage<GetDefaultPolicyRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 19);
+  messageDesc(file_glovebox_v1_admin, 21);
 
 /**
  * @generated from message glovebox.v1.GetDefaultPolicyResponse
@@ -497,7 +573,7 @@ export type GetDefaultPolicyResponse = Message<"glovebox.v1.GetDefaultPolicyResp
  * Use `create(GetDefaultPolicyResponseSchema)` to create a new message.
  */
 export const GetDefaultPolicyResponseSchema: GenMessage<GetDefaultPolicyResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 20);
+  messageDesc(file_glovebox_v1_admin, 22);
 
 /**
  * @generated from message glovebox.v1.GetUsageRequest
@@ -510,7 +586,7 @@ export type GetUsageRequest = Message<"glovebox.v1.GetUsageRequest"> & {
  * Use `create(GetUsageRequestSchema)` to create a new message.
  */
 export const GetUsageRequestSchema: GenMessage<GetUsageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 21);
+  messageDesc(file_glovebox_v1_admin, 23);
 
 /**
  * Usage is counted as Quota is.
@@ -586,7 +662,7 @@ export type Usage = Message<"glovebox.v1.Usage"> & {
  * Use `create(UsageSchema)` to create a new message.
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 22);
+  messageDesc(file_glovebox_v1_admin, 24);
 
 /**
  * @generated from message glovebox.v1.GetUsageResponse
@@ -615,7 +691,7 @@ export type GetUsageResponse = Message<"glovebox.v1.GetUsageResponse"> & {
  * Use `create(GetUsageResponseSchema)` to create a new message.
  */
 export const GetUsageResponseSchema: GenMessage<GetUsageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 23);
+  messageDesc(file_glovebox_v1_admin, 25);
 
 /**
  * Tokens are counted by the hour. An hour counts when it starts at or after
@@ -650,7 +726,7 @@ export type ListTokenUsageRequest = Message<"glovebox.v1.ListTokenUsageRequest">
  * Use `create(ListTokenUsageRequestSchema)` to create a new message.
  */
 export const ListTokenUsageRequestSchema: GenMessage<ListTokenUsageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 24);
+  messageDesc(file_glovebox_v1_admin, 26);
 
 /**
  * @generated from message glovebox.v1.SessionTokenUsage
@@ -677,7 +753,7 @@ export type SessionTokenUsage = Message<"glovebox.v1.SessionTokenUsage"> & {
  * Use `create(SessionTokenUsageSchema)` to create a new message.
  */
 export const SessionTokenUsageSchema: GenMessage<SessionTokenUsage> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 25);
+  messageDesc(file_glovebox_v1_admin, 27);
 
 /**
  * @generated from message glovebox.v1.ListTokenUsageResponse
@@ -701,7 +777,7 @@ export type ListTokenUsageResponse = Message<"glovebox.v1.ListTokenUsageResponse
  * Use `create(ListTokenUsageResponseSchema)` to create a new message.
  */
 export const ListTokenUsageResponseSchema: GenMessage<ListTokenUsageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 26);
+  messageDesc(file_glovebox_v1_admin, 28);
 
 /**
  * The period includes start_time and not end_time. Unset is no bound.
@@ -743,7 +819,7 @@ export type ListMachineUsageRequest = Message<"glovebox.v1.ListMachineUsageReque
  * Use `create(ListMachineUsageRequestSchema)` to create a new message.
  */
 export const ListMachineUsageRequestSchema: GenMessage<ListMachineUsageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 27);
+  messageDesc(file_glovebox_v1_admin, 29);
 
 /**
  * MachineUsage counts the vCPUs and the memory that sessions were given, used or not.
@@ -779,7 +855,7 @@ export type MachineUsage = Message<"glovebox.v1.MachineUsage"> & {
  * Use `create(MachineUsageSchema)` to create a new message.
  */
 export const MachineUsageSchema: GenMessage<MachineUsage> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 28);
+  messageDesc(file_glovebox_v1_admin, 30);
 
 /**
  * @generated from message glovebox.v1.ListMachineUsageResponse
@@ -803,7 +879,7 @@ export type ListMachineUsageResponse = Message<"glovebox.v1.ListMachineUsageResp
  * Use `create(ListMachineUsageResponseSchema)` to create a new message.
  */
 export const ListMachineUsageResponseSchema: GenMessage<ListMachineUsageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 29);
+  messageDesc(file_glovebox_v1_admin, 31);
 
 /**
  * @generated from message glovebox.v1.DrainRequest
@@ -830,7 +906,7 @@ export type DrainRequest = Message<"glovebox.v1.DrainRequest"> & {
  * Use `create(DrainRequestSchema)` to create a new message.
  */
 export const DrainRequestSchema: GenMessage<DrainRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 30);
+  messageDesc(file_glovebox_v1_admin, 32);
 
 /**
  * @generated from message glovebox.v1.DrainResponse
@@ -849,7 +925,7 @@ export type DrainResponse = Message<"glovebox.v1.DrainResponse"> & {
  * Use `create(DrainResponseSchema)` to create a new message.
  */
 export const DrainResponseSchema: GenMessage<DrainResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_admin, 31);
+  messageDesc(file_glovebox_v1_admin, 33);
 
 /**
  * Scope is what a key may do. READ, USE, APPROVE and ADMINISTER each include the
@@ -929,6 +1005,18 @@ export const KeyService: GenService<{
     methodKind: "unary";
     input: typeof RevokeKeyRequestSchema;
     output: typeof RevokeKeyResponseSchema;
+  },
+  /**
+   * CreateSignInLink returns a link that signs one browser in to the console, with the
+   * caller's rights, within ten minutes. Any key may call it. It fails with
+   * HOST_NOT_SET_UP unless the daemon has an HTTP listener.
+   *
+   * @generated from rpc glovebox.v1.KeyService.CreateSignInLink
+   */
+  createSignInLink: {
+    methodKind: "unary";
+    input: typeof CreateSignInLinkRequestSchema;
+    output: typeof CreateSignInLinkResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_glovebox_v1_admin, 0);

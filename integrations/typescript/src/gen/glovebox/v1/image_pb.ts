@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file glovebox/v1/image.proto.
  */
 export const file_glovebox_v1_image: GenFile = /*@__PURE__*/
-  fileDesc("ChdnbG92ZWJveC92MS9pbWFnZS5wcm90bxILZ2xvdmVib3gudjEigQIKBUltYWdlEgwKBG5hbWUYASABKAkSDgoGZGlnZXN0GAIgASgJEhIKCnNpemVfYnl0ZXMYAyABKAQSDgoGc2hhcmVkGAQgASgIEg4KBnNvdXJjZRgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdXNlchgHIAEoCRIQCgh3b3JrX2RpchgIIAEoCRILCgNlbnYYCSADKAkSEgoKZW50cnlwb2ludBgKIAMoCRILCgNjbWQYCyADKAkSFgoOaGVhbHRoX2NvbW1hbmQYDCADKAkSDwoHdm9sdW1lcxgNIAMoCSKYAQoMSW1hZ2VDaGFuZ2VzEi8KA2VudhgBIAMoCzIiLmdsb3ZlYm94LnYxLkltYWdlQ2hhbmdlcy5FbnZFbnRyeRIMCgR1c2VyGAIgASgJEhAKCHdvcmtfZGlyGAMgASgJEgsKA2NtZBgEIAMoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkYKDUltYWdlUHJvZ3Jlc3MSDAoEc3RlcBgBIAEoCRISCgpkb25lX2J5dGVzGAIgASgEEhMKC3RvdGFsX2J5dGVzGAMgASgEIngKE1JlZ2lzdHJ5Q3JlZGVudGlhbHMSEAoIdXNlcm5hbWUYASABKAkSFQoIcGFzc3dvcmQYAiABKAlCA4ABARIbCg5pZGVudGl0eV90b2tlbhgDIAEoCUIDgAEBEhsKDnJlZ2lzdHJ5X3Rva2VuGAQgASgJQgOAAQEiEwoRTGlzdEltYWdlc1JlcXVlc3QiOAoSTGlzdEltYWdlc1Jlc3BvbnNlEiIKBmltYWdlcxgBIAMoCzISLmdsb3ZlYm94LnYxLkltYWdlIn4KEFB1bGxJbWFnZVJlcXVlc3QSEQoJcmVmZXJlbmNlGAEgASgJEgwKBG5hbWUYAiABKAkSNQoLY3JlZGVudGlhbHMYAyABKAsyIC5nbG92ZWJveC52MS5SZWdpc3RyeUNyZWRlbnRpYWxzEhIKCnBsYWluX2h0dHAYBCABKAgiZAoRUHVsbEltYWdlUmVzcG9uc2USLAoIcHJvZ3Jlc3MYASABKAsyGi5nbG92ZWJveC52MS5JbWFnZVByb2dyZXNzEiEKBWltYWdlGAIgASgLMhIuZ2xvdmVib3gudjEuSW1hZ2UiPQoSSW1wb3J0SW1hZ2VSZXF1ZXN0EgwKBG5hbWUYASABKAkSCwoDdGFnGAIgASgJEgwKBGRhdGEYAyABKAwiZgoTSW1wb3J0SW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZSJiChJDb21taXRJbWFnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEioKB2NoYW5nZXMYAyABKAsyGS5nbG92ZWJveC52MS5JbWFnZUNoYW5nZXMiZgoTQ29tbWl0SW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZSKgAQoRQnVpbGRJbWFnZVJlcXVlc3QSIwoFYnVpbGQYASABKAsyEi5nbG92ZWJveC52MS5CdWlsZEgAEhEKB2NvbnRleHQYAiABKAxIABIYCg5lbmRfb2ZfY29udGV4dBgDIAEoCEgAEjEKBWxvZ2luGAQgASgLMiAuZ2xvdmVib3gudjEuUmVnaXN0cnlDcmVkZW50aWFsc0gAQgYKBHBhcnQi9QMKBUJ1aWxkEgwKBG5hbWUYASABKAkSEgoKZG9ja2VyZmlsZRgCIAEoCRIqCgRhcmdzGAMgAygLMhwuZ2xvdmVib3gudjEuQnVpbGQuQXJnc0VudHJ5Eg4KBnRhcmdldBgEIAEoCRI1CgdzZWNyZXRzGAUgAygLMh8uZ2xvdmVib3gudjEuQnVpbGQuU2VjcmV0c0VudHJ5QgOAAQESEAoIbm9fY2FjaGUYBiABKAgSKgoHY2hhbmdlcxgHIAEoCzIZLmdsb3ZlYm94LnYxLkltYWdlQ2hhbmdlcxISCgpwbGFpbl9odHRwGAggASgIEg4KBnBvbGljeRgJIAEoCRIzChBhcHByb3ZhbF90aW1lb3V0GAogASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg0KBXZjcHVzGAsgASgNEhQKDG1lbW9yeV9ieXRlcxgMIAEoBBISCgpkaXNrX2J5dGVzGA0gASgEEioKB3RpbWVvdXQYDiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24aKwoJQXJnc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMU2VjcmV0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoDDoCOAEimQEKEkJ1aWxkSW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZRISCgpzZXNzaW9uX2lkGAMgASgJEgsKA2xvZxgEIAEoDBIRCglsb2dpbl9mb3IYBSABKAkiQgoQTG9hZEltYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBWltYWdlGAIgASgJEgsKA3RhZxgDIAEoCSITChFMb2FkSW1hZ2VSZXNwb25zZSIiChJEZWxldGVJbWFnZVJlcXVlc3QSDAoEbmFtZRgBIAEoCSIVChNEZWxldGVJbWFnZVJlc3BvbnNlMsYECgxJbWFnZVNlcnZpY2USTQoKTGlzdEltYWdlcxIeLmdsb3ZlYm94LnYxLkxpc3RJbWFnZXNSZXF1ZXN0Gh8uZ2xvdmVib3gudjEuTGlzdEltYWdlc1Jlc3BvbnNlEkwKCVB1bGxJbWFnZRIdLmdsb3ZlYm94LnYxLlB1bGxJbWFnZVJlcXVlc3QaHi5nbG92ZWJveC52MS5QdWxsSW1hZ2VSZXNwb25zZTABElQKC0ltcG9ydEltYWdlEh8uZ2xvdmVib3gudjEuSW1wb3J0SW1hZ2VSZXF1ZXN0GiAuZ2xvdmVib3gudjEuSW1wb3J0SW1hZ2VSZXNwb25zZSgBMAESUgoLQ29tbWl0SW1hZ2USHy5nbG92ZWJveC52MS5Db21taXRJbWFnZVJlcXVlc3QaIC5nbG92ZWJveC52MS5Db21taXRJbWFnZVJlc3BvbnNlMAESUQoKQnVpbGRJbWFnZRIeLmdsb3ZlYm94LnYxLkJ1aWxkSW1hZ2VSZXF1ZXN0Gh8uZ2xvdmVib3gudjEuQnVpbGRJbWFnZVJlc3BvbnNlKAEwARJKCglMb2FkSW1hZ2USHS5nbG92ZWJveC52MS5Mb2FkSW1hZ2VSZXF1ZXN0Gh4uZ2xvdmVib3gudjEuTG9hZEltYWdlUmVzcG9uc2USUAoLRGVsZXRlSW1hZ2USHy5nbG92ZWJveC52MS5EZWxldGVJbWFnZVJlcXVlc3QaIC5nbG92ZWJveC52MS5EZWxldGVJbWFnZVJlc3BvbnNlQidaJWdsb3ZlYm94L3Byb3RvL2dsb3ZlYm94L3YxO2dsb3ZlYm94djFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChdnbG92ZWJveC92MS9pbWFnZS5wcm90bxILZ2xvdmVib3gudjEigQIKBUltYWdlEgwKBG5hbWUYASABKAkSDgoGZGlnZXN0GAIgASgJEhIKCnNpemVfYnl0ZXMYAyABKAQSDgoGc2hhcmVkGAQgASgIEg4KBnNvdXJjZRgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEdXNlchgHIAEoCRIQCgh3b3JrX2RpchgIIAEoCRILCgNlbnYYCSADKAkSEgoKZW50cnlwb2ludBgKIAMoCRILCgNjbWQYCyADKAkSFgoOaGVhbHRoX2NvbW1hbmQYDCADKAkSDwoHdm9sdW1lcxgNIAMoCSKYAQoMSW1hZ2VDaGFuZ2VzEi8KA2VudhgBIAMoCzIiLmdsb3ZlYm94LnYxLkltYWdlQ2hhbmdlcy5FbnZFbnRyeRIMCgR1c2VyGAIgASgJEhAKCHdvcmtfZGlyGAMgASgJEgsKA2NtZBgEIAMoCRoqCghFbnZFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIkYKDUltYWdlUHJvZ3Jlc3MSDAoEc3RlcBgBIAEoCRISCgpkb25lX2J5dGVzGAIgASgEEhMKC3RvdGFsX2J5dGVzGAMgASgEIngKE1JlZ2lzdHJ5Q3JlZGVudGlhbHMSEAoIdXNlcm5hbWUYASABKAkSFQoIcGFzc3dvcmQYAiABKAlCA4ABARIbCg5pZGVudGl0eV90b2tlbhgDIAEoCUIDgAEBEhsKDnJlZ2lzdHJ5X3Rva2VuGAQgASgJQgOAAQEiEwoRTGlzdEltYWdlc1JlcXVlc3QiOAoSTGlzdEltYWdlc1Jlc3BvbnNlEiIKBmltYWdlcxgBIAMoCzISLmdsb3ZlYm94LnYxLkltYWdlIn4KEFB1bGxJbWFnZVJlcXVlc3QSEQoJcmVmZXJlbmNlGAEgASgJEgwKBG5hbWUYAiABKAkSNQoLY3JlZGVudGlhbHMYAyABKAsyIC5nbG92ZWJveC52MS5SZWdpc3RyeUNyZWRlbnRpYWxzEhIKCnBsYWluX2h0dHAYBCABKAgiZAoRUHVsbEltYWdlUmVzcG9uc2USLAoIcHJvZ3Jlc3MYASABKAsyGi5nbG92ZWJveC52MS5JbWFnZVByb2dyZXNzEiEKBWltYWdlGAIgASgLMhIuZ2xvdmVib3gudjEuSW1hZ2UiPQoSSW1wb3J0SW1hZ2VSZXF1ZXN0EgwKBG5hbWUYASABKAkSCwoDdGFnGAIgASgJEgwKBGRhdGEYAyABKAwiZgoTSW1wb3J0SW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZSJiChJDb21taXRJbWFnZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRuYW1lGAIgASgJEioKB2NoYW5nZXMYAyABKAsyGS5nbG92ZWJveC52MS5JbWFnZUNoYW5nZXMiZgoTQ29tbWl0SW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZSKgAQoRQnVpbGRJbWFnZVJlcXVlc3QSIwoFYnVpbGQYASABKAsyEi5nbG92ZWJveC52MS5CdWlsZEgAEhEKB2NvbnRleHQYAiABKAxIABIYCg5lbmRfb2ZfY29udGV4dBgDIAEoCEgAEjEKBWxvZ2luGAQgASgLMiAuZ2xvdmVib3gudjEuUmVnaXN0cnlDcmVkZW50aWFsc0gAQgYKBHBhcnQi9QMKBUJ1aWxkEgwKBG5hbWUYASABKAkSEgoKZG9ja2VyZmlsZRgCIAEoCRIqCgRhcmdzGAMgAygLMhwuZ2xvdmVib3gudjEuQnVpbGQuQXJnc0VudHJ5Eg4KBnRhcmdldBgEIAEoCRI1CgdzZWNyZXRzGAUgAygLMh8uZ2xvdmVib3gudjEuQnVpbGQuU2VjcmV0c0VudHJ5QgOAAQESEAoIbm9fY2FjaGUYBiABKAgSKgoHY2hhbmdlcxgHIAEoCzIZLmdsb3ZlYm94LnYxLkltYWdlQ2hhbmdlcxISCgpwbGFpbl9odHRwGAggASgIEg4KBnBvbGljeRgJIAEoCRIzChBhcHByb3ZhbF90aW1lb3V0GAogASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEg0KBXZjcHVzGAsgASgNEhQKDG1lbW9yeV9ieXRlcxgMIAEoBBISCgpkaXNrX2J5dGVzGA0gASgEEioKB3RpbWVvdXQYDiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24aKwoJQXJnc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMU2VjcmV0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoDDoCOAEimQEKEkJ1aWxkSW1hZ2VSZXNwb25zZRIsCghwcm9ncmVzcxgBIAEoCzIaLmdsb3ZlYm94LnYxLkltYWdlUHJvZ3Jlc3MSIQoFaW1hZ2UYAiABKAsyEi5nbG92ZWJveC52MS5JbWFnZRISCgpzZXNzaW9uX2lkGAMgASgJEgsKA2xvZxgEIAEoDBIRCglsb2dpbl9mb3IYBSABKAkitAEKC0J1aWxkUmVjb3JkEhIKCnNlc3Npb25faWQYASABKAkSDAoEbmFtZRgCIAEoCRIuCgpzdGFydF90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMaW1hZ2VfZGlnZXN0GAUgASgJEg8KB2ZhaWx1cmUYBiABKAkiEwoRTGlzdEJ1aWxkc1JlcXVlc3QiPgoSTGlzdEJ1aWxkc1Jlc3BvbnNlEigKBmJ1aWxkcxgBIAMoCzIYLmdsb3ZlYm94LnYxLkJ1aWxkUmVjb3JkIiUKD0dldEJ1aWxkUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIkgKEEdldEJ1aWxkUmVzcG9uc2USJwoFYnVpbGQYASABKAsyGC5nbG92ZWJveC52MS5CdWlsZFJlY29yZBILCgNsb2cYAiABKAwiQgoQTG9hZEltYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBWltYWdlGAIgASgJEgsKA3RhZxgDIAEoCSITChFMb2FkSW1hZ2VSZXNwb25zZSIiChJEZWxldGVJbWFnZVJlcXVlc3QSDAoEbmFtZRgBIAEoCSIVChNEZWxldGVJbWFnZVJlc3BvbnNlMt4FCgxJbWFnZVNlcnZpY2USTQoKTGlzdEltYWdlcxIeLmdsb3ZlYm94LnYxLkxpc3RJbWFnZXNSZXF1ZXN0Gh8uZ2xvdmVib3gudjEuTGlzdEltYWdlc1Jlc3BvbnNlEkwKCVB1bGxJbWFnZRIdLmdsb3ZlYm94LnYxLlB1bGxJbWFnZVJlcXVlc3QaHi5nbG92ZWJveC52MS5QdWxsSW1hZ2VSZXNwb25zZTABElQKC0ltcG9ydEltYWdlEh8uZ2xvdmVib3gudjEuSW1wb3J0SW1hZ2VSZXF1ZXN0GiAuZ2xvdmVib3gudjEuSW1wb3J0SW1hZ2VSZXNwb25zZSgBMAESUgoLQ29tbWl0SW1hZ2USHy5nbG92ZWJveC52MS5Db21taXRJbWFnZVJlcXVlc3QaIC5nbG92ZWJveC52MS5Db21taXRJbWFnZVJlc3BvbnNlMAESUQoKQnVpbGRJbWFnZRIeLmdsb3ZlYm94LnYxLkJ1aWxkSW1hZ2VSZXF1ZXN0Gh8uZ2xvdmVib3gudjEuQnVpbGRJbWFnZVJlc3BvbnNlKAEwARJNCgpMaXN0QnVpbGRzEh4uZ2xvdmVib3gudjEuTGlzdEJ1aWxkc1JlcXVlc3QaHy5nbG92ZWJveC52MS5MaXN0QnVpbGRzUmVzcG9uc2USRwoIR2V0QnVpbGQSHC5nbG92ZWJveC52MS5HZXRCdWlsZFJlcXVlc3QaHS5nbG92ZWJveC52MS5HZXRCdWlsZFJlc3BvbnNlEkoKCUxvYWRJbWFnZRIdLmdsb3ZlYm94LnYxLkxvYWRJbWFnZVJlcXVlc3QaHi5nbG92ZWJveC52MS5Mb2FkSW1hZ2VSZXNwb25zZRJQCgtEZWxldGVJbWFnZRIfLmdsb3ZlYm94LnYxLkRlbGV0ZUltYWdlUmVxdWVzdBogLmdsb3ZlYm94LnYxLkRlbGV0ZUltYWdlUmVzcG9uc2VCJ1olZ2xvdmVib3gvcHJvdG8vZ2xvdmVib3gvdjE7Z2xvdmVib3h2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * @generated from message glovebox.v1.Image
@@ -590,6 +590,129 @@ export const BuildImageResponseSchema: GenMessage<BuildImageResponse> = /*@__PUR
   messageDesc(file_glovebox_v1_image, 14);
 
 /**
+ * @generated from message glovebox.v1.BuildRecord
+ */
+export type BuildRecord = Message<"glovebox.v1.BuildRecord"> & {
+  /**
+   * The builder.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The image's.
+   *
+   * @generated from field: string name = 2;
+   */
+  name: string;
+
+  /**
+   * @generated from field: google.protobuf.Timestamp start_time = 3;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Unset while it runs.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 4;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
+   * Set if it succeeded.
+   *
+   * @generated from field: string image_digest = 5;
+   */
+  imageDigest: string;
+
+  /**
+   * Set if it failed, for a person.
+   *
+   * @generated from field: string failure = 6;
+   */
+  failure: string;
+};
+
+/**
+ * Describes the message glovebox.v1.BuildRecord.
+ * Use `create(BuildRecordSchema)` to create a new message.
+ */
+export const BuildRecordSchema: GenMessage<BuildRecord> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_image, 15);
+
+/**
+ * @generated from message glovebox.v1.ListBuildsRequest
+ */
+export type ListBuildsRequest = Message<"glovebox.v1.ListBuildsRequest"> & {
+};
+
+/**
+ * Describes the message glovebox.v1.ListBuildsRequest.
+ * Use `create(ListBuildsRequestSchema)` to create a new message.
+ */
+export const ListBuildsRequestSchema: GenMessage<ListBuildsRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_image, 16);
+
+/**
+ * @generated from message glovebox.v1.ListBuildsResponse
+ */
+export type ListBuildsResponse = Message<"glovebox.v1.ListBuildsResponse"> & {
+  /**
+   * @generated from field: repeated glovebox.v1.BuildRecord builds = 1;
+   */
+  builds: BuildRecord[];
+};
+
+/**
+ * Describes the message glovebox.v1.ListBuildsResponse.
+ * Use `create(ListBuildsResponseSchema)` to create a new message.
+ */
+export const ListBuildsResponseSchema: GenMessage<ListBuildsResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_image, 17);
+
+/**
+ * @generated from message glovebox.v1.GetBuildRequest
+ */
+export type GetBuildRequest = Message<"glovebox.v1.GetBuildRequest"> & {
+  /**
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+};
+
+/**
+ * Describes the message glovebox.v1.GetBuildRequest.
+ * Use `create(GetBuildRequestSchema)` to create a new message.
+ */
+export const GetBuildRequestSchema: GenMessage<GetBuildRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_image, 18);
+
+/**
+ * @generated from message glovebox.v1.GetBuildResponse
+ */
+export type GetBuildResponse = Message<"glovebox.v1.GetBuildResponse"> & {
+  /**
+   * @generated from field: glovebox.v1.BuildRecord build = 1;
+   */
+  build?: BuildRecord | undefined;
+
+  /**
+   * The last 256 KiB of the guest's text, with the lines of the build's secrets masked.
+   *
+   * @generated from field: bytes log = 2;
+   */
+  log: Uint8Array;
+};
+
+/**
+ * Describes the message glovebox.v1.GetBuildResponse.
+ * Use `create(GetBuildResponseSchema)` to create a new message.
+ */
+export const GetBuildResponseSchema: GenMessage<GetBuildResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_image, 19);
+
+/**
  * @generated from message glovebox.v1.LoadImageRequest
  */
 export type LoadImageRequest = Message<"glovebox.v1.LoadImageRequest"> & {
@@ -618,7 +741,7 @@ export type LoadImageRequest = Message<"glovebox.v1.LoadImageRequest"> & {
  * Use `create(LoadImageRequestSchema)` to create a new message.
  */
 export const LoadImageRequestSchema: GenMessage<LoadImageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_image, 15);
+  messageDesc(file_glovebox_v1_image, 20);
 
 /**
  * @generated from message glovebox.v1.LoadImageResponse
@@ -631,7 +754,7 @@ export type LoadImageResponse = Message<"glovebox.v1.LoadImageResponse"> & {
  * Use `create(LoadImageResponseSchema)` to create a new message.
  */
 export const LoadImageResponseSchema: GenMessage<LoadImageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_image, 16);
+  messageDesc(file_glovebox_v1_image, 21);
 
 /**
  * @generated from message glovebox.v1.DeleteImageRequest
@@ -648,7 +771,7 @@ export type DeleteImageRequest = Message<"glovebox.v1.DeleteImageRequest"> & {
  * Use `create(DeleteImageRequestSchema)` to create a new message.
  */
 export const DeleteImageRequestSchema: GenMessage<DeleteImageRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_image, 17);
+  messageDesc(file_glovebox_v1_image, 22);
 
 /**
  * @generated from message glovebox.v1.DeleteImageResponse
@@ -661,7 +784,7 @@ export type DeleteImageResponse = Message<"glovebox.v1.DeleteImageResponse"> & {
  * Use `create(DeleteImageResponseSchema)` to create a new message.
  */
 export const DeleteImageResponseSchema: GenMessage<DeleteImageResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_image, 18);
+  messageDesc(file_glovebox_v1_image, 23);
 
 /**
  * ImageService keeps the read-only roots that sessions boot from. What the
@@ -724,6 +847,26 @@ export const ImageService: GenService<{
     methodKind: "bidi_streaming";
     input: typeof BuildImageRequestSchema;
     output: typeof BuildImageResponseSchema;
+  },
+  /**
+   * ListBuilds lists the tenant's 50 latest builds, newest first.
+   *
+   * @generated from rpc glovebox.v1.ImageService.ListBuilds
+   */
+  listBuilds: {
+    methodKind: "unary";
+    input: typeof ListBuildsRequestSchema;
+    output: typeof ListBuildsResponseSchema;
+  },
+  /**
+   * GetBuild returns one of them with its log, which grows while it runs.
+   *
+   * @generated from rpc glovebox.v1.ImageService.GetBuild
+   */
+  getBuild: {
+    methodKind: "unary";
+    input: typeof GetBuildRequestSchema;
+    output: typeof GetBuildResponseSchema;
   },
   /**
    * LoadImage copies an image into the Docker that runs in a session.

@@ -7,7 +7,7 @@
 
 import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { RunEndReason } from "./agent_pb.js";
+import type { RunEndReason, TokenUsage } from "./agent_pb.js";
 import { file_glovebox_v1_agent } from "./agent_pb.js";
 import type { Approval, ApprovalAnswer } from "./approval_pb.js";
 import { file_glovebox_v1_approval } from "./approval_pb.js";
@@ -19,7 +19,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file glovebox/v1/session.proto.
  */
 export const file_glovebox_v1_session: GenFile = /*@__PURE__*/
-  fileDesc("ChlnbG92ZWJveC92MS9zZXNzaW9uLnByb3RvEgtnbG92ZWJveC52MSKoBAoLU2Vzc2lvblNwZWMSDQoFaW1hZ2UYASABKAkSDAoEdXNlchgCIAEoCRIuCgNlbnYYAyADKAsyIS5nbG92ZWJveC52MS5TZXNzaW9uU3BlYy5FbnZFbnRyeRIVCg13cml0YWJsZV9yb290GAQgASgIEg0KBXZjcHVzGAUgASgNEhQKDG1lbW9yeV9ieXRlcxgGIAEoBBISCgpkaXNrX2J5dGVzGAcgASgEEisKCGxpZmV0aW1lGAggASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEi8KDGlkbGVfdGltZW91dBgJIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIXCg9wYXVzZV93aGVuX2lkbGUYCiABKAgSGgoScGF1c2Vfd2hlbl9leHBpcmVkGAsgASgIEg4KBnBvbGljeRgMIAEoCRI0CgZsYWJlbHMYDSADKAsyJC5nbG92ZWJveC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIzChBhcHByb3ZhbF90aW1lb3V0GA4gASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhMKC3Byb2plY3RfZGlyGA8gASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLaBAoHU2Vzc2lvbhIKCgJpZBgBIAEoCRIOCgZ0ZW5hbnQYAiABKAkSJgoEc3BlYxgDIAEoCzIYLmdsb3ZlYm94LnYxLlNlc3Npb25TcGVjEigKBXN0YXRlGAQgASgOMhkuZ2xvdmVib3gudjEuU2Vzc2lvblN0YXRlEg4KBnJlYXNvbhgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgxpbWFnZV9kaWdlc3QYCSABKAkSCwoDdm1tGAogASgJEhEKCXBhcmVudF9pZBgLIAEoCRISCgpnZW5lcmF0aW9uGAwgASgNEhAKCHdvcmtfZGlyGA0gASgJEg8KB3N0YWxsZWQYFCABKAgSMQoOYWdlbnRfZmVhdHVyZXMYFSADKA4yGS5nbG92ZWJveC52MS5BZ2VudEZlYXR1cmUSLAoIZGVhZGxpbmUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3NuYXBzaG90X2lkGBcgASgJEiUKB3NlcnZpY2UYGCABKAsyFC5nbG92ZWJveC52MS5TZXJ2aWNlEg8KB2NyZWF0b3IYGSABKAkSJgoEdGFzaxgaIAEoCzIYLmdsb3ZlYm94LnYxLlRhc2tTdW1tYXJ5IlgKC1Rhc2tTdW1tYXJ5Eg4KBnByb21wdBgBIAEoCRINCgVtb2RlbBgCIAEoCRIqCgdvdXRjb21lGAMgASgOMhkuZ2xvdmVib3gudjEuUnVuRW5kUmVhc29uIucBCgxTZXNzaW9uU3RhdHMSKAoEdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASKgoHdm1fdGltZRgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIrCghjcHVfdGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpzZW50X2J5dGVzGAQgASgEEhYKDnJlY2VpdmVkX2J5dGVzGAUgASgEEhQKDG1lbW9yeV9ieXRlcxgGIAEoBBISCgpkaXNrX2J5dGVzGAcgASgEIiwKFkdldFNlc3Npb25TdGF0c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSJvChdHZXRTZXNzaW9uU3RhdHNSZXNwb25zZRIoCgVzdGF0cxgBIAEoCzIZLmdsb3ZlYm94LnYxLlNlc3Npb25TdGF0cxIqCgdlYXJsaWVyGAIgAygLMhkuZ2xvdmVib3gudjEuU2Vzc2lvblN0YXRzImAKB1NlcnZpY2USDwoHY29tbWFuZBgBIAMoCRIVCg1yZWFkeV9jb21tYW5kGAIgAygJEgwKBHVzZXIYAyABKAkSCwoDY3dkGAQgASgJEhIKCnByb2Nlc3NfaWQYBSABKAkiggEKE1N0YXJ0U2VydmljZVJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIlCgdzZXJ2aWNlGAIgASgLMhQuZ2xvdmVib3gudjEuU2VydmljZRIwCg1yZWFkeV90aW1lb3V0GAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIj0KFFN0YXJ0U2VydmljZVJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC5nbG92ZWJveC52MS5TZXNzaW9uIn8KFENyZWF0ZVNlc3Npb25SZXF1ZXN0EiYKBHNwZWMYASABKAsyGC5nbG92ZWJveC52MS5TZXNzaW9uU3BlYxIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkSDwoHbm9fd2FpdBgDIAEoCBIVCg1mcm9tX3NuYXBzaG90GAQgASgJIj4KFUNyZWF0ZVNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiInChFHZXRTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIjsKEkdldFNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiKoAgoTTGlzdFNlc3Npb25zUmVxdWVzdBI8CgZsYWJlbHMYASADKAsyLC5nbG92ZWJveC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0LkxhYmVsc0VudHJ5EikKBnN0YXRlcxgCIAMoDjIZLmdsb3ZlYm94LnYxLlNlc3Npb25TdGF0ZRIRCglwYWdlX3NpemUYAyABKA0SEgoKcGFnZV90b2tlbhgEIAEoCRITCgthbGxfdGVuYW50cxgFIAEoCBIpCgVzaW5jZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKd2l0aF90YXNrcxgHIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlcKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiYKCHNlc3Npb25zGAEgAygLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiFgoUV2F0Y2hTZXNzaW9uc1JlcXVlc3QizAEKFVdhdGNoU2Vzc2lvbnNSZXNwb25zZRInCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbkgAEjMKEmFwcHJvdmFsX3JlcXVlc3RlZBgCIAEoCzIVLmdsb3ZlYm94LnYxLkFwcHJvdmFsSAASOAoRYXBwcm92YWxfYW5zd2VyZWQYAyABKAsyGy5nbG92ZWJveC52MS5BcHByb3ZhbEFuc3dlckgAEhEKB2N1cnJlbnQYBCABKAhIAEIICgZjaGFuZ2UiVwoURXh0ZW5kU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCghsaWZldGltZRgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI+ChVFeHRlbmRTZXNzaW9uUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24iKAoSS2lsbFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiPAoTS2lsbFNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiJrChNVcGRhdGVQb2xpY3lSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGcG9saWN5GAIgASgJEhwKD3ByZXZpb3VzX3BvbGljeRgDIAEoCUgAiAEBQhIKEF9wcmV2aW91c19wb2xpY3kiPQoUVXBkYXRlUG9saWN5UmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24iKQoTUGF1c2VTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIj0KFFBhdXNlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC5nbG92ZWJveC52MS5TZXNzaW9uImUKFFJlc3VtZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEY29sZBgCIAEoCBIrCghsaWZldGltZRgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI+ChVSZXN1bWVTZXNzaW9uUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24i8QEKEkZvcmtTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg0KBWNvdW50GAIgASgNEhIKCnJlcXVlc3RfaWQYAyABKAkSEgoIc25hcHNob3QYBCABKAlIABIOCgRzdGVwGAUgASgNSAASOwoGbGFiZWxzGAYgAygLMisuZ2xvdmVib3gudjEuRm9ya1Nlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5EgwKBGhvbGQYByABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIGCgRmcm9tIj0KE0ZvcmtTZXNzaW9uUmVzcG9uc2USJgoIc2Vzc2lvbnMYASADKAsyFC5nbG92ZWJveC52MS5TZXNzaW9uIkQKEkZvcndhcmRQb3J0UmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBHBvcnQYAiABKA0SDAoEZGF0YRgDIAEoDCIwChNGb3J3YXJkUG9ydFJlc3BvbnNlEgwKBGRhdGEYASABKAwSCwoDZW9mGAIgASgIIlEKEkRpZmZTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEicKBmRldGFpbBgCIAEoDjIXLmdsb3ZlYm94LnYxLkRpZmZEZXRhaWwidQoTRGlmZlNlc3Npb25SZXNwb25zZRINCgVwYXRjaBgBIAEoDBIkCgVmaWxlcxgCIAMoCzIVLmdsb3ZlYm94LnYxLkZpbGVEaWZmEikKB3N1bW1hcnkYAyABKAsyGC5nbG92ZWJveC52MS5EaWZmU3VtbWFyeSKcAQoIRmlsZURpZmYSDAoEcGF0aBgBIAEoCRInCgRraW5kGAIgASgOMhkuZ2xvdmVib3gudjEuRmlsZURpZmZLaW5kEg4KBmJpbmFyeRgDIAEoCBITCgthZGRlZF9saW5lcxgEIAEoDRIVCg1kZWxldGVkX2xpbmVzGAUgASgNEg8KB29taXR0ZWQYBiABKAkSDAoEbG9zdBgHIAEoCCKEAQoLRGlmZlN1bW1hcnkSEwoLcHJvamVjdF9kaXIYASABKAkSFQoNaWdub3JlZF9maWxlcxgCIAEoBBIUCgxyZWZzX2NoYW5nZWQYAyABKAgSGgoScHJlZGF0ZXNfYmFzZWxpbmVzGAQgASgIEhcKD2Jhc2VsaW5lX2NvbW1pdBgFIAEoCSqyAQoMU2Vzc2lvblN0YXRlEh0KGVNFU1NJT05fU1RBVEVfVU5TUEVDSUZJRUQQABIaChZTRVNTSU9OX1NUQVRFX1NUQVJUSU5HEAESGQoVU0VTU0lPTl9TVEFURV9SVU5OSU5HEAISGAoUU0VTU0lPTl9TVEFURV9QQVVTRUQQAxIZChVTRVNTSU9OX1NUQVRFX1NUT1BQRUQQBBIXChNTRVNTSU9OX1NUQVRFX0VOREVEEAUqjAEKDEFnZW50RmVhdHVyZRIdChlBR0VOVF9GRUFUVVJFX1VOU1BFQ0lGSUVEEAASHgoaQUdFTlRfRkVBVFVSRV9FWEFDVF9FWFBPUlQQARIfChtBR0VOVF9GRUFUVVJFX1NUQVRfV1JJVEFCTEUQAhIcChhBR0VOVF9GRUFUVVJFX1FVSUNLX0RJRkYQAypYCgpEaWZmRGV0YWlsEhsKF0RJRkZfREVUQUlMX1VOU1BFQ0lGSUVEEAASFgoSRElGRl9ERVRBSUxfQ09VTlRTEAESFQoRRElGRl9ERVRBSUxfTkFNRVMQAiqBAQoMRmlsZURpZmZLaW5kEh4KGkZJTEVfRElGRl9LSU5EX1VOU1BFQ0lGSUVEEAASGAoURklMRV9ESUZGX0tJTkRfQURERUQQARIbChdGSUxFX0RJRkZfS0lORF9NT0RJRklFRBACEhoKFkZJTEVfRElGRl9LSU5EX0RFTEVURUQQAzLBCQoOU2Vzc2lvblNlcnZpY2USVgoNQ3JlYXRlU2Vzc2lvbhIhLmdsb3ZlYm94LnYxLkNyZWF0ZVNlc3Npb25SZXF1ZXN0GiIuZ2xvdmVib3gudjEuQ3JlYXRlU2Vzc2lvblJlc3BvbnNlEk0KCkdldFNlc3Npb24SHi5nbG92ZWJveC52MS5HZXRTZXNzaW9uUmVxdWVzdBofLmdsb3ZlYm94LnYxLkdldFNlc3Npb25SZXNwb25zZRJTCgxMaXN0U2Vzc2lvbnMSIC5nbG92ZWJveC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0GiEuZ2xvdmVib3gudjEuTGlzdFNlc3Npb25zUmVzcG9uc2USXAoPR2V0U2Vzc2lvblN0YXRzEiMuZ2xvdmVib3gudjEuR2V0U2Vzc2lvblN0YXRzUmVxdWVzdBokLmdsb3ZlYm94LnYxLkdldFNlc3Npb25TdGF0c1Jlc3BvbnNlElgKDVdhdGNoU2Vzc2lvbnMSIS5nbG92ZWJveC52MS5XYXRjaFNlc3Npb25zUmVxdWVzdBoiLmdsb3ZlYm94LnYxLldhdGNoU2Vzc2lvbnNSZXNwb25zZTABElYKDUV4dGVuZFNlc3Npb24SIS5nbG92ZWJveC52MS5FeHRlbmRTZXNzaW9uUmVxdWVzdBoiLmdsb3ZlYm94LnYxLkV4dGVuZFNlc3Npb25SZXNwb25zZRJQCgtLaWxsU2Vzc2lvbhIfLmdsb3ZlYm94LnYxLktpbGxTZXNzaW9uUmVxdWVzdBogLmdsb3ZlYm94LnYxLktpbGxTZXNzaW9uUmVzcG9uc2USUwoMVXBkYXRlUG9saWN5EiAuZ2xvdmVib3gudjEuVXBkYXRlUG9saWN5UmVxdWVzdBohLmdsb3ZlYm94LnYxLlVwZGF0ZVBvbGljeVJlc3BvbnNlElMKDFBhdXNlU2Vzc2lvbhIgLmdsb3ZlYm94LnYxLlBhdXNlU2Vzc2lvblJlcXVlc3QaIS5nbG92ZWJveC52MS5QYXVzZVNlc3Npb25SZXNwb25zZRJWCg1SZXN1bWVTZXNzaW9uEiEuZ2xvdmVib3gudjEuUmVzdW1lU2Vzc2lvblJlcXVlc3QaIi5nbG92ZWJveC52MS5SZXN1bWVTZXNzaW9uUmVzcG9uc2USUAoLRm9ya1Nlc3Npb24SHy5nbG92ZWJveC52MS5Gb3JrU2Vzc2lvblJlcXVlc3QaIC5nbG92ZWJveC52MS5Gb3JrU2Vzc2lvblJlc3BvbnNlElMKDFN0YXJ0U2VydmljZRIgLmdsb3ZlYm94LnYxLlN0YXJ0U2VydmljZVJlcXVlc3QaIS5nbG92ZWJveC52MS5TdGFydFNlcnZpY2VSZXNwb25zZRJUCgtGb3J3YXJkUG9ydBIfLmdsb3ZlYm94LnYxLkZvcndhcmRQb3J0UmVxdWVzdBogLmdsb3ZlYm94LnYxLkZvcndhcmRQb3J0UmVzcG9uc2UoATABElIKC0RpZmZTZXNzaW9uEh8uZ2xvdmVib3gudjEuRGlmZlNlc3Npb25SZXF1ZXN0GiAuZ2xvdmVib3gudjEuRGlmZlNlc3Npb25SZXNwb25zZTABQidaJWdsb3ZlYm94L3Byb3RvL2dsb3ZlYm94L3YxO2dsb3ZlYm94djFiBnByb3RvMw", [file_glovebox_v1_agent, file_glovebox_v1_approval, file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("ChlnbG92ZWJveC92MS9zZXNzaW9uLnByb3RvEgtnbG92ZWJveC52MSKoBAoLU2Vzc2lvblNwZWMSDQoFaW1hZ2UYASABKAkSDAoEdXNlchgCIAEoCRIuCgNlbnYYAyADKAsyIS5nbG92ZWJveC52MS5TZXNzaW9uU3BlYy5FbnZFbnRyeRIVCg13cml0YWJsZV9yb290GAQgASgIEg0KBXZjcHVzGAUgASgNEhQKDG1lbW9yeV9ieXRlcxgGIAEoBBISCgpkaXNrX2J5dGVzGAcgASgEEisKCGxpZmV0aW1lGAggASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEi8KDGlkbGVfdGltZW91dBgJIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIXCg9wYXVzZV93aGVuX2lkbGUYCiABKAgSGgoScGF1c2Vfd2hlbl9leHBpcmVkGAsgASgIEg4KBnBvbGljeRgMIAEoCRI0CgZsYWJlbHMYDSADKAsyJC5nbG92ZWJveC52MS5TZXNzaW9uU3BlYy5MYWJlbHNFbnRyeRIzChBhcHByb3ZhbF90aW1lb3V0GA4gASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhMKC3Byb2plY3RfZGlyGA8gASgJGioKCEVudkVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLaBAoHU2Vzc2lvbhIKCgJpZBgBIAEoCRIOCgZ0ZW5hbnQYAiABKAkSJgoEc3BlYxgDIAEoCzIYLmdsb3ZlYm94LnYxLlNlc3Npb25TcGVjEigKBXN0YXRlGAQgASgOMhkuZ2xvdmVib3gudjEuU2Vzc2lvblN0YXRlEg4KBnJlYXNvbhgFIAEoCRIvCgtjcmVhdGVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYByABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgxpbWFnZV9kaWdlc3QYCSABKAkSCwoDdm1tGAogASgJEhEKCXBhcmVudF9pZBgLIAEoCRISCgpnZW5lcmF0aW9uGAwgASgNEhAKCHdvcmtfZGlyGA0gASgJEg8KB3N0YWxsZWQYFCABKAgSMQoOYWdlbnRfZmVhdHVyZXMYFSADKA4yGS5nbG92ZWJveC52MS5BZ2VudEZlYXR1cmUSLAoIZGVhZGxpbmUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhMKC3NuYXBzaG90X2lkGBcgASgJEiUKB3NlcnZpY2UYGCABKAsyFC5nbG92ZWJveC52MS5TZXJ2aWNlEg8KB2NyZWF0b3IYGSABKAkSJgoEdGFzaxgaIAEoCzIYLmdsb3ZlYm94LnYxLlRhc2tTdW1tYXJ5IpEBCgtUYXNrU3VtbWFyeRIOCgZwcm9tcHQYASABKAkSDQoFbW9kZWwYAiABKAkSKgoHb3V0Y29tZRgDIAEoDjIZLmdsb3ZlYm94LnYxLlJ1bkVuZFJlYXNvbhImCgV1c2FnZRgEIAEoCzIXLmdsb3ZlYm94LnYxLlRva2VuVXNhZ2USDwoHcnVubmluZxgFIAEoCCLnAQoMU2Vzc2lvblN0YXRzEigKBHRpbWUYASABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEioKB3ZtX3RpbWUYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SKwoIY3B1X3RpbWUYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKc2VudF9ieXRlcxgEIAEoBBIWCg5yZWNlaXZlZF9ieXRlcxgFIAEoBBIUCgxtZW1vcnlfYnl0ZXMYBiABKAQSEgoKZGlza19ieXRlcxgHIAEoBCIsChZHZXRTZXNzaW9uU3RhdHNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkibwoXR2V0U2Vzc2lvblN0YXRzUmVzcG9uc2USKAoFc3RhdHMYASABKAsyGS5nbG92ZWJveC52MS5TZXNzaW9uU3RhdHMSKgoHZWFybGllchgCIAMoCzIZLmdsb3ZlYm94LnYxLlNlc3Npb25TdGF0cyJgCgdTZXJ2aWNlEg8KB2NvbW1hbmQYASADKAkSFQoNcmVhZHlfY29tbWFuZBgCIAMoCRIMCgR1c2VyGAMgASgJEgsKA2N3ZBgEIAEoCRISCgpwcm9jZXNzX2lkGAUgASgJIoIBChNTdGFydFNlcnZpY2VSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSJQoHc2VydmljZRgCIAEoCzIULmdsb3ZlYm94LnYxLlNlcnZpY2USMAoNcmVhZHlfdGltZW91dBgDIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI9ChRTdGFydFNlcnZpY2VSZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiJ/ChRDcmVhdGVTZXNzaW9uUmVxdWVzdBImCgRzcGVjGAEgASgLMhguZ2xvdmVib3gudjEuU2Vzc2lvblNwZWMSFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB25vX3dhaXQYAyABKAgSFQoNZnJvbV9zbmFwc2hvdBgEIAEoCSI+ChVDcmVhdGVTZXNzaW9uUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24iOgoRR2V0U2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIRCgl3aXRoX3Rhc2sYAiABKAgiOwoSR2V0U2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC5nbG92ZWJveC52MS5TZXNzaW9uIuICChNMaXN0U2Vzc2lvbnNSZXF1ZXN0EjwKBmxhYmVscxgBIAMoCzIsLmdsb3ZlYm94LnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSKQoGc3RhdGVzGAIgAygOMhkuZ2xvdmVib3gudjEuU2Vzc2lvblN0YXRlEhEKCXBhZ2Vfc2l6ZRgDIAEoDRISCgpwYWdlX3Rva2VuGAQgASgJEhMKC2FsbF90ZW5hbnRzGAUgASgIEikKBXNpbmNlGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBISCgp3aXRoX3Rhc2tzGAcgASgIEhQKDG5ld2VzdF9maXJzdBgIIAEoCBIOCgZzZWFyY2gYCSABKAkSEgoKcGFyZW50X2lkcxgKIAMoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlcKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiYKCHNlc3Npb25zGAEgAygLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiFgoUV2F0Y2hTZXNzaW9uc1JlcXVlc3QizAEKFVdhdGNoU2Vzc2lvbnNSZXNwb25zZRInCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbkgAEjMKEmFwcHJvdmFsX3JlcXVlc3RlZBgCIAEoCzIVLmdsb3ZlYm94LnYxLkFwcHJvdmFsSAASOAoRYXBwcm92YWxfYW5zd2VyZWQYAyABKAsyGy5nbG92ZWJveC52MS5BcHByb3ZhbEFuc3dlckgAEhEKB2N1cnJlbnQYBCABKAhIAEIICgZjaGFuZ2UiVwoURXh0ZW5kU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIrCghsaWZldGltZRgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiI+ChVFeHRlbmRTZXNzaW9uUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24iKAoSS2lsbFNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiPAoTS2lsbFNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiJrChNVcGRhdGVQb2xpY3lSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDgoGcG9saWN5GAIgASgJEhwKD3ByZXZpb3VzX3BvbGljeRgDIAEoCUgAiAEBQhIKEF9wcmV2aW91c19wb2xpY3kiPQoUVXBkYXRlUG9saWN5UmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULmdsb3ZlYm94LnYxLlNlc3Npb24icAoSU3VnZ2VzdFJ1bGVSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDAoEY29kZRgCIAEoCRIMCgRob3N0GAMgASgJEgwKBHBvcnQYBCABKA0SDgoGbWV0aG9kGAUgASgJEgwKBHBhdGgYBiABKAkiXAoTU3VnZ2VzdFJ1bGVSZXNwb25zZRIMCgRydWxlGAEgASgJEg4KBmxpZnRlZBgCIAEoCBIOCgZwb2xpY3kYAyABKAkSFwoPcHJldmlvdXNfcG9saWN5GAQgASgJIikKE1BhdXNlU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCSI9ChRQYXVzZVNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiJlChRSZXN1bWVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEgwKBGNvbGQYAiABKAgSKwoIbGlmZXRpbWUYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iPgoVUmVzdW1lU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC5nbG92ZWJveC52MS5TZXNzaW9uIvEBChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRINCgVjb3VudBgCIAEoDRISCgpyZXF1ZXN0X2lkGAMgASgJEhIKCHNuYXBzaG90GAQgASgJSAASDgoEc3RlcBgFIAEoDUgAEjsKBmxhYmVscxgGIAMoCzIrLmdsb3ZlYm94LnYxLkZvcmtTZXNzaW9uUmVxdWVzdC5MYWJlbHNFbnRyeRIMCgRob2xkGAcgASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCBgoEZnJvbSI9ChNGb3JrU2Vzc2lvblJlc3BvbnNlEiYKCHNlc3Npb25zGAEgAygLMhQuZ2xvdmVib3gudjEuU2Vzc2lvbiJEChJGb3J3YXJkUG9ydFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIMCgRwb3J0GAIgASgNEgwKBGRhdGEYAyABKAwiMAoTRm9yd2FyZFBvcnRSZXNwb25zZRIMCgRkYXRhGAEgASgMEgsKA2VvZhgCIAEoCCJRChJEaWZmU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRInCgZkZXRhaWwYAiABKA4yFy5nbG92ZWJveC52MS5EaWZmRGV0YWlsInUKE0RpZmZTZXNzaW9uUmVzcG9uc2USDQoFcGF0Y2gYASABKAwSJAoFZmlsZXMYAiADKAsyFS5nbG92ZWJveC52MS5GaWxlRGlmZhIpCgdzdW1tYXJ5GAMgASgLMhguZ2xvdmVib3gudjEuRGlmZlN1bW1hcnkinAEKCEZpbGVEaWZmEgwKBHBhdGgYASABKAkSJwoEa2luZBgCIAEoDjIZLmdsb3ZlYm94LnYxLkZpbGVEaWZmS2luZBIOCgZiaW5hcnkYAyABKAgSEwoLYWRkZWRfbGluZXMYBCABKA0SFQoNZGVsZXRlZF9saW5lcxgFIAEoDRIPCgdvbWl0dGVkGAYgASgJEgwKBGxvc3QYByABKAgihAEKC0RpZmZTdW1tYXJ5EhMKC3Byb2plY3RfZGlyGAEgASgJEhUKDWlnbm9yZWRfZmlsZXMYAiABKAQSFAoMcmVmc19jaGFuZ2VkGAMgASgIEhoKEnByZWRhdGVzX2Jhc2VsaW5lcxgEIAEoCBIXCg9iYXNlbGluZV9jb21taXQYBSABKAkqsgEKDFNlc3Npb25TdGF0ZRIdChlTRVNTSU9OX1NUQVRFX1VOU1BFQ0lGSUVEEAASGgoWU0VTU0lPTl9TVEFURV9TVEFSVElORxABEhkKFVNFU1NJT05fU1RBVEVfUlVOTklORxACEhgKFFNFU1NJT05fU1RBVEVfUEFVU0VEEAMSGQoVU0VTU0lPTl9TVEFURV9TVE9QUEVEEAQSFwoTU0VTU0lPTl9TVEFURV9FTkRFRBAFKowBCgxBZ2VudEZlYXR1cmUSHQoZQUdFTlRfRkVBVFVSRV9VTlNQRUNJRklFRBAAEh4KGkFHRU5UX0ZFQVRVUkVfRVhBQ1RfRVhQT1JUEAESHwobQUdFTlRfRkVBVFVSRV9TVEFUX1dSSVRBQkxFEAISHAoYQUdFTlRfRkVBVFVSRV9RVUlDS19ESUZGEAMqWAoKRGlmZkRldGFpbBIbChdESUZGX0RFVEFJTF9VTlNQRUNJRklFRBAAEhYKEkRJRkZfREVUQUlMX0NPVU5UUxABEhUKEURJRkZfREVUQUlMX05BTUVTEAIqgQEKDEZpbGVEaWZmS2luZBIeChpGSUxFX0RJRkZfS0lORF9VTlNQRUNJRklFRBAAEhgKFEZJTEVfRElGRl9LSU5EX0FEREVEEAESGwoXRklMRV9ESUZGX0tJTkRfTU9ESUZJRUQQAhIaChZGSUxFX0RJRkZfS0lORF9ERUxFVEVEEAMykwoKDlNlc3Npb25TZXJ2aWNlElYKDUNyZWF0ZVNlc3Npb24SIS5nbG92ZWJveC52MS5DcmVhdGVTZXNzaW9uUmVxdWVzdBoiLmdsb3ZlYm94LnYxLkNyZWF0ZVNlc3Npb25SZXNwb25zZRJNCgpHZXRTZXNzaW9uEh4uZ2xvdmVib3gudjEuR2V0U2Vzc2lvblJlcXVlc3QaHy5nbG92ZWJveC52MS5HZXRTZXNzaW9uUmVzcG9uc2USUwoMTGlzdFNlc3Npb25zEiAuZ2xvdmVib3gudjEuTGlzdFNlc3Npb25zUmVxdWVzdBohLmdsb3ZlYm94LnYxLkxpc3RTZXNzaW9uc1Jlc3BvbnNlElwKD0dldFNlc3Npb25TdGF0cxIjLmdsb3ZlYm94LnYxLkdldFNlc3Npb25TdGF0c1JlcXVlc3QaJC5nbG92ZWJveC52MS5HZXRTZXNzaW9uU3RhdHNSZXNwb25zZRJYCg1XYXRjaFNlc3Npb25zEiEuZ2xvdmVib3gudjEuV2F0Y2hTZXNzaW9uc1JlcXVlc3QaIi5nbG92ZWJveC52MS5XYXRjaFNlc3Npb25zUmVzcG9uc2UwARJWCg1FeHRlbmRTZXNzaW9uEiEuZ2xvdmVib3gudjEuRXh0ZW5kU2Vzc2lvblJlcXVlc3QaIi5nbG92ZWJveC52MS5FeHRlbmRTZXNzaW9uUmVzcG9uc2USUAoLS2lsbFNlc3Npb24SHy5nbG92ZWJveC52MS5LaWxsU2Vzc2lvblJlcXVlc3QaIC5nbG92ZWJveC52MS5LaWxsU2Vzc2lvblJlc3BvbnNlElMKDFVwZGF0ZVBvbGljeRIgLmdsb3ZlYm94LnYxLlVwZGF0ZVBvbGljeVJlcXVlc3QaIS5nbG92ZWJveC52MS5VcGRhdGVQb2xpY3lSZXNwb25zZRJQCgtTdWdnZXN0UnVsZRIfLmdsb3ZlYm94LnYxLlN1Z2dlc3RSdWxlUmVxdWVzdBogLmdsb3ZlYm94LnYxLlN1Z2dlc3RSdWxlUmVzcG9uc2USUwoMUGF1c2VTZXNzaW9uEiAuZ2xvdmVib3gudjEuUGF1c2VTZXNzaW9uUmVxdWVzdBohLmdsb3ZlYm94LnYxLlBhdXNlU2Vzc2lvblJlc3BvbnNlElYKDVJlc3VtZVNlc3Npb24SIS5nbG92ZWJveC52MS5SZXN1bWVTZXNzaW9uUmVxdWVzdBoiLmdsb3ZlYm94LnYxLlJlc3VtZVNlc3Npb25SZXNwb25zZRJQCgtGb3JrU2Vzc2lvbhIfLmdsb3ZlYm94LnYxLkZvcmtTZXNzaW9uUmVxdWVzdBogLmdsb3ZlYm94LnYxLkZvcmtTZXNzaW9uUmVzcG9uc2USUwoMU3RhcnRTZXJ2aWNlEiAuZ2xvdmVib3gudjEuU3RhcnRTZXJ2aWNlUmVxdWVzdBohLmdsb3ZlYm94LnYxLlN0YXJ0U2VydmljZVJlc3BvbnNlElQKC0ZvcndhcmRQb3J0Eh8uZ2xvdmVib3gudjEuRm9yd2FyZFBvcnRSZXF1ZXN0GiAuZ2xvdmVib3gudjEuRm9yd2FyZFBvcnRSZXNwb25zZSgBMAESUgoLRGlmZlNlc3Npb24SHy5nbG92ZWJveC52MS5EaWZmU2Vzc2lvblJlcXVlc3QaIC5nbG92ZWJveC52MS5EaWZmU2Vzc2lvblJlc3BvbnNlMAFCJ1olZ2xvdmVib3gvcHJvdG8vZ2xvdmVib3gvdjE7Z2xvdmVib3h2MWIGcHJvdG8z", [file_glovebox_v1_agent, file_glovebox_v1_approval, file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * SessionSpec describes a session. An unset field takes the server's default.
@@ -272,7 +272,7 @@ export type Session = Message<"glovebox.v1.Session"> & {
   creator: string;
 
   /**
-   * Its latest task, if it has one. Only ListSessions sets it, when asked to.
+   * Its latest task, if it has one. Only GetSession and ListSessions set it, when asked to.
    *
    * @generated from field: glovebox.v1.TaskSummary task = 26;
    */
@@ -308,6 +308,20 @@ export type TaskSummary = Message<"glovebox.v1.TaskSummary"> & {
    * @generated from field: glovebox.v1.RunEndReason outcome = 3;
    */
   outcome: RunEndReason;
+
+  /**
+   * Of all of the session's tasks, undone turns too. A fork starts at zero.
+   *
+   * @generated from field: glovebox.v1.TokenUsage usage = 4;
+   */
+  usage?: TokenUsage | undefined;
+
+  /**
+   * A run is under way.
+   *
+   * @generated from field: bool running = 5;
+   */
+  running: boolean;
 };
 
 /**
@@ -582,6 +596,13 @@ export type GetSessionRequest = Message<"glovebox.v1.GetSessionRequest"> & {
    * @generated from field: string session_id = 1;
    */
   sessionId: string;
+
+  /**
+   * Set the session's task.
+   *
+   * @generated from field: bool with_task = 2;
+   */
+  withTask: boolean;
 };
 
 /**
@@ -658,6 +679,27 @@ export type ListSessionsRequest = Message<"glovebox.v1.ListSessionsRequest"> & {
    * @generated from field: bool with_tasks = 7;
    */
   withTasks: boolean;
+
+  /**
+   * @generated from field: bool newest_first = 8;
+   */
+  newestFirst: boolean;
+
+  /**
+   * Only sessions that have each of these words, in any case, in their id, image,
+   * labels as KEY=VALUE, or TaskSummary. Up to 256 bytes. A page may then be empty
+   * though more follow.
+   *
+   * @generated from field: string search = 9;
+   */
+  search: string;
+
+  /**
+   * Only sessions that were forked from one of these, of which there are up to 1000.
+   *
+   * @generated from field: repeated string parent_ids = 10;
+   */
+  parentIds: string[];
 };
 
 /**
@@ -672,7 +714,7 @@ export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__P
  */
 export type ListSessionsResponse = Message<"glovebox.v1.ListSessionsResponse"> & {
   /**
-   * Oldest first.
+   * Oldest first, unless the request says otherwise.
    *
    * @generated from field: repeated glovebox.v1.Session sessions = 1;
    */
@@ -876,6 +918,89 @@ export const UpdatePolicyResponseSchema: GenMessage<UpdatePolicyResponse> = /*@_
   messageDesc(file_glovebox_v1_session, 22);
 
 /**
+ * The fields after the session's id are those of the NetworkEvent.
+ *
+ * @generated from message glovebox.v1.SuggestRuleRequest
+ */
+export type SuggestRuleRequest = Message<"glovebox.v1.SuggestRuleRequest"> & {
+  /**
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * @generated from field: string code = 2;
+   */
+  code: string;
+
+  /**
+   * @generated from field: string host = 3;
+   */
+  host: string;
+
+  /**
+   * @generated from field: uint32 port = 4;
+   */
+  port: number;
+
+  /**
+   * @generated from field: string method = 5;
+   */
+  method: string;
+
+  /**
+   * @generated from field: string path = 6;
+   */
+  path: string;
+};
+
+/**
+ * Describes the message glovebox.v1.SuggestRuleRequest.
+ * Use `create(SuggestRuleRequestSchema)` to create a new message.
+ */
+export const SuggestRuleRequestSchema: GenMessage<SuggestRuleRequest> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_session, 23);
+
+/**
+ * @generated from message glovebox.v1.SuggestRuleResponse
+ */
+export type SuggestRuleResponse = Message<"glovebox.v1.SuggestRuleResponse"> & {
+  /**
+   * An entry of network.allow, as one line of YAML. It is empty if none would help,
+   * as under a deny rule or the tenant's ceiling. The guest chose its host and path.
+   *
+   * @generated from field: string rule = 1;
+   */
+  rule: string;
+
+  /**
+   * The policy has changed since, and no longer refuses this.
+   *
+   * @generated from field: bool lifted = 2;
+   */
+  lifted: boolean;
+
+  /**
+   * Set with rule, for an UpdatePolicyRequest that adds it.
+   *
+   * @generated from field: string policy = 3;
+   */
+  policy: string;
+
+  /**
+   * @generated from field: string previous_policy = 4;
+   */
+  previousPolicy: string;
+};
+
+/**
+ * Describes the message glovebox.v1.SuggestRuleResponse.
+ * Use `create(SuggestRuleResponseSchema)` to create a new message.
+ */
+export const SuggestRuleResponseSchema: GenMessage<SuggestRuleResponse> = /*@__PURE__*/
+  messageDesc(file_glovebox_v1_session, 24);
+
+/**
  * @generated from message glovebox.v1.PauseSessionRequest
  */
 export type PauseSessionRequest = Message<"glovebox.v1.PauseSessionRequest"> & {
@@ -890,7 +1015,7 @@ export type PauseSessionRequest = Message<"glovebox.v1.PauseSessionRequest"> & {
  * Use `create(PauseSessionRequestSchema)` to create a new message.
  */
 export const PauseSessionRequestSchema: GenMessage<PauseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 23);
+  messageDesc(file_glovebox_v1_session, 25);
 
 /**
  * @generated from message glovebox.v1.PauseSessionResponse
@@ -907,7 +1032,7 @@ export type PauseSessionResponse = Message<"glovebox.v1.PauseSessionResponse"> &
  * Use `create(PauseSessionResponseSchema)` to create a new message.
  */
 export const PauseSessionResponseSchema: GenMessage<PauseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 24);
+  messageDesc(file_glovebox_v1_session, 26);
 
 /**
  * @generated from message glovebox.v1.ResumeSessionRequest
@@ -938,7 +1063,7 @@ export type ResumeSessionRequest = Message<"glovebox.v1.ResumeSessionRequest"> &
  * Use `create(ResumeSessionRequestSchema)` to create a new message.
  */
 export const ResumeSessionRequestSchema: GenMessage<ResumeSessionRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 25);
+  messageDesc(file_glovebox_v1_session, 27);
 
 /**
  * @generated from message glovebox.v1.ResumeSessionResponse
@@ -955,7 +1080,7 @@ export type ResumeSessionResponse = Message<"glovebox.v1.ResumeSessionResponse">
  * Use `create(ResumeSessionResponseSchema)` to create a new message.
  */
 export const ResumeSessionResponseSchema: GenMessage<ResumeSessionResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 26);
+  messageDesc(file_glovebox_v1_session, 28);
 
 /**
  * @generated from message glovebox.v1.ForkSessionRequest
@@ -1021,7 +1146,7 @@ export type ForkSessionRequest = Message<"glovebox.v1.ForkSessionRequest"> & {
  * Use `create(ForkSessionRequestSchema)` to create a new message.
  */
 export const ForkSessionRequestSchema: GenMessage<ForkSessionRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 27);
+  messageDesc(file_glovebox_v1_session, 29);
 
 /**
  * @generated from message glovebox.v1.ForkSessionResponse
@@ -1038,7 +1163,7 @@ export type ForkSessionResponse = Message<"glovebox.v1.ForkSessionResponse"> & {
  * Use `create(ForkSessionResponseSchema)` to create a new message.
  */
 export const ForkSessionResponseSchema: GenMessage<ForkSessionResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 28);
+  messageDesc(file_glovebox_v1_session, 30);
 
 /**
  * The first message names the session and the port. Closing the sending side
@@ -1068,7 +1193,7 @@ export type ForwardPortRequest = Message<"glovebox.v1.ForwardPortRequest"> & {
  * Use `create(ForwardPortRequestSchema)` to create a new message.
  */
 export const ForwardPortRequestSchema: GenMessage<ForwardPortRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 29);
+  messageDesc(file_glovebox_v1_session, 31);
 
 /**
  * The first message is empty, and says that the guest accepted the connection.
@@ -1094,7 +1219,7 @@ export type ForwardPortResponse = Message<"glovebox.v1.ForwardPortResponse"> & {
  * Use `create(ForwardPortResponseSchema)` to create a new message.
  */
 export const ForwardPortResponseSchema: GenMessage<ForwardPortResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 30);
+  messageDesc(file_glovebox_v1_session, 32);
 
 /**
  * @generated from message glovebox.v1.DiffSessionRequest
@@ -1116,7 +1241,7 @@ export type DiffSessionRequest = Message<"glovebox.v1.DiffSessionRequest"> & {
  * Use `create(DiffSessionRequestSchema)` to create a new message.
  */
 export const DiffSessionRequestSchema: GenMessage<DiffSessionRequest> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 31);
+  messageDesc(file_glovebox_v1_session, 33);
 
 /**
  * @generated from message glovebox.v1.DiffSessionResponse
@@ -1150,7 +1275,7 @@ export type DiffSessionResponse = Message<"glovebox.v1.DiffSessionResponse"> & {
  * Use `create(DiffSessionResponseSchema)` to create a new message.
  */
 export const DiffSessionResponseSchema: GenMessage<DiffSessionResponse> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 32);
+  messageDesc(file_glovebox_v1_session, 34);
 
 /**
  * @generated from message glovebox.v1.FileDiff
@@ -1205,7 +1330,7 @@ export type FileDiff = Message<"glovebox.v1.FileDiff"> & {
  * Use `create(FileDiffSchema)` to create a new message.
  */
 export const FileDiffSchema: GenMessage<FileDiff> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 33);
+  messageDesc(file_glovebox_v1_session, 35);
 
 /**
  * @generated from message glovebox.v1.DiffSummary
@@ -1252,7 +1377,7 @@ export type DiffSummary = Message<"glovebox.v1.DiffSummary"> & {
  * Use `create(DiffSummarySchema)` to create a new message.
  */
 export const DiffSummarySchema: GenMessage<DiffSummary> = /*@__PURE__*/
-  messageDesc(file_glovebox_v1_session, 34);
+  messageDesc(file_glovebox_v1_session, 36);
 
 /**
  * @generated from enum glovebox.v1.SessionState
@@ -1495,6 +1620,16 @@ export const SessionService: GenService<{
     methodKind: "unary";
     input: typeof UpdatePolicyRequestSchema;
     output: typeof UpdatePolicyResponseSchema;
+  },
+  /**
+   * SuggestRule says what would lift one of the gateway's denials. It changes nothing.
+   *
+   * @generated from rpc glovebox.v1.SessionService.SuggestRule
+   */
+  suggestRule: {
+    methodKind: "unary";
+    input: typeof SuggestRuleRequestSchema;
+    output: typeof SuggestRuleResponseSchema;
   },
   /**
    * PauseSession stores the memory and the disk, and frees the VM. The lifetime
