@@ -31,7 +31,7 @@ lint-proto: tools
 	sums "$$fresh" >"$$fresh/.sums" && sums . | diff "$$fresh/.sums" - || \
 	{ echo 'The generated code is not current: run `make generate`.' >&2; exit 1; }
 
-include $(wildcard packaging/*.mk test/*.mk)
+include console/console.mk $(wildcard packaging/*.mk test/*.mk)
 
 # These come last, since any included file may add to them.
 lint: lint-proto lint-go $(if $(shell grep -ls '^lint-python:' test/*.mk),lint-python)

@@ -1,10 +1,11 @@
 #!/bin/sh
-# Installs the system packages that `glovebox setup` and QEMU need, if any is missing.
+# Usage: packages.sh PROGRAM:PACKAGE...
+# Installs the package of each program that is missing.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
 missing=
-for pair in mmdebstrap:mmdebstrap mksquashfs:squashfs-tools mkfs.ext4:e2fsprogs qemu-system-x86_64:qemu-system-x86 git:git; do
+for pair; do
 	command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
 done
 [ -e /etc/ssl/certs/ca-certificates.crt ] || missing="$missing ca-certificates"
