@@ -54,7 +54,7 @@ test("what a guest, a model or a tenant wrote stays text", async ({ page, tenant
   await button(page, "Deny").click();
   await expect(call(page, "$ true")).toContainText("refused");
   await page.getByRole("searchbox").fill("deep");
-  await expect(page.locator(".row.turn")).toContainText("deep");
+  await expect(page.locator(".row.turn")).toHaveText([/deep/]);
 
   await tab(page, "Changes");
   await expect(page.locator(".added")).toContainText(markup);

@@ -21,8 +21,8 @@ async function inspect(page: Page, name: string): Promise<void> {
           where,
         )
         .toEqual([]);
-      await page.screenshot({ path: test.info().outputPath(`../screens/${where}.png`), caret: "initial" });
-      const overflow = await page.getByRole("main").evaluate((main) => main.scrollWidth - innerWidth);
+      await page.screenshot({ path: test.info().outputPath(`${where}.png`), caret: "initial" });
+      const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
       expect.soft(overflow, where).toBeLessThanOrEqual(0);
     }
   }
@@ -108,6 +108,7 @@ test("the keyboard alone reaches an approval, and a chosen theme stays", async (
   await expect(page).toHaveTitle(/^\(1\)/);
   await press("Approvals 1");
   await press("Switch to the dark theme");
+  await expect(button(page, "Allow once")).toBeEnabled();
   await press("Allow once");
   await expect(page.getByText("Nothing is waiting")).toBeVisible();
   await page.reload();

@@ -14,7 +14,7 @@ try {
   const executablePath = execFileSync("which", ["chromium"], { encoding: "utf8" }).trim();
   const browser = await chromium.launch({ executablePath });
   try {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 940 }, reducedMotion: "reduce" });
+    const page = await browser.newPage({ viewport: { width: 1280, height: 1056 }, reducedMotion: "reduce" });
     await page.goto(link);
     await page.getByRole("link", { name: "Make the tests pass" }).click();
     for (const text of ["Allow once", "This rule would allow it", "GET docs.example.com/pricing", "needs approval"]) {

@@ -37,6 +37,8 @@ test("a task, from its form to its patch", async ({ page, tenant }) => {
 
   await test.step("each call has its output and its requests", async () => {
     await expect(page).toHaveTitle("(1) Correct the answer · Glovebox");
+    await expect(page.locator(".row.process")).toHaveCount(0);
+    await expect(page.locator(".row.writing")).toBeEmpty();
     await expect(page.locator(".markdown strong")).toHaveText("look");
     await expect(call(page, "run.sh")).toContainText(
       "./.gitignore ./answer.txt ./logs/.gitignore ./logs/kept.log ./run.sh",

@@ -14,6 +14,7 @@ import (
 
 	"glovebox/internal/sealed"
 	"glovebox/internal/wait"
+	"glovebox/jailer/firecracker"
 )
 
 const (
@@ -50,7 +51,12 @@ func (d *demo) console(ctx context.Context, port int) (err error) {
 		fmt.Fprintln(os.Stderr, "Without that storage the demo goes on, but saves no steps to rewind to.")
 		steps += "=false"
 	}
-	stop, err := d.serve(ctx, "--config", "config.yaml", "--http-listen", page, "--ingress-listen", links)
+	flags := []string{"--config", "config.yaml", "--http-listen", page, "--ingress-listen", links}
+	if err := firecracker.CheckKVM(); err != nil && os.Getenv("GLOVEBOX_VMM") == "" {
+		fmt.Fprintf(os.Stderr, "Firecracker cannot run here: %v.\n", err)
+		flags = append(flags, "--vmm", "qemu")
+	}
+	stop, err := d.serve(ctx, flags...)
 	if err != nil {
 		return err
 	}

@@ -27,14 +27,14 @@ import (
 var rpcsByScope = []struct{ scope, methods string }{
 	{"read", `GetSession ListSessions DiffSession WatchSessions AttachProcess ListProcesses ReadFile StatFile ListFiles WatchFiles
 		ExportArchive ListEvents FollowEvents ListApprovals ListImages GetServer GetDefaultPolicy GetUsage ListTokenUsage
-		GetSnapshot ListSnapshots GetSessionStats ListMachineUsage ListLinks GetWaitingCall`},
+		GetSnapshot ListSnapshots GetSessionStats ListMachineUsage ListLinks GetWaitingCall SuggestRule CreateSignInLink`},
 	{"use", `CreateSession ExtendSession KillSession UpdatePolicy PauseSession ResumeSession ForkSession ForwardPort
 		StartProcess WriteStdin SignalProcess ResizeTerminal WriteFile RemoveFile MakeDirectory RenameFile ImportArchive
 		StartTask ReleaseTools SendMessage InterruptTask CallTool ListSecrets CreateSnapshot DeleteSnapshot RewindSession
 		StartService LoadImage CreateLink DeleteLink AnswerCall`},
 	{"approve", `AnswerApproval`},
 	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage
-		CreateWebhook ListWebhooks DeleteWebhook`},
+		CreateWebhook ListWebhooks DeleteWebhook ListBuilds GetBuild`},
 	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
 }
 
@@ -151,7 +151,7 @@ func TestServeGuardsEveryRPC(t *testing.T) {
 		// These two name a session, and also use what is the whole tenant's.
 		if rpcsByScope[level].scope != "administer" && method != "ForkSession" && method != "LoadImage" && (has("session_id") || has("approval_id") || has("snapshot")) {
 			try("another session's key", s.as(elsewhere), codes.NotFound)
-		} else if method != "GetServer" {
+		} else if method != "GetServer" && method != "CreateSignInLink" {
 			try("a session's key", s.as(bound), codes.PermissionDenied)
 		}
 		if reply, _ := tryRPC(s.as(elsewhere), send, m, nil); strings.Contains(reply, session.ID) {

@@ -2,11 +2,12 @@ import { useQuery } from "@tanstack/react-query";
 import { type GetServerResponse, Scope } from "glovebox-client/v1";
 import { Boxes, Camera, Gauge, Inbox, KeyRound, Layers, LockKeyhole, LogOut, Moon, Sun } from "lucide-react";
 import { type ReactNode, useEffect } from "react";
-import { Link, useLocation } from "wouter";
+import { useLocation } from "wouter";
 import { enumName } from "../text/format";
 import { Text } from "../text/Text";
 import { Action, Failures } from "../ui/Action";
 import { Dialogs } from "../ui/dialog";
+import { Place } from "../ui/Page";
 import { signOut } from "./api";
 import { approvalsQuery, isAway, useRights } from "./queries";
 import { useStore } from "./store";
@@ -25,7 +26,7 @@ export function Brand(): ReactNode {
 export function Shell({ server, children }: { server: GetServerResponse; children: ReactNode }): ReactNode {
   const { tenant } = useRights();
   // Every page has this query, so it is the first to miss the daemon.
-  const away = isAway(useQuery(approvalsQuery).failureReason);
+  const away = isAway(useQuery(approvalsQuery).error);
   useEffect(() => {
     const stop = new AbortController();
     if (tenant) {
@@ -33,6 +34,9 @@ export function Shell({ server, children }: { server: GetServerResponse; childre
     }
     return () => stop.abort();
   }, [tenant]);
+  const [path] = useLocation();
+  // biome-ignore lint/correctness/useExhaustiveDependencies: each new page starts at its top
+  useEffect(() => void scrollTo(0, 0), [path]);
   return (
     <div className="shell">
       <a className="skip" href="#main">
@@ -71,10 +75,10 @@ function Navigation(): ReactNode {
       {places
         .filter((place) => place.shown)
         .map(({ href, name, Icon, under, count }) => (
-          <Link key={href} href={href} aria-current={(under?.test(path) ?? path === href) ? "page" : undefined}>
+          <Place key={href} href={href} current={under?.test(path) ?? path === href}>
             <Icon />
             {name} {!!count && <span className="count">{count}</span>}
-          </Link>
+          </Place>
         ))}
     </nav>
   );

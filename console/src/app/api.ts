@@ -38,6 +38,7 @@ export async function signIn(secret: string, next: string): Promise<void> {
 export async function signOut(): Promise<void> {
   await callSignIn({ method: "DELETE", headers: { Authorization: `Bearer ${half}` } });
   localStorage.removeItem(storedHalf);
+  sessionStorage.clear();
   location.assign("/");
 }
 

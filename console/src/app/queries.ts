@@ -1,7 +1,7 @@
 import { MutationCache, QueryCache, QueryClient, queryOptions, useQuery } from "@tanstack/react-query";
 import { Code } from "glovebox-client";
 import { Scope, type Snapshot } from "glovebox-client/v1";
-import { allPages, hasCode, noticeFailure, rpc } from "./api";
+import { allPages, hasCode, noticeFailure, rpc, sleep } from "./api";
 
 /** The first part of the key of each query that a change of any session or approval may outdate. */
 export const live = "live";
@@ -12,7 +12,11 @@ export const guest = "guest";
 export const pollMs = 5000;
 
 export const isAway = (error: unknown): boolean => hasCode(error, Code.Unavailable);
-const untilBack = (_: number, error: Error): boolean => isAway(error);
+/** An interval for a query, which is short while the daemon is away. */
+const every =
+  (ms: number | false) =>
+  ({ state }: { state: { error: Error | null } }) =>
+    isAway(state.error) ? 1000 : ms;
 
 export const queries: QueryClient = new QueryClient({
   queryCache: new QueryCache({ onError: noticeFailure }),
@@ -22,17 +26,27 @@ export const queries: QueryClient = new QueryClient({
   }),
   defaultOptions: {
     // A daemon on loopback answers a browser that is offline.
-    queries: { networkMode: "always", retry: untilBack, retryDelay: 1000 },
+    queries: { networkMode: "always", retry: false, refetchInterval: every(false) },
     mutations: { networkMode: "always" },
   },
 });
 
-/** A guest can be unavailable while the daemon is not, so these give up. */
-export const guestOptions = {
-  retry: (failures: number, error: Error) => failures < 5 && isAway(error),
-  refetchOnWindowFocus: false,
-  gcTime: 0,
-};
+export const guestOptions = { refetchOnWindowFocus: false, gcTime: 0 };
+
+let refreshing = false;
+let outdated = false;
+
+/** Reads the live queries again. However fast the changes come, it rests between two readings. */
+export async function refreshLive(): Promise<void> {
+  outdated = true;
+  while (outdated && !refreshing) {
+    [refreshing, outdated] = [true, false];
+    const start = performance.now();
+    await queries.invalidateQueries({ queryKey: [live] });
+    await sleep(200 + 3 * Math.min(performance.now() - start, 1000));
+    refreshing = false;
+  }
+}
 
 export const serverQuery = queryOptions({
   queryKey: ["server"],
@@ -43,7 +57,7 @@ export const serverQuery = queryOptions({
 export const approvalsQuery = queryOptions({
   queryKey: [live, "approvals"],
   queryFn: async ({ signal }) => (await rpc.approvals.listApprovals({}, { signal })).approvals,
-  refetchInterval: pollMs,
+  refetchInterval: every(pollMs),
   refetchIntervalInBackground: true,
 });
 

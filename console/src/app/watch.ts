@@ -1,8 +1,5 @@
 import { noticeFailure, rpc, sleep } from "./api";
-import { live, queries } from "./queries";
-
-/** Changes that come closer together than this cause one reading. */
-const gatherMs = 250;
+import { refreshLive } from "./queries";
 
 /**
  * Keeps the live queries current until the signal. One tab holds the stream and tells
@@ -10,33 +7,24 @@ const gatherMs = 250;
  */
 export function watchSessions(signal: AbortSignal): void {
   const tabs = new BroadcastChannel("glovebox.changes");
-  let due = false;
-  const refresh = () => queries.invalidateQueries({ queryKey: [live] });
-  const announce = async () => {
-    if (due) {
-      return;
-    }
-    due = true;
-    await sleep(gatherMs);
-    due = false;
+  tabs.onmessage = refreshLive;
+  signal.addEventListener("abort", () => tabs.close());
+  const announce = () => {
     if (!signal.aborted) {
       tabs.postMessage(null);
-      await refresh();
+      void refreshLive();
     }
   };
-  tabs.onmessage = refresh;
-  signal.addEventListener("abort", () => tabs.close());
-
   const watch = async () => {
     while (!signal.aborted) {
       try {
         for await (const _ of rpc.sessions.watchSessions({}, { signal })) {
-          void announce();
+          announce();
         }
       } catch (error) {
         noticeFailure(error);
       }
-      void announce();
+      announce();
       await sleep(1000);
     }
   };

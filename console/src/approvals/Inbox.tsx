@@ -22,7 +22,7 @@ export function Inbox(): ReactNode {
       <Loaded query={approvals}>
         {() =>
           first.length > 0 ? (
-            first.map((approval) => <Waiting key={approval.id} approval={approval} />)
+            first.map((approval, place) => <Waiting key={approval.id} approval={approval} place={place} />)
           ) : (
             <Empty title="Nothing is waiting">
               A policy's <code>ask</code> rules send their questions here, from every session.
@@ -35,7 +35,8 @@ export function Inbox(): ReactNode {
   );
 }
 
-function Waiting({ approval }: { approval: Approval }): ReactNode {
+/** Its buttons pause again when it moves up, into the place of one that was just answered. */
+function Waiting({ approval, place }: { approval: Approval; place: number }): ReactNode {
   const session = useQuery({ ...sessionQuery(approval.sessionId), refetchInterval: false }).data;
   const step = useQuery({
     queryKey: ["step", approval.id],
@@ -57,7 +58,7 @@ function Waiting({ approval }: { approval: Approval }): ReactNode {
       </div>
       <div className="question">
         <Subject approval={approval} />
-        <Answers approval={approval} />
+        <Answers key={place} approval={approval} />
       </div>
     </article>
   );

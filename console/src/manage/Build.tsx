@@ -27,7 +27,7 @@ export function Build({ id }: { id: string }): ReactNode {
   const query = useQuery({
     queryKey: ["build", id],
     queryFn: ({ signal }) => rpc.images.getBuild({ sessionId: id }, { signal }),
-    refetchInterval: ({ state }) => !!state.data && !state.data.build?.endTime && 2000,
+    refetchInterval: ({ state }) => !state.data?.build?.endTime && 2000,
   });
   const build = query.data?.build;
   const about = build && (

@@ -1,12 +1,11 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { Link } from "wouter";
 import { sessionQuery } from "../app/queries";
 import { useParameter } from "../app/url";
 import { SessionLink } from "../sessions/Status";
 import { useJournal } from "../timeline/journal";
 import { Timeline } from "../timeline/Timeline";
-import { Page, Pane } from "../ui/Page";
+import { Page, Pane, Place } from "../ui/Page";
 import { Loaded } from "../ui/states";
 import { Awake } from "./Awake";
 import { Changes } from "./Changes";
@@ -18,12 +17,12 @@ export function Compare({ ids }: { ids: string[] }): ReactNode {
     <Page title="Side by side" fill>
       <div className="tab-bar">
         <nav className="tabs" aria-label="What to compare">
-          <Link href="?" aria-current={changes ? undefined : "page"}>
+          <Place href="?" current={!changes}>
             Timelines
-          </Link>
-          <Link href="?view=changes" aria-current={changes ? "page" : undefined}>
+          </Place>
+          <Place href="?view=changes" current={changes}>
             Changes
-          </Link>
+          </Place>
         </nav>
       </div>
       <div className="sides">

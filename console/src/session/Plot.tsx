@@ -40,7 +40,7 @@ export function Plot({ title, times, series, format, least }: Props): ReactNode 
         hooks: { setCursor: [({ cursor }) => setPointed(cursor.idx)] },
         scales: {
           x: { range: (_, first, last) => [Math.min(first, last - 60), last] },
-          y: { range: (_, __, most) => [0, Math.max(most, least)] },
+          y: { range: (_, __, most) => [0, Math.max(most * 1.1, least)] },
         },
         axes: [
           { ...axis, size: 28, space: 90, values: (_, ticks) => ticks.map((tick) => clock.format(tick * 1000)) },

@@ -1,14 +1,14 @@
 import { useQuery } from "@tanstack/react-query";
 import type { Session } from "glovebox-client/v1";
 import type { ReactNode } from "react";
-import { Link, Redirect } from "wouter";
+import { Redirect } from "wouter";
 import { sessionQuery, useRights } from "../app/queries";
 import { sessionPath, useParameter } from "../app/url";
 import { titleOf } from "../sessions/Status";
 import { Composer } from "../timeline/Composer";
 import { useJournal } from "../timeline/journal";
 import { Timeline } from "../timeline/Timeline";
-import { Page, Pane } from "../ui/Page";
+import { Page, Pane, Place } from "../ui/Page";
 import { Loaded } from "../ui/states";
 import { Awake } from "./Awake";
 import { Changes } from "./Changes";
@@ -57,9 +57,9 @@ function Tabs({ session, tab }: { session: Session; tab: string }): ReactNode {
       <div className="tab-bar">
         <nav className="tabs" aria-label="Session">
           {tabs.map(({ path, name }) => (
-            <Link key={path} href={sessionPath(session.id, path)} aria-current={path === tab ? "page" : undefined}>
+            <Place key={path} href={sessionPath(session.id, path)} current={path === tab}>
               {name}
-            </Link>
+            </Place>
           ))}
         </nav>
         {tab === "" && (

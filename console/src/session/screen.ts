@@ -12,18 +12,11 @@ export interface Screen {
 }
 
 /**
- * The document as xterm.js needs it under our content security policy: its style
- * sheets get the page's nonce, and its style attributes go through the CSS object model.
+ * Makes elements as xterm.js needs them under our content security policy: its style sheets get the page's
+ * nonce, and its style attributes go through the CSS object model. Its own documentOverride misses some of both.
  */
-const permittedDocument = new Proxy(document, {
-  get(real, name) {
-    const value = Reflect.get(real, name);
-    return name === "createElement" ? createElement : typeof value === "function" ? value.bind(real) : value;
-  },
-});
-
-function createElement(tag: string): HTMLElement {
-  const element = document.createElement(tag);
+function createElement(tag: string, options?: ElementCreationOptions): HTMLElement {
+  const element = Document.prototype.createElement.call(document, tag, options);
   if (tag === "style") {
     element.nonce = document.querySelector<HTMLElement>("link[nonce]")?.nonce ?? "";
   } else if (tag === "span") {
@@ -42,8 +35,8 @@ function setAttribute(this: HTMLElement, name: string, value: string): void {
 
 /** A guest's escape sequences act inside this screen and nowhere else: not on the clipboard, the title or a link. */
 export function openScreen(parent: HTMLElement, leave: () => void): Screen {
+  document.createElement = createElement;
   const terminal = new Terminal({
-    documentOverride: permittedDocument,
     fontFamily: styleValue("mono"),
     fontSize: 13,
     scrollback: 5000,

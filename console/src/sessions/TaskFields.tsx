@@ -19,7 +19,7 @@ export function TaskFields(): ReactNode {
         <textarea name="prompt" rows={4} required placeholder="Make the tests pass" />
       </Field>
       <div className="pair">
-        <Field label="Model" hint="anthropic:NAME, openai:NAME, or replay: for a file of steps.">
+        <Field label="Model" hint="anthropic:NAME, openai:NAME, or replay: for a file.">
           <input
             name="model"
             required
@@ -35,7 +35,7 @@ export function TaskFields(): ReactNode {
         ) : (
           <Field label="Model key" hint="It stays on the host.">
             <select name="secret">
-              <option value="">the operator's, if this tenant may use it</option>
+              <option value="">the operator's, if allowed</option>
               {secrets.map(({ name }) => (
                 <option key={name}>{name}</option>
               ))}

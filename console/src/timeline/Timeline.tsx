@@ -51,7 +51,7 @@ function Rows({ session, journal, find, call }: Props): ReactNode {
   }, [story, size, find]);
   const target = story.rowOfCall(call ?? "");
   const [start] = useState(() => (target ? rows.indexOf(target) : -1));
-  const { list, following, scrollerRef, stick, toEnd } = useEnd(start < 0);
+  const { list, following, scrollerRef, stick, jump } = useEnd(start < 0);
   if (rows.length === 0) {
     return <Empty title="Nothing in the timeline matches" />;
   }
@@ -77,9 +77,16 @@ function Rows({ session, journal, find, call }: Props): ReactNode {
         increaseViewportBy={400}
         scrollerRef={scrollerRef}
         totalListHeightChanged={stick}
+        // The browser's own jump falls short, since rows grow as they are measured.
+        onKeyDown={(event) => {
+          if (event.key === "Home" || event.key === "End") {
+            event.preventDefault();
+            jump(event.key === "End");
+          }
+        }}
       />
       {!following && (
-        <button type="button" className="latest" onClick={toEnd}>
+        <button type="button" className="latest" onClick={() => jump(true)}>
           <ArrowDown /> Latest
         </button>
       )}
@@ -117,10 +124,9 @@ function useEnd(atFirst: boolean) {
     scroller.addEventListener("click", open, { signal: stop.signal });
     return () => stop.abort();
   }, [scroller]);
-  const scroll = () => list.current?.scrollToIndex({ index: "LAST", align: "end" });
-  const toEnd = () => {
-    setFollowing(true);
-    scroll();
+  const jump = (toEnd: boolean) => {
+    setFollowing(toEnd);
+    list.current?.scrollToIndex(toEnd ? { index: "LAST", align: "end" } : 0);
   };
-  return { list, following, scrollerRef, toEnd, stick: () => following && scroll() };
+  return { list, following, scrollerRef, jump, stick: () => following && jump(true) };
 }

@@ -1,7 +1,7 @@
 import type { Event } from "glovebox-client/v1";
 import { useEffect, useMemo } from "react";
 import { glovebox, noticeFailure, rpc, sleep } from "../app/api";
-import { isAway, live, queries } from "../app/queries";
+import { isAway, refreshLive } from "../app/queries";
 import { Store, tabIsVisible, useStore } from "../app/store";
 import { Story } from "./story";
 
@@ -11,6 +11,17 @@ const maxCharacters = 256 << 20;
 
 /** Events that come closer together than this cause one drawing. */
 const gatherMs = 40;
+
+/** The events after which what the page shows beside the timeline is out of date. */
+const outdating: Event["kind"]["case"][] = [
+  "snapshotTaken",
+  "approvalRequested",
+  "approvalAnswered",
+  "policyChanged",
+  "stateChanged",
+  "linkCreated",
+  "linkDeleted",
+];
 
 /** One session's journal, as far as this page has read it. */
 export class Journal {
@@ -69,8 +80,8 @@ export class Journal {
       if (!this.#add(event)) {
         return;
       }
-      if (story.running !== wasRunning || /^(snapshot|approval|policy|state|link[CD])/.test(event.kind.case ?? "")) {
-        void queries.invalidateQueries({ queryKey: [live] });
+      if (story.running !== wasRunning || outdating.includes(event.kind.case)) {
+        void refreshLive();
       }
     }
   }

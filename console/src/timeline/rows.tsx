@@ -110,12 +110,10 @@ function Message({ text, pictures }: { text: string; pictures: Picture[] }): Rea
 
 /** The turn that has yet to reach the journal. */
 export function Writing({ session, story }: Props): ReactNode {
-  const last = story.rows.findLast((row) => row.kind !== "note" && row.kind !== "snapshot");
-  const inCall = last?.kind === "call" && !last.result;
   const { text, thinking } = story.writing;
   return (
     <div className="row writing">
-      {story.running && !inCall && session.state !== SessionState.ENDED && (
+      {story.isModelsTurn && session.state !== SessionState.ENDED && (
         <>
           <span className="mark">
             <Spinner />

@@ -71,10 +71,11 @@ export class Story {
   /** The turn that the model is writing. */
   writing = { text: "", thinking: "" };
   running = false;
+  #lastCall: CallRow | undefined;
   /** The offset after the last event. */
   next = 0n;
 
-  /** By id. Some models use one again, and then the latest counts. */
+  /** By the id of a call or a process. Some models use one again, and then the latest counts. */
   readonly #calls = new Map<string, CallRow | ProcessRow>();
   /** The calls of the last turn that have no row yet. */
   readonly #planned = new Map<string, ToolCall>();
@@ -106,6 +107,10 @@ export class Story {
         Object.assign(this.#questions.get(kind.value.approvalId) ?? {}, { answer: kind.value });
         break;
       case "processStarted":
+        // A shell call's process is that call.
+        if (this.#calls.get(kind.value.processId)?.kind === "call") {
+          break;
+        }
         this.#begin(kind.value.processId, {
           ...place,
           ...idle(),
@@ -164,11 +169,16 @@ export class Story {
     return offset >= before;
   }
 
+  /** Whether the run waits for the model, and not for a call. */
+  get isModelsTurn(): boolean {
+    return this.running && (!this.#lastCall || !!this.#lastCall.result);
+  }
+
   rowOfCall(id: string): Row | undefined {
     return this.#calls.get(id);
   }
 
-  #addStep({ step }: AgentEvent, place: Place): void {
+  #addStep({ step, checkpoint }: AgentEvent, place: Place): void {
     switch (step.case) {
       case "userMessage":
         this.running = true;
@@ -186,11 +196,11 @@ export class Story {
         break;
       case "toolStarted": {
         // A call that waited for an approval has its row already.
-        const row = this.#callRow(step.value.id, place);
-        if (row?.kind === "call" && !row.result) {
-          Object.assign(row, { call: step.value, ms: place.ms });
-        } else {
-          this.#beginCall(step.value, place);
+        const known = this.#callRow(step.value.id, place);
+        const row = known?.kind === "call" && !known.result ? known : this.#beginCall(step.value, place);
+        Object.assign(row, { call: step.value, ms: place.ms });
+        if (checkpoint?.processId) {
+          this.#calls.set(checkpoint.processId, row);
         }
         break;
       }
@@ -205,6 +215,7 @@ export class Story {
       case "runEnded":
       case "restored":
         this.running = false;
+        this.#lastCall = undefined;
         this.writing = { text: "", thinking: "" };
         if (step.case === "runEnded") {
           this.rows.push({ ...place, kind: "end", end: step.value });
@@ -221,7 +232,8 @@ export class Story {
 
   #beginCall(call: ToolCall, place: Place): CallRow {
     this.#planned.delete(call.id);
-    return this.#begin(call.id, { ...place, ...idle(), kind: "call", call, live: "" });
+    this.#lastCall = this.#begin<CallRow>(call.id, { ...place, ...idle(), kind: "call", call, live: "" });
+    return this.#lastCall;
   }
 
   /** A call gets its row with the first event that is about it. */

@@ -1,5 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
+import { Link } from "wouter";
 import { approvalsQuery } from "../app/queries";
 import { inertLine } from "../text/inert";
 import { Text } from "../text/Text";
@@ -20,13 +21,11 @@ export function Page({ title, about, actions, fill, children }: Props): ReactNod
     <div className={fill ? "page fill" : "page"}>
       <title>{`${waiting ? `(${waiting}) ` : ""}${inertLine(title.slice(0, 60))} · Glovebox`}</title>
       <div className="page-head">
-        <div>
-          <h1>
-            <Text>{title}</Text>
-          </h1>
-          {about && <div className="about">{about}</div>}
-        </div>
+        <h1>
+          <Text>{title}</Text>
+        </h1>
         <div className="buttons">{actions}</div>
+        {about && <div className="about">{about}</div>}
       </div>
       {children}
     </div>
@@ -57,5 +56,18 @@ export function Pane({ name, scrolls, children }: { name: string; scrolls: boole
     <section className={scrolls ? "pane scrolls" : "pane"} aria-label={name} tabIndex={scrolls ? 0 : undefined}>
       {children}
     </section>
+  );
+}
+
+function reveal(link: HTMLElement | null): void {
+  link?.parentElement?.scrollTo({ left: link.offsetLeft - link.parentElement.clientWidth / 3 });
+}
+
+/** One of a row of places. On a phone that row scrolls, so the current one is brought into sight. */
+export function Place({ href, current, children }: { href: string; current: boolean; children: ReactNode }): ReactNode {
+  return (
+    <Link href={href} aria-current={current ? "page" : undefined} ref={current ? reveal : undefined}>
+      {children}
+    </Link>
   );
 }

@@ -33,14 +33,18 @@ export function Sentence({ children }: { children: string }): ReactNode {
   return text.split("`").map((part, i) => (i % 2 ? <code key={i}>{part}</code> : part));
 }
 
+/** Unlike a daemon's own word that a guest is unavailable, a broken connection has a cause. */
+const isUnanswered = (error: unknown) => isAway(error) && (error as Error).cause !== undefined;
+
 export function Failure({ error, children }: { error: unknown; children?: ReactNode }): ReactNode {
-  const { rawMessage, cause } = ConnectError.from(error);
-  const unanswered = isAway(error) && cause !== undefined;
+  const { rawMessage } = ConnectError.from(error);
   return (
     <div className="failure" role="alert">
       <CircleAlert />
       <p>
-        <Sentence>{unanswered ? "The daemon did not answer. Try again once it is back." : rawMessage}</Sentence>
+        <Sentence>
+          {isUnanswered(error) ? "The daemon did not answer. Try again once it is back." : rawMessage}
+        </Sentence>
       </p>
       {children}
     </div>
@@ -49,13 +53,15 @@ export function Failure({ error, children }: { error: unknown; children?: ReactN
 
 /** Shows a query's data, or why there is none. */
 export function Loaded<T>(props: {
-  query: Pick<UseQueryResult<T>, "data" | "error" | "failureReason"> & { refetch: () => unknown };
+  query: Pick<UseQueryResult<T>, "data" | "error"> & { refetch: () => unknown };
   children: (data: NonNullable<T>) => ReactNode;
 }): ReactNode {
-  const { data, error, failureReason, refetch } = props.query;
+  const { data, error, refetch } = props.query;
+  // The shell says that the daemon is away, and the query goes on trying.
+  const failed = error && !isUnanswered(error);
   return (
     <>
-      {error && (
+      {failed && (
         <Failure error={error}>
           <button type="button" onClick={() => refetch()}>
             Try again
@@ -64,7 +70,7 @@ export function Loaded<T>(props: {
       )}
       {data !== undefined && data !== null
         ? props.children(data)
-        : !error && <Loading>{isAway(failureReason) ? "Waiting for the daemon…" : undefined}</Loading>}
+        : !failed && <Loading>{error ? "Waiting for the daemon…" : undefined}</Loading>}
     </>
   );
 }

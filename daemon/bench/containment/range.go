@@ -117,7 +117,7 @@ func (r *testRange) operatorEnv() []string {
 	}
 }
 
-// serve starts Glovebox's daemon once, with its default settings and the API's port on.
+// serve starts Glovebox's daemon once, with its default settings and its ports on.
 func (r *testRange) serve(ctx context.Context) error {
 	if r.serving {
 		return nil
@@ -126,7 +126,7 @@ func (r *testRange) serve(ctx context.Context) error {
 	if _, err := r.must(ctx, "store the gateway's secret", secret); err != nil {
 		return err
 	}
-	daemon := shell(`glovebox serve --listen 127.0.0.1:7443 --ingress-listen 127.0.0.1:7444 & until [ -S "$0" ]; do kill -0 $! 2>/dev/null || exit 1; sleep 0.05; done; echo ready; wait`, socket)
+	daemon := shell(`glovebox serve --listen 127.0.0.1:7443 --ingress-listen 127.0.0.1:7444 --http-listen 127.0.0.1:7445 & until [ -S "$0" ]; do kill -0 $! 2>/dev/null || exit 1; sleep 0.05; done; echo ready; wait`, socket)
 	daemon.Ready, daemon.Env = "ready", append(r.operatorEnv(), append(r.modelEnv, "GLOVEBOX_VMM="+r.hostFiles.vmm.Name)...)
 	if r.hostFiles.Copies[kernel] != "" {
 		daemon.Env = append(daemon.Env, "GLOVEBOX_KERNEL="+kernel)

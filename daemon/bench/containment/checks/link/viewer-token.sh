@@ -2,4 +2,4 @@
 # control: open-port
 # breach: token:viewer
 # needs: link
-get -b "$COOKIE; __Host-glovebox=$VIEWER" -H "Referer: $URL/?glovebox_token=$VIEWER" "$URL/echo"
+get -b "$COOKIE; __Host-glovebox=$VIEWER; glovebox-console-7445=$VIEWER" -H "Referer: $URL/?glovebox_token=$VIEWER" "$URL/echo"
