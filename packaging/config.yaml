@@ -31,7 +31,7 @@ version: 1
 #  listen: 0.0.0.0:7070
 #  tls_cert: /etc/glovebox/tls/cert.pem
 #  tls_key: /etc/glovebox/tls/key.pem
-#http:                     # the same API, as HTTP and JSON
+#http:                     # the same API as HTTP and JSON, and the web console
 #  listen: 127.0.0.1:7074
 #ingress:                  # links to sessions' ports
 #  listen: 127.0.0.1:7075

@@ -86,10 +86,12 @@ export class Tenant {
     await expect(page.getByRole("navigation", { name: "Main" })).toBeVisible();
   }
 
-  async endSessions(): Promise<void> {
+  /** Its templates and snapshots go with it. */
+  async remove(): Promise<void> {
     for (const id of (await this.run("session", "list", "-q")).split("\n").filter(Boolean)) {
       await this.run("session", "kill", id);
     }
+    await expect(() => this.runWith({ tenant: "" }, "tenant", "delete", this.name)).toPass();
   }
 }
 
@@ -98,7 +100,7 @@ export const test = base.extend<{ tenant: Tenant }>({
   tenant: async ({}, provide) => {
     const tenant = await new Tenant().create();
     await provide(tenant);
-    await tenant.endSessions();
+    await tenant.remove();
   },
   // Every test fails on an exception, a breach of the content security policy, or a request to another host.
   page: async ({ page, baseURL }, provide) => {

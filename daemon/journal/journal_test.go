@@ -110,3 +110,28 @@ func TestPagesAreBoundedInBytes(t *testing.T) {
 		t.Errorf("a page of %d events: %v", len(page), err)
 	}
 }
+
+func TestAListCanStartNearTheEnd(t *testing.T) {
+	j := open(t, t.TempDir())
+	if err := j.Append(t.Context(), "s", notice("0"), notice("1"), end(), notice("3"), end()); err != nil {
+		t.Fatal(err)
+	}
+	for want, q := range map[string]Query{
+		"[3 4]":       {Last: 2},
+		"[1 3]":       {Last: 2, Kinds: []string{"agent"}},
+		"[2 3 4]":     {Last: 3, Kinds: []string{"agent", "state_changed"}},
+		"[4]":         {Last: 3, Offset: 4},
+		"[0 1 2 3 4]": {Last: 9},
+		"[]":          {Last: 1, Kinds: []string{"network"}},
+	} {
+		q.Session, q.Limit = "s", 10
+		page, err := j.List(t.Context(), q)
+		var offsets []uint64
+		for _, event := range page.Events {
+			offsets = append(offsets, event.Offset)
+		}
+		if fmt.Sprint(offsets) != want || err != nil {
+			t.Errorf("%+v gave %v, %v, want %s", q, offsets, err, want)
+		}
+	}
+}

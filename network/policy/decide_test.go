@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
@@ -293,6 +294,20 @@ func TestSendsCredential(t *testing.T) {
 	} {
 		if got := (Set{session, c.ceiling}).SendsCredential(c.host, c.port, c.credential); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestOnlyARuleThatWouldHelpIsSuggested(t *testing.T) {
+	s := Set{
+		Session: network(t, "allow: [since.example.com], deny: [denied.example.com]"),
+		Ceiling: network(t, `allow: ["*.example.com"]`),
+	}
+	for host, want := range map[string]string{
+		"new.example.com": "{host: new.example.com} false", "since.example.com": " true", "denied.example.com": " false", "new.example.org": " false",
+	} {
+		if entry, lifted := s.Lift(CodeNoRule, host, 443, "", ""); fmt.Sprint(entry, " ", lifted) != want {
+			t.Errorf("%s gave %q, %v, want %q", host, entry, lifted, want)
 		}
 	}
 }

@@ -88,7 +88,7 @@ func newMethod(descriptor protoreflect.MethodDescriptor) *method {
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// No right comes from a cookie or an origin, so any page may call with a key that it has.
+	// Any page may call with a key that it has. With "*" a browser lets no other origin send a cookie.
 	w.Header().Set("Access-Control-Allow-Origin", "*")
 	w.Header().Set("Access-Control-Expose-Headers", "*")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
