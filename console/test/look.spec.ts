@@ -5,8 +5,8 @@ import { bash, button, edit, expect, test, write } from "./fixtures";
 /** Checks the page as it is at two widths and in both themes, and leaves a picture of each. */
 async function inspect(page: Page, name: string): Promise<void> {
   for (const [size, viewport] of Object.entries({
-    phone: { width: 390, height: 800 },
     desktop: { width: 1280, height: 800 },
+    phone: { width: 390, height: 800 },
   })) {
     await page.setViewportSize(viewport);
     for (const colorScheme of ["dark", "light"] as const) {

@@ -133,6 +133,33 @@ test("a session's files, terminal, ports, plots and life", async ({ page, contex
   });
 });
 
+test("each kind of change has its own lines", async ({ page, tenant }) => {
+  for (const name of ["crlf", "gone", "link", "mode"]) {
+    write(`kinds/${name}`, `${name}\n`);
+  }
+  const id = await tenant.session("", "--workspace", "kinds");
+  await tenant.sh(
+    id,
+    String.raw`head -c 99 /dev/zero >binary; printf 'crlf\r\n' >crlf; : >empty; rm gone; ln -sf mode link; chmod +x mode
+    echo one >"$(printf 'odd\376')"; printf 'two\rdiff --git a/x b/x\n@@ -1 +1 @@' >"$(printf 'odd\377')"`,
+  );
+  await tenant.signIn(page);
+  await page.goto(`/sessions/${id}/changes`);
+  await expect(page.locator(".file-change")).toHaveText([
+    "binary added binary",
+    "crlf modified +1 −11-crlf1+crlf␍",
+    "empty added +0 −0",
+    "gone deleted +0 −11-gone",
+    /^link modified \+1 −11-link⋯1\+mode/,
+    "mode modified +0 −0",
+    "odd\uFFFD added +1 −01+one",
+    /^odd\uFFFD added \+2 −01\+two␍diff --git a\/x b\/x2\+@@ -1 \+1 @@/,
+  ]);
+  await tenant.sh(id, "head -c 8M /dev/urandom >large");
+  await button(page, "Refresh").click();
+  await expect(page.getByRole("main")).toContainText(/Only the files are listed.*large added binary/);
+});
+
 test("a task from an image and a replay that was saved as UTF-16", async ({ page, tenant }) => {
   await tenant.signIn(page);
   await page.goto("/images");

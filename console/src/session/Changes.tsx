@@ -20,8 +20,8 @@ const maxShown = 8 << 20;
 interface Diff {
   files: FileDiff[];
   summary?: DiffSummary;
-  /** By a file's path. It is absent if the patch is too large. */
-  hunks?: Map<string, StructuredPatchHunk[]>;
+  /** It is absent if the patch cannot be shown. */
+  hunks?: Map<FileDiff, StructuredPatchHunk[]>;
 }
 
 async function readDiff(sessionId: string, signal: AbortSignal): Promise<Diff> {
@@ -44,16 +44,21 @@ async function readDiff(sessionId: string, signal: AbortSignal): Promise<Diff> {
   return { ...diff, hunks: hunksByFile(patch, diff.files) };
 }
 
-/** A patch's names start at the repository's top, which may be above the project directory. */
-function hunksByFile(patch: string, files: FileDiff[]): Map<string, StructuredPatchHunk[]> {
-  const parts = parsePatch(patch).map(({ oldFileName, newFileName, hunks }) => {
-    return { name: (newFileName === "/dev/null" ? oldFileName : newFileName)?.replace(/^[ab]\//, "") ?? "", hunks };
-  });
-  const shortest = (names: string[]) => names.reduce((least, name) => Math.min(least, name.length), Infinity);
-  const paths = files.filter(({ omitted }) => !omitted).map(({ path }) => path);
-  const prefix = Math.max(shortest(parts.map(({ name }) => name)) - shortest(paths), 0);
-  const byFile = Map.groupBy(parts, ({ name }) => name.slice(prefix));
-  return new Map([...byFile].map(([path, same]) => [path, same.flatMap(({ hunks }) => hunks)]));
+/**
+ * Pairs the patch's parts with the files by their order, since two names that are not UTF-8 can read alike.
+ * A file that became a link has two parts with one header.
+ */
+function hunksByFile(patch: string, files: FileDiff[]): Diff["hunks"] {
+  const parts = patch ? patch.split(/(?<=\n)(?=diff --git )/) : [];
+  const byHeader = [...Map.groupBy(parts, (part) => part.slice(0, part.indexOf("\n"))).values()];
+  const included = files.filter(({ omitted }) => !omitted);
+  const hunksOf = (part: string) => {
+    const start = part.indexOf("\n@@ ");
+    return start < 0 ? [] : parsePatch(part.slice(start + 1)).flatMap(({ hunks }) => hunks);
+  };
+  return byHeader.length === included.length
+    ? new Map(included.map((file, i) => [file, byHeader[i]?.flatMap(hunksOf) ?? []]))
+    : undefined;
 }
 
 export function Changes({ session }: { session: Session }): ReactNode {
@@ -92,14 +97,15 @@ export function Changes({ session }: { session: Session }): ReactNode {
           {summary?.refsChanged && (
             <p className="banner">Commits, branches or tags changed too. No patch holds those.</p>
           )}
-          {!hunks && <p className="banner">The patch has over {bytes(maxShown)}, so only its files are listed.</p>}
+          {!hunks && <p className="banner">Only the files are listed, as for any patch of over {bytes(maxShown)}.</p>}
           {all.length === 0 && (
             <Empty title="No changes">
               <Name>{summary?.projectDir ?? ""}</Name> is as it was at the start.
             </Empty>
           )}
-          {files.map((file) => (
-            <FileChange key={file.path} file={file} hunks={hunks?.get(file.path) ?? []} />
+          {files.map((file, i) => (
+            // biome-ignore lint/suspicious/noArrayIndexKey: two paths can read alike
+            <FileChange key={i} file={file} hunks={hunks?.get(file) ?? []} />
           ))}
           {more}
         </>

@@ -52,7 +52,7 @@ export function Hunks({ hunks, first, numbered }: { hunks: Hunk[]; first: number
           {numbered && <span className="line-number">{before}</span>}
           {numbered && <span className="line-number">{after}</span>}
           <code className="exact">
-            {inertLines(text.slice(0, maxLine).replace(/\r$/, ""))}
+            {inertLines((kind === "same" ? text.replace(/\r$/, "") : text).slice(0, maxLine))}
             {text.length > maxLine && <em> … the line goes on in the patch</em>}
           </code>
         </div>

@@ -31,11 +31,13 @@ export function SessionLink({ session }: { session: Session }): ReactNode {
 }
 
 export function Labels({ session }: { session: Session }): ReactNode {
-  return Object.entries(session.spec?.labels ?? {}).map(([key, value]) => (
-    <span key={key} className="label">
-      <Text>{`${key}=${value}`}</Text>
-    </span>
-  ));
+  return Object.entries(session.spec?.labels ?? {})
+    .sort()
+    .map(([key, value]) => (
+      <span key={key} className="label">
+        <Text>{`${key}=${value}`}</Text>
+      </span>
+    ));
 }
 
 export function StateBadge({ session }: { session: Session }): ReactNode {
