@@ -80,6 +80,9 @@ test("every view is accessible, and fits a phone", async ({ page, tenant }) => {
   ]) {
     await page.goto(path ?? "");
     await expect(page.getByRole("main")).toContainText(sign ?? "");
+    for (const current of await page.locator("nav [aria-current]").all()) {
+      await expect(current).toBeInViewport();
+    }
     await inspect(page, name ?? "");
   }
   await page.goto(`/sessions/${id}/terminal`);

@@ -5,7 +5,7 @@ const slowness = process.env.GLOVEBOX_TEST_LAB === "1" ? 10 : 1;
 
 export default defineConfig({
   workers: 1,
-  reporter: "list",
+  reporter: [["list", { printSteps: true }]],
   outputDir: process.env.OUTPUT_DIR,
   timeout: 600_000 * slowness,
   expect: { timeout: 60_000 * slowness },

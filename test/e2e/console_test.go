@@ -26,6 +26,9 @@ import (
 // The tests themselves are Playwright's, in console/test. This gives them a daemon, a model and servers.
 
 func TestConsole(t *testing.T) {
+	if harness.Lab() {
+		harness.Long(t, "an emulated browser takes half an hour")
+	}
 	t.Parallel()
 	runPlaywright(t, "sign-in", "task")
 }
@@ -33,7 +36,11 @@ func TestConsole(t *testing.T) {
 func TestConsoleInFull(t *testing.T) {
 	harness.Long(t, "it drives a browser for minutes")
 	t.Parallel()
-	for _, spec := range []string{"session", "rewind", "hostile", "rights", "manage", "build", "recovery", "look"} {
+	specs := []string{"session", "rewind"}
+	if !harness.Lab() { // the rest would take hours there, and ask nothing more of the VMM
+		specs = append(specs, "hostile", "rights", "manage", "build", "recovery", "look")
+	}
+	for _, spec := range specs {
 		t.Run(spec, func(t *testing.T) { runPlaywright(t, spec) })
 	}
 }
@@ -87,6 +94,7 @@ func runPlaywright(t testing.TB, specs ...string) {
 	cmd := h.Program(repository+"/.cache/e2b/node/bin/node", args...)
 	cmd.Env = append(cmd.Env, "CHROMIUM="+chromium, "CONTROL_URL="+h.ServeLoopback(control), "FORCE_COLOR=0",
 		"OUTPUT_DIR="+filepath.Join(repository, ".cache/console", specs[0]), "GLOVEBOX_TEST_LAB="+os.Getenv("GLOVEBOX_TEST_LAB"))
+	cmd.Stdout = t.Output()
 	playwright := h.StartCmd(cmd)
 	for running := true; running; {
 		select {
@@ -99,7 +107,6 @@ func runPlaywright(t testing.TB, specs ...string) {
 	if r := playwright.Wait(); r.Code != 0 {
 		t.Fatal(r)
 	}
-	fmt.Fprint(t.Output(), playwright.Stdout())
 	h.AssertClean(d.Process)
 }
 
