@@ -1,6 +1,8 @@
 package ports
 
 import (
+	"crypto/x509"
+	"net"
 	"testing"
 
 	"glovebox/daemon/config"
@@ -24,6 +26,22 @@ func TestWhereLinksPoint(t *testing.T) {
 	} {
 		if got := ingressOf(c.domain, c.port, c.tls).Origin("s", 1); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestWhereTheConsoleIs(t *testing.T) {
+	for want, leaf := range map[string]*x509.Certificate{
+		"http://[::1]:7074":          nil,
+		"https://a.example.com:7074": {DNSNames: []string{"*.example.com", "a.example.com"}},
+		"https://192.0.2.1:7074":     {IPAddresses: []net.IP{net.IPv4(192, 0, 2, 1)}},
+	} {
+		p := &port{name: "http", address: &net.TCPAddr{IP: net.IPv6loopback, Port: 7074}}
+		if leaf != nil {
+			p.pair = &keyPair{leaf: leaf}
+		}
+		if got := (&Ports{ports: []*port{p}}).Origin("http"); got != want {
+			t.Errorf("got %s, want %s", got, want)
 		}
 	}
 }

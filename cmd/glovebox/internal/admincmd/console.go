@@ -50,8 +50,8 @@ func Console(a *app.App) *cobra.Command {
 	})
 	cmd.Long = cmd.Short + ".\nWith GLOVEBOX_API_KEY the browser gets that key's rights. Otherwise a key is made for it, with yours."
 	cmd.Flags().StringVar(&scopeName, "scope", "", "the new key's: read, use, approve or administer (default: your own)")
-	cmd.Flags().TextVar(&lifetime, "lifetime", units.Duration(0), "how long the new key works (default: 12h)")
-	cmd.Flags().StringVar(&origin, "url", "", "where the browser reaches the daemon, if through a proxy or a tunnel")
+	addLifetimeFlag(cmd, &lifetime, "12h")
+	cmd.Flags().StringVar(&origin, "url", "", "the `URL` at which the browser reaches the daemon, if through a proxy or a tunnel")
 	app.AddTenantFlag(cmd)
 	completeScopes(cmd)
 	return cmd

@@ -48,7 +48,7 @@ func Key(a *app.App) *cobra.Command {
 	create.Flags().StringVar(&scopeName, "scope", "use", "read, use, approve or administer")
 	create.Flags().StringVar(&label, "label", "", "a note on what the key is for")
 	create.Flags().StringVar(&session, "session", "", "the one session that the key is for")
-	create.Flags().TextVar(&lifetime, "lifetime", units.Duration(0), "how long the key works, such as 15m or 30d (default: until it is revoked)")
+	addLifetimeFlag(create, &lifetime, "until it is revoked")
 	completeScopes(create)
 
 	list := a.StoreCommand("list", "List a tenant's keys", 0, func(cmd *cobra.Command, c *client.Client, _ []string) error {
@@ -80,4 +80,9 @@ func Key(a *app.App) *cobra.Command {
 
 func completeScopes(cmd *cobra.Command) {
 	_ = cmd.RegisterFlagCompletionFunc("scope", cobra.FixedCompletions([]string{"read", "use", "approve", "administer"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func addLifetimeFlag(cmd *cobra.Command, lifetime *units.Duration, unset string) {
+	cmd.Flags().TextVar(lifetime, "lifetime", units.Duration(0), "the `TIME` that the new key works for, such as 15m or 30d (default: "+unset+")")
+	cmd.Flag("lifetime").DefValue = "" // or the help would give zero as a second default
 }
