@@ -16,3 +16,5 @@ read_page() {
 read_page -b "$jar"
 read_page -H "Authorization: Bearer $half"
 read_page -b "$jar" -H "Authorization: Bearer $half" -H "Origin: $URL" -H "Sec-Fetch-Site: same-site"
+# Later checks search this session for tokens.
+glovebox session exec "$SESSION" -- rm /tmp/page
