@@ -78,5 +78,8 @@ func Of(err error) *Reason {
 	return nil
 }
 
+// HasReason reports whether a status has one, which this build need not know.
+func HasReason(err error) bool { return Of(err) != nil || len(status.Convert(err).Details()) > 0 }
+
 // validUTF8 is needed because protobuf refuses any other text.
 func validUTF8(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -46,6 +46,11 @@ var (
 	Stopping         = define("STOPPING", codes.Unavailable)
 	RegistryFailed   = define("REGISTRY_FAILED", codes.Unavailable)
 	GuestUnreachable = define("GUEST_UNREACHABLE", codes.Unavailable)
+	// Moved says that a call did nothing, since another host has its session. A replica then tries that one.
+	Moved              = define("SESSION_MOVED", codes.Unavailable)
+	HostUnreachable    = define("HOST_UNREACHABLE", codes.Unavailable)
+	DatabaseDown       = define("DATABASE_UNREACHABLE", codes.Unavailable)
+	ObjectStoreFailing = define("OBJECT_STORE_FAILED", codes.Unavailable)
 
 	Timeout     = define("TIMEOUT", codes.DeadlineExceeded)
 	Damaged     = define("DAMAGED", codes.DataLoss)

@@ -1101,7 +1101,9 @@ type GetServerResponse struct {
 	// The host has reflinks, so a task can have snapshot_steps.
 	SnapshotSteps bool `protobuf:"varint,11,opt,name=snapshot_steps,json=snapshotSteps,proto3" json:"snapshot_steps,omitempty"`
 	// The daemon has an ingress listener, so sessions can have links.
-	Links         bool `protobuf:"varint,12,opt,name=links,proto3" json:"links,omitempty"`
+	Links bool `protobuf:"varint,12,opt,name=links,proto3" json:"links,omitempty"`
+	// The server is part of a fleet, and the caller may list its hosts.
+	Hosts         bool `protobuf:"varint,13,opt,name=hosts,proto3" json:"hosts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1216,6 +1218,13 @@ func (x *GetServerResponse) GetSnapshotSteps() bool {
 func (x *GetServerResponse) GetLinks() bool {
 	if x != nil {
 		return x.Links
+	}
+	return false
+}
+
+func (x *GetServerResponse) GetHosts() bool {
+	if x != nil {
+		return x.Hosts
 	}
 	return false
 }
@@ -2079,7 +2088,7 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x13DeleteTenantRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14DeleteTenantResponse\"\x12\n" +
-	"\x10GetServerRequest\"\xe8\x02\n" +
+	"\x10GetServerRequest\"\xfe\x02\n" +
 	"\x11GetServerResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12\x10\n" +
 	"\x03vmm\x18\x02 \x01(\tR\x03vmm\x12\x1f\n" +
@@ -2095,7 +2104,8 @@ const file_glovebox_v1_admin_proto_rawDesc = "" +
 	"\x06key_id\x18\n" +
 	" \x01(\tR\x05keyId\x12%\n" +
 	"\x0esnapshot_steps\x18\v \x01(\bR\rsnapshotSteps\x12\x14\n" +
-	"\x05links\x18\f \x01(\bR\x05links\"\x19\n" +
+	"\x05links\x18\f \x01(\bR\x05links\x12\x14\n" +
+	"\x05hosts\x18\r \x01(\bR\x05hosts\"\x19\n" +
 	"\x17GetDefaultPolicyRequest\"2\n" +
 	"\x18GetDefaultPolicyResponse\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\"\x11\n" +

@@ -1558,6 +1558,7 @@ type AgentEvent struct {
 	//	*AgentEvent_ProjectText
 	//	*AgentEvent_ModelChanged
 	//	*AgentEvent_PicturesRefused
+	//	*AgentEvent_Undone
 	Step isAgentEvent_Step `protobuf_oneof:"step"`
 	// The step belongs to a CallTool, and is no part of the conversation.
 	External bool `protobuf:"varint,14,opt,name=external,proto3" json:"external,omitempty"`
@@ -1749,6 +1750,15 @@ func (x *AgentEvent) GetPicturesRefused() bool {
 	return false
 }
 
+func (x *AgentEvent) GetUndone() string {
+	if x != nil {
+		if x, ok := x.Step.(*AgentEvent_Undone); ok {
+			return x.Undone
+		}
+	}
+	return ""
+}
+
 func (x *AgentEvent) GetExternal() bool {
 	if x != nil {
 		return x.External
@@ -1863,6 +1873,11 @@ type AgentEvent_PicturesRefused struct {
 	PicturesRefused bool `protobuf:"varint,20,opt,name=pictures_refused,json=picturesRefused,proto3,oneof"`
 }
 
+type AgentEvent_Undone struct {
+	// The session's host was lost, and the VM went back to its last upload. The model is given this text.
+	Undone string `protobuf:"bytes,22,opt,name=undone,proto3,oneof"`
+}
+
 func (*AgentEvent_TaskStarted) isAgentEvent_Step() {}
 
 func (*AgentEvent_UserMessage) isAgentEvent_Step() {}
@@ -1892,6 +1907,8 @@ func (*AgentEvent_ProjectText) isAgentEvent_Step() {}
 func (*AgentEvent_ModelChanged) isAgentEvent_Step() {}
 
 func (*AgentEvent_PicturesRefused) isAgentEvent_Step() {}
+
+func (*AgentEvent_Undone) isAgentEvent_Step() {}
 
 type StartTaskRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2785,7 +2802,7 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\x05turns\x18\x03 \x01(\rR\x05turns\x12-\n" +
 	"\x05usage\x18\x04 \x01(\v2\x17.glovebox.v1.TokenUsageR\x05usage\x129\n" +
 	"\n" +
-	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\xf2\a\n" +
+	"start_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"\x8c\b\n" +
 	"\n" +
 	"AgentEvent\x12=\n" +
 	"\ftask_started\x18\x01 \x01(\v2\x18.glovebox.v1.TaskStartedH\x00R\vtaskStarted\x12=\n" +
@@ -2805,7 +2822,8 @@ const file_glovebox_v1_agent_proto_rawDesc = "" +
 	"\tmcp_tools\x18\f \x01(\v2\x15.glovebox.v1.McpToolsH\x00R\bmcpTools\x12#\n" +
 	"\fproject_text\x18\r \x01(\tH\x00R\vprojectText\x12?\n" +
 	"\rmodel_changed\x18\x13 \x01(\v2\x18.glovebox.v1.ModelChangeH\x00R\fmodelChanged\x12+\n" +
-	"\x10pictures_refused\x18\x14 \x01(\bH\x00R\x0fpicturesRefused\x12\x1a\n" +
+	"\x10pictures_refused\x18\x14 \x01(\bH\x00R\x0fpicturesRefused\x12\x18\n" +
+	"\x06undone\x18\x16 \x01(\tH\x00R\x06undone\x12\x1a\n" +
 	"\bexternal\x18\x0e \x01(\bR\bexternal\x127\n" +
 	"\n" +
 	"checkpoint\x18\x0f \x01(\v2\x17.glovebox.v1.CheckpointR\n" +
@@ -3032,6 +3050,7 @@ func file_glovebox_v1_agent_proto_init() {
 		(*AgentEvent_ProjectText)(nil),
 		(*AgentEvent_ModelChanged)(nil),
 		(*AgentEvent_PicturesRefused)(nil),
+		(*AgentEvent_Undone)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

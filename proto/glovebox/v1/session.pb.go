@@ -463,7 +463,9 @@ type Session struct {
 	// Who made it: "operator", "key ID" or "uid N". Empty in a session of the first release.
 	Creator string `protobuf:"bytes,25,opt,name=creator,proto3" json:"creator,omitempty"`
 	// Its latest task, if it has one. Only GetSession and ListSessions set it, when asked to.
-	Task          *TaskSummary `protobuf:"bytes,26,opt,name=task,proto3" json:"task,omitempty"`
+	Task *TaskSummary `protobuf:"bytes,26,opt,name=task,proto3" json:"task,omitempty"`
+	// The name of its host in a fleet. Only GetSession sets it, and only for the operator.
+	Host          string `protobuf:"bytes,27,opt,name=host,proto3" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -636,6 +638,13 @@ func (x *Session) GetTask() *TaskSummary {
 		return x.Task
 	}
 	return nil
+}
+
+func (x *Session) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
 }
 
 type TaskSummary struct {
@@ -2908,7 +2917,7 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x93\x06\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x06\n" +
 	"\aSession\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12,\n" +
@@ -2935,7 +2944,8 @@ const file_glovebox_v1_session_proto_rawDesc = "" +
 	"snapshotId\x12.\n" +
 	"\aservice\x18\x18 \x01(\v2\x14.glovebox.v1.ServiceR\aservice\x12\x18\n" +
 	"\acreator\x18\x19 \x01(\tR\acreator\x12,\n" +
-	"\x04task\x18\x1a \x01(\v2\x18.glovebox.v1.TaskSummaryR\x04task\"\xb9\x01\n" +
+	"\x04task\x18\x1a \x01(\v2\x18.glovebox.v1.TaskSummaryR\x04task\x12\x12\n" +
+	"\x04host\x18\x1b \x01(\tR\x04host\"\xb9\x01\n" +
 	"\vTaskSummary\x12\x16\n" +
 	"\x06prompt\x18\x01 \x01(\tR\x06prompt\x12\x14\n" +
 	"\x05model\x18\x02 \x01(\tR\x05model\x123\n" +

@@ -130,6 +130,7 @@ type ToGateway struct {
 	//	*ToGateway_Reply
 	//	*ToGateway_Stored
 	//	*ToGateway_Stop
+	//	*ToGateway_LeaseEnd
 	Kind          isToGateway_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -217,6 +218,15 @@ func (x *ToGateway) GetStop() bool {
 	return false
 }
 
+func (x *ToGateway) GetLeaseEnd() int64 {
+	if x != nil {
+		if x, ok := x.Kind.(*ToGateway_LeaseEnd); ok {
+			return x.LeaseEnd
+		}
+	}
+	return 0
+}
+
 type isToGateway_Kind interface {
 	isToGateway_Kind()
 }
@@ -244,6 +254,12 @@ type ToGateway_Stop struct {
 	Stop bool `protobuf:"varint,5,opt,name=stop,proto3,oneof"`
 }
 
+type ToGateway_LeaseEnd struct {
+	// When a fleet's host loses the right to act, in nanoseconds of CLOCK_BOOTTIME. Past it the
+	// gateway denies everything, until it is given a later one. The first comes before any Update.
+	LeaseEnd int64 `protobuf:"varint,6,opt,name=lease_end,json=leaseEnd,proto3,oneof"`
+}
+
 func (*ToGateway_Hello) isToGateway_Kind() {}
 
 func (*ToGateway_Update) isToGateway_Kind() {}
@@ -253,6 +269,8 @@ func (*ToGateway_Reply) isToGateway_Kind() {}
 func (*ToGateway_Stored) isToGateway_Kind() {}
 
 func (*ToGateway_Stop) isToGateway_Kind() {}
+
+func (*ToGateway_LeaseEnd) isToGateway_Kind() {}
 
 type ToEngine struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1229,13 +1247,14 @@ var File_glovebox_gateway_v1_gateway_proto protoreflect.FileDescriptor
 
 const file_glovebox_gateway_v1_gateway_proto_rawDesc = "" +
 	"\n" +
-	"!glovebox/gateway/v1/gateway.proto\x12\x13glovebox.gateway.v1\"\xe2\x01\n" +
+	"!glovebox/gateway/v1/gateway.proto\x12\x13glovebox.gateway.v1\"\x81\x02\n" +
 	"\tToGateway\x122\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1a.glovebox.gateway.v1.HelloH\x00R\x05hello\x125\n" +
 	"\x06update\x18\x02 \x01(\v2\x1b.glovebox.gateway.v1.UpdateH\x00R\x06update\x122\n" +
 	"\x05reply\x18\x03 \x01(\v2\x1a.glovebox.gateway.v1.ReplyH\x00R\x05reply\x12\x18\n" +
 	"\x06stored\x18\x04 \x01(\x04H\x00R\x06stored\x12\x14\n" +
-	"\x04stop\x18\x05 \x01(\bH\x00R\x04stopB\x06\n" +
+	"\x04stop\x18\x05 \x01(\bH\x00R\x04stop\x12\x1d\n" +
+	"\tlease_end\x18\x06 \x01(\x03H\x00R\bleaseEndB\x06\n" +
 	"\x04kind\"\x88\x02\n" +
 	"\bToEngine\x128\n" +
 	"\aversion\x18\x01 \x01(\x0e2\x1c.glovebox.gateway.v1.VersionH\x00R\aversion\x122\n" +
@@ -1387,6 +1406,7 @@ func file_glovebox_gateway_v1_gateway_proto_init() {
 		(*ToGateway_Reply)(nil),
 		(*ToGateway_Stored)(nil),
 		(*ToGateway_Stop)(nil),
+		(*ToGateway_LeaseEnd)(nil),
 	}
 	file_glovebox_gateway_v1_gateway_proto_msgTypes[1].OneofWrappers = []any{
 		(*ToEngine_Version)(nil),
