@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"glovebox/daemon/fault"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -74,7 +75,7 @@ func (j *Journal) Append(ctx context.Context, session string, events ...*v1.Even
 }
 
 // Commit is Append together with a change to other tables: both happen or
-// neither does. The change runs first.
+// neither does. The change runs first, and may add to the events' fields.
 func (j *Journal) Commit(ctx context.Context, session string, change func(*store.Tx) error, events ...*v1.Event) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -89,7 +90,7 @@ func (j *Journal) Commit(ctx context.Context, session string, change func(*store
 // No reader has seen them by then.
 func (j *Journal) Post(session string, change func(*store.Tx) error, events ...*v1.Event) {
 	j.enqueue(&entry{session: session, events: events, change: change, settled: func(err error) {
-		if err != nil && !errors.Is(err, ErrSkip) {
+		if err != nil && !errors.Is(err, ErrSkip) && !errors.Is(err, fault.Moved) {
 			j.log.Error("journal events were not stored", "session", session, "error", err)
 		}
 	}})
@@ -201,14 +202,22 @@ func (j *Journal) commit(session string, group []*entry) {
 
 // write keeps one entry's failure from failing the rest of its group.
 func write(tx *store.Tx, session string, group []*entry) (err error) {
+	if err := tx.Own(session); err != nil {
+		return err
+	}
 	var all []store.EncodedEvent
 	var checkpoint func(*store.Tx) error
 	for _, e := range group {
 		var encoded []store.EncodedEvent
-		if encoded, e.err = store.EncodeEvents(e.events); e.err == nil && e.change != nil {
-			if e.err, err = tx.Try(e.change); err != nil {
-				return err
+		if e.change == nil {
+			encoded, e.err = store.EncodeEvents(e.events)
+		} else if e.err, err = tx.Try(func(tx *store.Tx) (err error) {
+			if err = e.change(tx); err == nil {
+				encoded, err = store.EncodeEvents(e.events)
 			}
+			return err
+		}); err != nil {
+			return err
 		}
 		if e.err == nil {
 			all = append(all, encoded...)

@@ -19,6 +19,9 @@ func (s *Store) PutBuild(ctx context.Context, tenant string, record *v1.BuildRec
 		return err
 	}
 	return s.WriteFor(ctx, tenant, len(log), func(tx *Tx) error {
+		if err := tx.lock("builds " + tenant); err != nil {
+			return err
+		}
 		_, err := tx.sql.Exec("INSERT INTO builds VALUES (?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET info = excluded.info, log = excluded.log",
 			record.SessionId, tenant, record.StartTime.AsTime().UnixNano(), info, append([]byte{}, log...))
 		if err == nil {

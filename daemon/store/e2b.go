@@ -13,14 +13,14 @@ func (s *Store) AddE2BGrant(ctx context.Context, session, keyID string) error {
 	if known || err != nil {
 		return err
 	}
-	return s.exec(ctx, "", "INSERT OR IGNORE INTO e2b_grants VALUES (?, ?)", session, keyID)
+	return s.exec(ctx, "", "INSERT INTO e2b_grants VALUES (?, ?) ON CONFLICT DO NOTHING", session, keyID)
 }
 
 // E2BGrants calls yield with each grant of a sandbox that has not ended, until it returns false.
 func (s *Store) E2BGrants(ctx context.Context, yield func(session, keyID string) bool) error {
 	// Naming every tenant lets SQLite use sessions_by_state.
-	return queryRows(ctx, s.read, `SELECT g.session, g.key_id FROM sessions s CROSS JOIN e2b_grants g ON g.session = s.id
-		WHERE s.tenant IN (SELECT name FROM tenants) AND s.state < ?`, []any{int32(v1.SessionState_SESSION_STATE_ENDED)},
+	return queryRows(ctx, s.read, `SELECT g.session, g.key_id FROM sessions s CROSS JOIN e2b_grants g
+		WHERE g.session = s.id AND s.tenant IN (SELECT name FROM tenants) AND s.state < ?`, []any{int32(v1.SessionState_SESSION_STATE_ENDED)},
 		func(rows *sql.Rows) (bool, error) {
 			var session, keyID string
 			err := rows.Scan(&session, &keyID)
@@ -30,7 +30,7 @@ func (s *Store) E2BGrants(ctx context.Context, yield func(session, keyID string)
 
 // PutE2BPause records that a client paused a sandbox. A cold one resumes by booting its disk.
 func (s *Store) PutE2BPause(ctx context.Context, session string, cold bool) error {
-	return s.exec(ctx, "", "INSERT OR REPLACE INTO e2b_pauses VALUES (?, ?)", session, cold)
+	return s.exec(ctx, "", "INSERT INTO e2b_pauses VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET cold = excluded.cold", session, cold)
 }
 
 // E2BPause returns what PutE2BPause recorded, or ErrNotFound.

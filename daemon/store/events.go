@@ -55,24 +55,57 @@ func (tx *Tx) AppendEvents(session string, events []EncodedEvent) error {
 	if len(events) == 0 {
 		return nil
 	}
-	offset, err := tx.nextOffset(session)
+	insert, bytes := tx.insertEvents, 0
+	if tx.store.pg != nil {
+		insert = tx.insertFleetEvents
+	}
+	offset, err := insert(session, events)
 	if err != nil {
 		return err
 	}
-	insert, bytes := tx.prepared(insertEvent), 0
-	for _, e := range events {
-		index := indexOf(e.event.GetAgent())
-		if _, err := insert.Exec(session, offset, KindOf(e.event), e.body, index.step, index.generation, index.request); err != nil {
-			return err
-		}
-		e.event.Offset = offset
+	for i, e := range events {
+		e.event.Offset = offset + uint64(i)
 		if err := tx.queueWebhooks(session, e.event); err != nil {
 			return err
 		}
-		offset++
 		bytes += len(e.body) + eventOverhead
 	}
 	return tx.chargeJournal(session, bytes)
+}
+
+// insertEvents returns the offset of the first.
+func (tx *Tx) insertEvents(session string, events []EncodedEvent) (uint64, error) {
+	offset, err := tx.nextOffset(session)
+	insert := tx.prepared(insertEvent)
+	for i, e := range events {
+		if index := indexOf(e.event.GetAgent()); err == nil {
+			_, err = insert.Exec(session, offset+uint64(i), KindOf(e.event), e.body, index.step, index.generation, index.request)
+		}
+	}
+	return offset, err
+}
+
+// insertFleetEvents sends them together, since each statement is a round trip.
+func (tx *Tx) insertFleetEvents(session string, events []EncodedEvent) (uint64, error) {
+	var kinds, steps []int64
+	var bodies [][]byte
+	var generations []*uint32
+	var requests []*string
+	for _, e := range events {
+		index := indexOf(e.event.GetAgent())
+		if index.request != nil {
+			index.request = new(storable(*index.request))
+		}
+		kinds, steps, bodies = append(kinds, int64(KindOf(e.event))), append(steps, int64(index.step)), append(bodies, nonNil(e.body))
+		generations, requests = append(generations, index.generation), append(requests, index.request)
+		if err := tx.announce(session, e); err != nil {
+			return 0, err
+		}
+	}
+	return queryValue[uint64](context.Background(), tx.sql, `WITH added AS (
+			INSERT INTO events SELECT ?1, (SELECT coalesce(max(position), -1) FROM events WHERE session = ?1) + n, kind, body, step, generation, request
+			FROM unnest(?2::bigint[], ?3::bytea[], ?4::bigint[], ?5::bigint[], ?6::text[]) WITH ORDINALITY e (kind, body, step, generation, request, n) RETURNING position)
+		SELECT min(position) FROM added`, session, kinds, bodies, steps, generations, requests)
 }
 
 // NextOffset returns the offset that a session's next event will have.
@@ -81,6 +114,9 @@ func (s *Store) NextOffset(ctx context.Context, session string) (uint64, error) 
 }
 
 func (tx *Tx) nextOffset(session string) (offset uint64, err error) {
+	if tx.store.pg != nil {
+		return queryValue[uint64](context.Background(), tx.sql, statements[selectNextOffset], session)
+	}
 	err = tx.prepared(selectNextOffset).QueryRow(session).Scan(&offset)
 	return offset, err
 }
@@ -98,13 +134,13 @@ type EventQuery struct {
 // Events returns a page.
 func (s *Store) Events(ctx context.Context, q EventQuery) ([]*v1.Event, error) {
 	query, args := q.query("body", "LIMIT ?3")
-	return readEvents(ctx, s.read.DB, q.Bytes, query, args...)
+	return readEvents(ctx, s.varied, q.Bytes, query, args...)
 }
 
 // MeasureEvents counts a page's events and their bytes, and reads none of them.
 func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes int, err error) {
 	query, args := q.query("length(body)", "LIMIT ?3")
-	err = queryRows(ctx, s.read.DB, query, args, func(rows *sql.Rows) (bool, error) {
+	err = queryRows(ctx, s.varied, query, args, func(rows *sql.Rows) (bool, error) {
 		var position, size int
 		if err := rows.Scan(&position, &size); err != nil || count > 0 && bytes+size > q.Bytes {
 			return false, err
@@ -118,7 +154,7 @@ func (s *Store) MeasureEvents(ctx context.Context, q EventQuery) (count, bytes i
 // OffsetOfLast returns where the last Limit of a query's events begin.
 func (s *Store) OffsetOfLast(ctx context.Context, q EventQuery) (uint64, error) {
 	query, args := q.query("kind", "DESC LIMIT ?3")
-	return queryValue[uint64](ctx, s.read.DB, "SELECT coalesce(min(position), ?2) FROM ("+query+")", args...)
+	return queryValue[uint64](ctx, s.varied, "SELECT coalesce(min(position), ?2) FROM ("+query+") last", args...)
 }
 
 func (q EventQuery) query(column, limit string) (string, []any) {
@@ -146,7 +182,7 @@ func (s *Store) LastEvent(ctx context.Context, session string, kind int) (*v1.Ev
 
 // EventTotals counts a session's events of a kind, and the bytes of their bodies.
 func (s *Store) EventTotals(ctx context.Context, session string, kind int) (count, bytes int, err error) {
-	err = s.read.QueryRowContext(ctx, "SELECT count(*), coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND "+ofKind(kind), session).Scan(&count, &bytes)
+	err = queryRow(ctx, s.read, "SELECT count(*), coalesce(sum(length(body)), 0) FROM events WHERE session = ? AND "+ofKind(kind), []any{session}, &count, &bytes)
 	return count, bytes, err
 }
 

@@ -14,6 +14,10 @@ const (
 )
 
 func (tx *Tx) chargeJournal(session string, bytes int) error {
+	if tx.store.pg != nil { // a trigger charges the tenant
+		_, err := tx.sql.Exec(statements[chargeSession], session, bytes)
+		return err
+	}
 	_, err := tx.prepared(chargeSession).Exec(session, bytes)
 	if err == nil {
 		_, err = tx.prepared(chargeTenant).Exec(session, bytes)
@@ -28,17 +32,14 @@ func (s *Store) JournalTenant(ctx context.Context, session string) (string, erro
 
 // JournalUsage returns the bytes of all of a tenant's journals, and its Quota.journal_bytes.
 func (s *Store) JournalUsage(ctx context.Context, tenant string) (bytes, quota uint64, err error) {
-	err = s.read.QueryRowContext(ctx, "SELECT bytes, max_bytes FROM journal_usage WHERE tenant = ?", tenant).Scan(&bytes, &quota)
-	if errors.Is(err, sql.ErrNoRows) {
-		return 0, 0, nil
-	}
+	err = queryRow(ctx, s.read, "SELECT coalesce(sum(bytes), 0), coalesce(max(max_bytes), 0) FROM journal_usage WHERE tenant = ?", []any{tenant}, &bytes, &quota)
 	return bytes, quota, err
 }
 
 // DropJournal stops charging for a session's journal, and leaves it for PurgeJournals.
 func (tx *Tx) DropJournal(session string) error {
-	_, err := tx.sql.Exec(`UPDATE journal_usage AS u SET bytes = u.bytes - j.bytes FROM journals j WHERE j.session = ?1 AND j.tenant = u.tenant;
-		INSERT INTO journals VALUES (?1, NULL, 0) ON CONFLICT DO UPDATE SET tenant = NULL`, session)
+	_, err := tx.sql.Exec(tx.store.either("UPDATE journal_usage AS u SET bytes = u.bytes - j.bytes FROM journals j WHERE j.session = ?1 AND j.tenant = u.tenant;", "")+
+		"INSERT INTO journals VALUES (?1, NULL, 0) ON CONFLICT (session) DO UPDATE SET tenant = NULL", session)
 	return err
 }
 
@@ -47,7 +48,7 @@ func (tx *Tx) DropJournal(session string) error {
 func (s *Store) PurgeJournals(ctx context.Context) error {
 	for purged := false; ; purged = true {
 		session, err := queryValue[string](ctx, s.read, "SELECT session FROM journals WHERE tenant IS NULL LIMIT 1")
-		if errors.Is(err, ErrNotFound) && purged {
+		if errors.Is(err, ErrNotFound) && purged && s.pg == nil {
 			// The file shrinks only at a checkpoint.
 			_, err = s.write.ExecContext(ctx, "PRAGMA wal_checkpoint(PASSIVE)")
 			return err

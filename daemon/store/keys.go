@@ -24,9 +24,14 @@ func (tx *Tx) DeleteExpiredKeys() error {
 	return err
 }
 
+// keysOfSession takes a tenant and a session, which may be empty. Each form has its index.
+func (s *Store) keysOfSession() string {
+	return s.either("tenant = ? AND session IS nullif(?, '')", "tenant = ? AND coalesce(session, '') = ?")
+}
+
 // CountKeys counts a tenant's keys for one session, or those for none.
 func (tx *Tx) CountKeys(tenant, session string) (int, error) {
-	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM api_keys WHERE tenant = ? AND session IS nullif(?, '')", tenant, session)
+	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM api_keys WHERE "+tx.store.keysOfSession(), tenant, session)
 }
 
 // DeleteKey removes the key with this id or hash and returns its id, or
@@ -37,7 +42,7 @@ func (tx *Tx) DeleteKey(tenant, id string, hash []byte) (string, error) {
 
 // Keys lists a tenant's keys for one session, or those for none, oldest first.
 func (s *Store) Keys(ctx context.Context, tenant, session string) ([]*v1.Key, error) {
-	return s.keys(ctx, "tenant = ? AND session IS nullif(?, '') ORDER BY created, id", tenant, session)
+	return s.keys(ctx, s.keysOfSession()+" ORDER BY created, id", tenant, session)
 }
 
 // KeyByID returns a key, or ErrNotFound.

@@ -17,7 +17,8 @@ func (tx *Tx) AddLink(link *v1.Link, hash []byte, keyID string) error {
 		return err
 	}
 	expires := sql.NullInt64{Int64: link.ExpireTime.AsTime().UnixNano(), Valid: link.ExpireTime != nil}
-	_, err = tx.sql.Exec("INSERT INTO links VALUES (?, ?, nullif(?, ''), nullif(?, x''), ?, ?, ?)", link.Id, link.SessionId, keyID, hash, link.Port, expires, info)
+	_, err = tx.sql.Exec("INSERT INTO links VALUES (?, ?, nullif(?, ''), ?, ?, ?, ?)",
+		link.Id, link.SessionId, keyID, sql.Null[[]byte]{V: hash, Valid: len(hash) > 0}, link.Port, expires, info)
 	return err
 }
 

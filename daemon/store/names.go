@@ -24,7 +24,10 @@ func (s *Store) Names(ctx context.Context, session string) (names []string, _ er
 
 // SaveName gives a name its index. It can be repeated.
 func (tx *Tx) SaveName(session string, index int, name string) error {
-	_, err := tx.sql.Exec("INSERT OR REPLACE INTO names (session, position, name) VALUES (?, ?, ?)", session, index, name)
+	if err := tx.Own(session); err != nil {
+		return err
+	}
+	_, err := tx.sql.Exec("INSERT INTO names VALUES (?, ?, ?) ON CONFLICT (session, position) DO UPDATE SET name = excluded.name", session, index, name)
 	return err
 }
 
@@ -53,8 +56,8 @@ type GatewayPosition struct {
 // GatewayPosition returns the zero position for a session with no network events.
 func (s *Store) GatewayPosition(ctx context.Context, session string) (p GatewayPosition, _ error) {
 	var openings []byte
-	err := s.read.QueryRowContext(ctx, "SELECT sequence, openings FROM gateways WHERE session = ?", session).Scan(&p.Sequence, &openings)
-	if errors.Is(err, sql.ErrNoRows) {
+	err := queryRow(ctx, s.read, "SELECT sequence, openings FROM gateways WHERE session = ?", []any{session}, &p.Sequence, &openings)
+	if errors.Is(err, ErrNotFound) {
 		return p, nil
 	} else if err == nil {
 		err = json.Unmarshal(openings, &p.Openings)
@@ -66,7 +69,7 @@ func (s *Store) GatewayPosition(ctx context.Context, session string) (p GatewayP
 func (tx *Tx) SaveGatewayPosition(session string, p GatewayPosition) error {
 	openings, err := json.Marshal(p.Openings)
 	if err == nil {
-		_, err = tx.sql.Exec("INSERT OR REPLACE INTO gateways (session, sequence, openings) VALUES (?, ?, ?)", session, p.Sequence, string(openings))
+		_, err = tx.sql.Exec("INSERT INTO gateways VALUES (?1, ?2, ?3) ON CONFLICT (session) DO UPDATE SET sequence = ?2, openings = ?3", session, p.Sequence, string(openings))
 	}
 	return err
 }

@@ -43,8 +43,8 @@ func (tx *Tx) indexOldChunk(ctx context.Context, session string) error {
 	for bytes := 0; bytes < chunkBytes; {
 		var position uint64
 		var body []byte
-		err := tx.sql.QueryRow("SELECT position, body "+unindexedSteps+"AND session = ? ORDER BY position LIMIT 1", session).Scan(&position, &body)
-		if errors.Is(notFound(err), ErrNotFound) {
+		err := queryRow(ctx, tx.sql, "SELECT position, body "+unindexedSteps+"AND session = ? ORDER BY position LIMIT 1", []any{session}, &position, &body)
+		if errors.Is(err, ErrNotFound) {
 			return nil
 		} else if err != nil {
 			return err

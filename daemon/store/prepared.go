@@ -21,7 +21,7 @@ var statements = [...]string{
 	selectNextOffset: "SELECT coalesce(max(position) + 1, 0) FROM events WHERE session = ?",
 	insertEvent:      "INSERT INTO events (session, position, kind, body, step, generation, request) VALUES (?, ?, ?, ?, ?, ?, ?)",
 	chargeSession: `INSERT INTO journals VALUES (?1, coalesce((SELECT tenant FROM sessions WHERE id = ?1), ''), ?2)
-		ON CONFLICT DO UPDATE SET bytes = bytes + ?2`,
+		ON CONFLICT (session) DO UPDATE SET bytes = journals.bytes + ?2`,
 	chargeTenant: `INSERT INTO journal_usage (tenant, bytes) SELECT tenant, ?2 FROM journals WHERE session = ?1 AND tenant IS NOT NULL
 		ON CONFLICT DO UPDATE SET bytes = bytes + ?2`,
 }
@@ -36,10 +36,12 @@ func (s *Store) prepare(ctx context.Context) (err error) {
 	return nil
 }
 
-func (tx *Tx) prepared(which statement) *sql.Stmt { return tx.sql.Stmt(tx.store.prepared[which]) }
+// prepared is for SQLite alone.
+func (tx *Tx) prepared(which statement) *sql.Stmt {
+	return tx.sql.(*sql.Tx).Stmt(tx.store.prepared[which])
+}
 
-// readers keeps every query compiled, for the same reason. One whose text a
-// caller can vary must go to DB instead.
+// readers keeps every query compiled, for the same reason.
 type readers struct {
 	*sql.DB
 	compiled sync.Map // a query's text to its *sql.Stmt, which is closed with DB
@@ -62,12 +64,4 @@ func (r *readers) QueryContext(ctx context.Context, query string, args ...any) (
 		return nil, err
 	}
 	return stmt.QueryContext(ctx, args...)
-}
-
-func (r *readers) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	stmt, err := r.compile(ctx, query)
-	if err != nil {
-		return r.DB.QueryRowContext(ctx, query, args...) // only this can put the error in a Row
-	}
-	return stmt.QueryRowContext(ctx, args...)
 }

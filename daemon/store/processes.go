@@ -14,17 +14,17 @@ func (s *Store) HasProcesses(ctx context.Context, session string) (bool, error) 
 
 // RunningProcesses names a generation's processes whose exits are not on record.
 func (s *Store) RunningProcesses(ctx context.Context, session string, generation uint32) ([]string, error) {
-	return queryAll(ctx, s.read, scanText, "SELECT id FROM processes WHERE session = ? AND generation = ? AND NOT exited", session, generation)
+	return queryAll(ctx, s.read, scanText, "SELECT id FROM processes WHERE session = ? AND generation = ? AND exited = 0 ORDER BY id", session, generation)
 }
 
 // AddProcess records a start, and reports whether it is the first with that id.
 func (tx *Tx) AddProcess(session, id string, generation uint32) (first bool, err error) {
-	return tx.changed("INSERT OR IGNORE INTO processes (session, id, generation) VALUES (?, ?, ?)", session, id, generation)
+	return tx.changed("INSERT INTO processes (session, id, generation) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", session, id, generation)
 }
 
 // ExitProcess records an exit, and reports whether that is news.
 func (tx *Tx) ExitProcess(session, id string) (first bool, err error) {
-	return tx.changed("UPDATE processes SET exited = 1 WHERE session = ? AND id = ? AND NOT exited", session, id)
+	return tx.changed("UPDATE processes SET exited = 1 WHERE session = ? AND id = ? AND exited = 0", session, id)
 }
 
 // CopyProcesses gives a fork its source's processes.
@@ -36,7 +36,7 @@ func (tx *Tx) CopyProcesses(from, to string) error {
 // ReviveProcesses records that these processes run in a generation's VM, which was restored with them.
 func (tx *Tx) ReviveProcesses(session string, ids []string, generation uint32) error {
 	for _, id := range ids {
-		if _, err := tx.sql.Exec("INSERT OR REPLACE INTO processes (session, id, generation) VALUES (?, ?, ?)", session, id, generation); err != nil {
+		if _, err := tx.sql.Exec("INSERT INTO processes VALUES (?1, ?2, ?3, 0) ON CONFLICT (session, id) DO UPDATE SET generation = ?3, exited = 0", session, id, generation); err != nil {
 			return err
 		}
 	}

@@ -33,6 +33,9 @@ func FreeBytes(dir string) (uint64, error) {
 // Reserve sets room aside for the store, if none is and the disk would still
 // have keepFree. A file system that cannot preallocate gets no reserve.
 func (s *Store) Reserve(keepFree uint64) error {
+	if s.pg != nil {
+		return nil
+	}
 	path := filepath.Join(s.dir, reserveName)
 	if info, err := os.Stat(path); err == nil && info.Size() == reserveBytes {
 		return nil
@@ -64,8 +67,11 @@ func spendReserve(dir string) bool {
 	return true
 }
 
-// typed gives SQLite's full disk its reason.
+// typed gives SQLite's full disk, and PostgreSQL's absence, their reasons.
 func typed(err error) error {
+	if isAway(err) {
+		return databaseDown(err)
+	}
 	if e, ok := errors.AsType[*sqlite.Error](err); ok && e.Code() == sqlite3.SQLITE_FULL && !errors.Is(err, fault.DiskFull) {
 		return fault.DiskFull.Wrap(fmt.Errorf("%w; --state-dir says which disk is used", err), "the host's disk is full: free some space, or end a session")
 	}

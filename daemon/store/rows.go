@@ -13,7 +13,6 @@ var ErrNotFound = errors.New("no such record")
 // querier is the store's readers, or a transaction.
 type querier interface {
 	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
-	QueryRowContext(context.Context, string, ...any) *sql.Row
 }
 
 // queryRows calls each for every row, until it wants no more.
@@ -28,8 +27,25 @@ func queryRows(ctx context.Context, q querier, query string, args []any, each fu
 			return err
 		}
 	}
-	return rows.Err()
+	return typed(rows.Err())
 }
+
+// queryRow scans a query's first row, or returns ErrNotFound.
+func queryRow(ctx context.Context, q querier, query string, args []any, dest ...any) error {
+	missing := ErrNotFound
+	err := queryRows(ctx, q, query, args, func(rows *sql.Rows) (bool, error) {
+		missing = nil
+		return false, rows.Scan(dest...)
+	})
+	return cmp.Or(err, missing)
+}
+
+func scanValue[T any](rows *sql.Rows) (value T, err error) {
+	err = rows.Scan(&value)
+	return value, err
+}
+
+var scanText = scanValue[string]
 
 func queryAll[T any](ctx context.Context, q querier, scan func(*sql.Rows) (T, error), query string, args ...any) (all []T, err error) {
 	err = queryRows(ctx, q, query, args, func(rows *sql.Rows) (bool, error) {
@@ -45,15 +61,8 @@ func queryAll[T any](ctx context.Context, q querier, scan func(*sql.Rows) (T, er
 
 // queryValue returns the one column of a query's first row.
 func queryValue[T any](ctx context.Context, q querier, query string, args ...any) (value T, err error) {
-	err = q.QueryRowContext(ctx, query, args...).Scan(&value)
-	return value, notFound(err)
-}
-
-func notFound(err error) error {
-	if errors.Is(err, sql.ErrNoRows) {
-		return ErrNotFound
-	}
-	return err
+	err = queryRow(ctx, q, query, args, &value)
+	return value, err
 }
 
 // changed runs a statement, and reports whether it altered a row.
@@ -80,4 +89,21 @@ func first[T any](all []T, err error) (none T, _ error) {
 		return none, cmp.Or(err, ErrNotFound)
 	}
 	return all[0], err
+}
+
+// pageRows bounds a query that its reader may leave early, since PostgreSQL sends all of one.
+const pageRows = 128
+
+// queryPages is queryRows for one page after another. next gives a query of pageRows after the last row that was read.
+func queryPages(ctx context.Context, q querier, next func() (query string, args []any), each func(*sql.Rows) (more bool, err error)) (err error) {
+	for count, more := pageRows, true; count == pageRows && more && err == nil; {
+		query, args := next()
+		count = 0
+		err = queryRows(ctx, q, query, args, func(rows *sql.Rows) (_ bool, err error) {
+			count++
+			more, err = each(rows)
+			return more, err
+		})
+	}
+	return err
 }

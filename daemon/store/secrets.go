@@ -12,13 +12,16 @@ import (
 
 // PutSecret creates or replaces a secret, and counts its versions.
 func (tx *Tx) PutSecret(tenant, name string, sealed []byte) (*v1.Secret, error) {
-	return first(queryAll(context.Background(), tx.sql, scanSecret, `INSERT INTO secrets VALUES (?, ?, 1, ?, ?) ON CONFLICT DO UPDATE
-		SET version = version + 1, updated = excluded.updated, sealed = excluded.sealed RETURNING name, version, updated`,
+	return first(queryAll(context.Background(), tx.sql, scanSecret, `INSERT INTO secrets VALUES (?, ?, 1, ?, ?) ON CONFLICT (tenant, name) DO UPDATE
+		SET version = secrets.version + 1, updated = excluded.updated, sealed = excluded.sealed RETURNING name, version, updated`,
 		tenant, name, time.Now().UnixNano(), sealed))
 }
 
 // CountOtherSecrets counts a tenant's secrets, apart from the named one.
 func (tx *Tx) CountOtherSecrets(tenant, name string) (int, error) {
+	if err := tx.lock("tenant " + tenant); err != nil {
+		return 0, err
+	}
 	return queryValue[int](context.Background(), tx.sql, "SELECT count(*) FROM secrets WHERE tenant = ? AND name != ?", tenant, name)
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -13,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/fault"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -26,14 +26,25 @@ type Session struct {
 	// Detail is JSON that the engine reads.
 	Detail                           []byte
 	PausedMemoryBytes, BaselineBytes uint64
+
+	// The rest are a fleet's. The store sets Owner, and Arriving from a move until the next update.
+	Owner    string
+	Epoch    int64
+	Arriving bool
+	// These are what its tenant is charged, and are only written.
+	VCPUs                  uint32
+	MemoryBytes, DiskBytes uint64
 }
 
-const sessionColumns = "SELECT sequence, info, detail, paused_memory_bytes, baseline_bytes FROM sessions "
+func (s *Store) sessionColumns() string {
+	const shared = "SELECT sequence, info, detail, paused_memory_bytes, baseline_bytes, owner, "
+	return s.either(shared+"0, 0 FROM sessions ", shared+"epoch, NOT arrived FROM sessions ")
+}
 
 func scanSession(rows *sql.Rows) (Session, error) {
 	row := Session{Info: &v1.Session{}}
 	var info []byte
-	if err := rows.Scan(&row.Sequence, &info, &row.Detail, &row.PausedMemoryBytes, &row.BaselineBytes); err != nil {
+	if err := rows.Scan(&row.Sequence, &info, &row.Detail, &row.PausedMemoryBytes, &row.BaselineBytes, &row.Owner, &row.Epoch, &row.Arriving); err != nil {
 		return row, err
 	}
 	if err := proto.Unmarshal(info, row.Info); err != nil {
@@ -42,13 +53,8 @@ func scanSession(rows *sql.Rows) (Session, error) {
 	return row, nil
 }
 
-func scanText(rows *sql.Rows) (text string, err error) {
-	err = rows.Scan(&text)
-	return text, err
-}
-
 func (s *Store) sessions(ctx context.Context, where string, args ...any) ([]Session, error) {
-	return queryAll(ctx, s.read, scanSession, sessionColumns+"WHERE "+where, args...)
+	return queryAll(ctx, s.read, scanSession, s.sessionColumns()+"WHERE "+where, args...)
 }
 
 // Session returns a session's row, or ErrNotFound.
@@ -65,21 +71,38 @@ func (tx *Tx) InsertSession(row Session, owner string, origin Origin) error {
 	if err != nil {
 		return err
 	}
-	_, err = tx.sql.Exec(`INSERT INTO sessions (id, tenant, owner, state, info, detail, baseline_bytes, idempotency_key, fork_request)
-		VALUES (?, ?, ?, ?, ?, ?, ?, nullif(?, ''), nullif(?, ''))`,
-		row.Info.Id, row.Info.Tenant, owner, row.Info.State, info, string(row.Detail), row.BaselineBytes, origin.IdempotencyKey, origin.ForkRequest)
+	columns := "id, tenant, owner, state, info, detail, baseline_bytes, idempotency_key, fork_request"
+	values := "?1, ?2, ?3, ?4, ?5, ?6, ?7, nullif(?8, ''), nullif(?9, '')"
+	args := []any{row.Info.Id, row.Info.Tenant, owner, row.Info.State, info, string(row.Detail), row.BaselineBytes, origin.IdempotencyKey, origin.ForkRequest}
+	if tx.store.pg != nil {
+		columns, values = columns+", host, vcpus, memory_bytes, disk_bytes", values+", ?3, ?10, ?11, ?12"
+		args = append(args, row.VCPUs, row.MemoryBytes, row.DiskBytes)
+	}
+	_, err = tx.sql.Exec("INSERT INTO sessions ("+columns+") VALUES ("+values+")", args...)
+	if hasCode(err, uniqueViolationCode) {
+		return fault.Moved.New("another host has just made a session with that idempotency key: call again")
+	}
 	return err
 }
 
-// UpdateSession replaces a session's row.
+// UpdateSession replaces a session's row, unless its epoch has passed.
 func (tx *Tx) UpdateSession(row Session) error {
 	info, err := proto.Marshal(row.Info)
 	if err != nil {
 		return err
 	}
 	endTime := sql.NullInt64{Int64: row.Info.EndTime.AsTime().UnixMilli(), Valid: row.Info.EndTime != nil}
-	_, err = tx.sql.Exec("UPDATE sessions SET state = ?, end_time = ?, info = ?, detail = ?, paused_memory_bytes = ?, baseline_bytes = ? WHERE id = ?",
-		row.Info.State, endTime, info, string(row.Detail), row.PausedMemoryBytes, row.BaselineBytes, row.Info.Id)
+	const update = "UPDATE sessions SET state = ?2, end_time = ?3, info = ?4, detail = ?5, paused_memory_bytes = ?6, baseline_bytes = ?7"
+	args := []any{row.Info.Id, row.Info.State, endTime, info, string(row.Detail), row.PausedMemoryBytes, row.BaselineBytes}
+	if tx.store.pg == nil {
+		_, err = tx.sql.Exec(update+" WHERE id = ?1", args...)
+		return err
+	}
+	current, err := tx.changed(update+", vcpus = ?8, memory_bytes = ?9, disk_bytes = ?10, arrived = true WHERE id = ?1 AND epoch = ?11",
+		append(args, row.VCPUs, row.MemoryBytes, row.DiskBytes, row.Epoch)...)
+	if err == nil && !current {
+		return Moved(row.Info.Id)
+	}
 	return err
 }
 
@@ -140,17 +163,25 @@ func (f SessionFilter) query() (query string, args []any) {
 		query += " AND state != 5"
 	}
 	if len(f.States) > 0 {
-		states, _ := json.Marshal(f.States) // numbers always encode
-		query, args = query+" AND state IN (SELECT value FROM json_each(?))", append(args, string(states))
+		var wanted int32
+		for _, state := range f.States {
+			if state >= 0 && state <= ended {
+				wanted |= 1 << state
+			}
+		}
+		query, args = query+" AND (? >> state) & 1 = 1", append(args, wanted)
 	}
-	return sessionColumns + query + " ORDER BY " + order, args
+	return fmt.Sprint(query, " ORDER BY ", order, " LIMIT ", pageRows), args
 }
 
 // ListSessions calls each for the chosen sessions, in order, until it returns false.
 func (s *Store) ListSessions(ctx context.Context, f SessionFilter, each func(Session) (more bool)) error {
-	query, args := f.query()
-	return queryRows(ctx, s.read, query, args, func(rows *sql.Rows) (bool, error) {
+	return queryPages(ctx, s.read, func() (string, []any) {
+		query, args := f.query()
+		return s.sessionColumns() + query, args
+	}, func(rows *sql.Rows) (bool, error) {
 		row, err := scanSession(rows)
+		f.After = row.Sequence
 		return err == nil && each(row), err
 	})
 }
@@ -170,8 +201,11 @@ func (s *Store) EndedSessionsOf(ctx context.Context, owner string) ([]Session, e
 	return s.sessions(ctx, "owner = ? AND owner != '' AND state = ?", owner, ended)
 }
 
-// SessionIsOwned reports whether there is such a session, and an engine answers for it.
+// SessionIsOwned reports whether there is such a session, and an engine of this host answers for it.
 func (s *Store) SessionIsOwned(ctx context.Context, id string) (bool, error) {
+	if s.pg != nil {
+		return queryValue[bool](ctx, s.read, "SELECT EXISTS (SELECT 1 FROM sessions WHERE id = ? AND owner = ? AND arrived)", id, s.pg.Host)
+	}
 	return queryValue[bool](ctx, s.read, "SELECT EXISTS (SELECT 1 FROM sessions WHERE id = ? AND owner != '')", id)
 }
 
@@ -184,13 +218,13 @@ func (tx *Tx) ChangeOwner(from, to string) error {
 // DisownSession records that an ended session holds nothing on the host any more.
 func (tx *Tx) DisownSession(id string) error {
 	_, err := tx.sql.Exec("DELETE FROM processes WHERE session = ?1; DELETE FROM links WHERE session = ?1; UPDATE sessions SET owner = '' WHERE id = ?1", id)
-	return errors.Join(err, tx.DeleteNetwork(id))
+	return errors.Join(err, tx.DeleteNetwork(id), tx.deleteUpload(id))
 }
 
 // ExpiredSessions names the disowned sessions that ended before a time: all of
 // them, or only those that no daemon made. A snapshot keeps its session's journal.
 func (s *Store) ExpiredSessions(ctx context.Context, before time.Time, all bool) ([]string, error) {
-	return queryAll(ctx, s.read, scanText, `SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR detail ->> 'throwaway')
+	return queryAll(ctx, s.read, scanText, `SELECT id FROM sessions WHERE end_time < ? AND owner = '' AND (? OR `+s.either("detail ->> 'throwaway'", "false")+`)
 		AND NOT EXISTS (SELECT 1 FROM snapshots WHERE session = sessions.id)`, before.UnixMilli(), all)
 }
 

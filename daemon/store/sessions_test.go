@@ -43,7 +43,7 @@ func TestAListOfSessionsIsReadInOrderWithoutASort(t *testing.T) {
 		plan := must.Get(queryAll(t.Context(), s.read, func(rows *sql.Rows) (detail string, err error) {
 			err = rows.Scan(new(int), new(int), new(int), &detail)
 			return detail, err
-		}, "EXPLAIN QUERY PLAN "+query, args...))(t)
+		}, "EXPLAIN QUERY PLAN "+s.sessionColumns()+query, args...))(t)
 		sorts := slices.ContainsFunc(plan, func(line string) bool { return strings.Contains(line, "ORDER BY") })
 		if strings.Join(got, " ") != want || sorts || !strings.ContainsAny(plan[0], "<>") {
 			t.Errorf("%+v gave %v, want %s, by the plan %q", f, got, want, plan)

@@ -10,6 +10,9 @@ import (
 // AddSignIn stores the hash of a secret that stands for a key. It first removes the key's
 // that have expired, and as many of those that expire next as leaves it with keep in all.
 func (tx *Tx) AddSignIn(hash []byte, keyID string, expires time.Time, keep int) error {
+	if err := tx.lock("sign-ins " + keyID); err != nil {
+		return err
+	}
 	_, err := tx.sql.Exec(`DELETE FROM sign_ins WHERE key_id = ?1 AND hash NOT IN
 		(SELECT hash FROM sign_ins WHERE key_id = ?1 AND expires > ?2 ORDER BY expires DESC LIMIT ?3)`, keyID, time.Now().UnixNano(), keep-1)
 	if err == nil {

@@ -89,36 +89,65 @@ func (tx *Tx) InsertSnapshot(row Snapshot) (inserted bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if err := tx.Own(row.Info.SessionId); err != nil {
+		return false, err
+	}
 	return tx.changed(`INSERT INTO snapshots (id, tenant, session, name, state, step, task, bytes, info, detail)
 		VALUES (?, ?, ?, nullif(?, ''), 'making', ?, ?, 0, ?, '{}') ON CONFLICT (tenant, name) DO NOTHING`,
 		row.Info.Id, row.Tenant, row.Info.SessionId, row.Info.Name, row.Info.Step, row.Task, info)
 }
 
-// FinishSnapshot makes a snapshot ready.
+// FinishSnapshot makes a snapshot ready. In a fleet it follows PutUpload, and sets the size.
 func (tx *Tx) FinishSnapshot(row Snapshot) error {
 	info, err := proto.Marshal(row.Info)
 	if err == nil {
+		err = tx.lock("snapshots " + row.Info.SessionId)
+	}
+	if err == nil {
 		_, err = tx.sql.Exec("UPDATE snapshots SET state = 'ready', bytes = ?, info = ?, detail = ? WHERE id = ?", row.Info.SizeBytes, info, string(row.Detail), row.Info.Id)
+	}
+	if err == nil && tx.store.pg != nil {
+		row.Info.SizeBytes, err = tx.rechargeSnapshot(row.Info.Id)
 	}
 	return err
 }
 
 // ResizeSnapshot charges a snapshot for these bytes of files, and for its detail.
 func (tx *Tx) ResizeSnapshot(id string, bytes uint64) error {
-	_, err := tx.sql.Exec("UPDATE snapshots SET bytes = ? + octet_length(detail) WHERE id = ?", bytes, id)
+	_, err := tx.sql.Exec("UPDATE snapshots SET bytes = CAST(? AS BIGINT) + octet_length(detail) WHERE id = ?", bytes, id)
 	return err
 }
 
 const dropSnapshots = "UPDATE snapshots SET state = 'removing', name = NULL, detail = '{}' "
 
 // DropSnapshot frees a snapshot's name and its charge. DeleteSnapshot follows once its files are gone.
-func (tx *Tx) DropSnapshot(id string) error {
-	_, err := tx.sql.Exec(dropSnapshots+"WHERE id = ?", id)
+// In a fleet, the next one is charged for what the two shared.
+func (tx *Tx) DropSnapshot(row Snapshot) error {
+	err := tx.lock("snapshots " + row.Info.SessionId)
+	if err == nil {
+		_, err = tx.sql.Exec(dropSnapshots+"WHERE id = ?", row.Info.Id)
+	}
+	if err != nil || tx.store.pg == nil {
+		return err
+	}
+	next, err := queryValue[string](context.Background(), tx.sql,
+		"SELECT id FROM snapshots WHERE session = ? AND state = 'ready' AND sequence > ? ORDER BY sequence LIMIT 1", row.Info.SessionId, row.Sequence)
+	if errors.Is(err, ErrNotFound) {
+		return nil
+	} else if err == nil {
+		_, err = tx.rechargeSnapshot(next)
+	}
 	return err
+}
+
+// SnapshotByID returns a snapshot's session and its state, or ErrNotFound.
+func (s *Store) SnapshotByID(ctx context.Context, id string) (session string, state SnapshotState, err error) {
+	err = queryRow(ctx, s.read, "SELECT session, state FROM snapshots WHERE id = ?", []any{id}, &session, &state)
+	return session, state, err
 }
 
 // DeleteSnapshot removes a snapshot's row, and the names that it kept for its guest.
 func (tx *Tx) DeleteSnapshot(id string) error {
 	_, err := tx.sql.Exec("DELETE FROM snapshots WHERE id = ?", id)
-	return errors.Join(err, tx.DeleteNetwork(id))
+	return errors.Join(err, tx.DeleteNetwork(id), tx.deleteUpload(id))
 }

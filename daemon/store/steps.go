@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"math"
 	"slices"
@@ -62,9 +61,9 @@ const (
 // lastStep returns the offset and the kind of a timeline's last step of up to three kinds, or ErrNotFound.
 func (s *Store) lastStep(ctx context.Context, t Timeline, kinds [3]int) (offset uint64, kind int, err error) {
 	for _, span := range slices.Backward(t.Spans) {
-		err = s.read.QueryRowContext(ctx, "SELECT position, step "+conversationSteps+"AND position >= ? AND position < ? AND step IN (?, ?, ?) "+latest,
-			t.Session, span.From, span.To, kinds[0], kinds[1], kinds[2]).Scan(&offset, &kind)
-		if !errors.Is(err, sql.ErrNoRows) {
+		err = queryRow(ctx, s.read, "SELECT position, step "+conversationSteps+"AND position >= ? AND position < ? AND step IN (?, ?, ?) "+latest,
+			[]any{t.Session, span.From, span.To, kinds[0], kinds[1], kinds[2]}, &offset, &kind)
+		if !errors.Is(err, ErrNotFound) {
 			return offset, kind, err
 		}
 	}
@@ -86,7 +85,7 @@ func (s *Store) Conversation(ctx context.Context, t Timeline, each func(*v1.Even
 	}
 	for _, span := range t.Spans {
 		for offset = max(offset, span.From); offset < span.To; {
-			page, err := readEvents(ctx, s.read, shareBytes, "SELECT position, body "+conversationSteps+"AND position >= ? AND position < ? ORDER BY position", t.Session, offset, span.To)
+			page, err := readEvents(ctx, s.read, math.MaxInt, "SELECT position, body "+conversationSteps+"AND position >= ? AND position < ? ORDER BY position LIMIT 32", t.Session, offset, span.To)
 			if err != nil {
 				return err
 			} else if len(page) == 0 {
@@ -172,6 +171,9 @@ func (s *Store) StepBytes(ctx context.Context, session string) (uint64, error) {
 func (s *Store) CopySteps(ctx context.Context, tenant, from, to string, offset, before uint64) (next uint64, err error) {
 	steps := "session = ?1 AND " + ofKind(agentKind) + " AND position >= ?2 AND position < ?3"
 	err = s.WriteFor(ctx, tenant, shareBytes, func(tx *Tx) error {
+		if err := tx.Own(to); err != nil {
+			return err
+		}
 		end, bytes, err := tx.chunk(steps, from, offset, before)
 		if next = before; err != nil || bytes == 0 {
 			return err
@@ -181,7 +183,7 @@ func (s *Store) CopySteps(ctx context.Context, tenant, from, to string, offset, 
 			return err
 		}
 		_, err = tx.sql.Exec(`INSERT INTO events (session, position, kind, body, step, generation, request)
-			SELECT ?4, ?5 - 1 + row_number() OVER (ORDER BY position), kind, body, step, generation, iif(step = 0, request, NULL)
+			SELECT ?4, row_number() OVER (ORDER BY position) - 1 + ?5, kind, body, step, generation, CASE WHEN step = 0 THEN request END
 			FROM events WHERE `+steps, from, offset, end, to, start)
 		if next = end; err != nil {
 			return err

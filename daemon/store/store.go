@@ -1,5 +1,5 @@
-// Package store keeps an installation's records and journals in SQLite, and has
-// all of the SQL. Several processes may have it open at once.
+// Package store keeps an installation's records and journals in SQLite, or a fleet's in
+// PostgreSQL, and has all of the SQL. Several processes may have it open at once.
 package store
 
 import (
@@ -22,8 +22,12 @@ const FileName = "glovebox.db"
 
 // Store is an open database.
 type Store struct {
-	// read serves queries, several at a time. It cannot write.
-	read *readers
+	// read serves queries, several at a time. One whose text a caller can vary goes to varied.
+	read, varied querier
+	// pg is set for PostgreSQL, and the fields after it for SQLite.
+	pg *postgres
+
+	readers *readers
 	// write has one connection, so this process's writers wait in queue and not
 	// in SQLite's busy handler, which sleeps.
 	write    *sql.DB
@@ -34,7 +38,7 @@ type Store struct {
 	beforeCommit func()
 }
 
-// Open opens or creates the store in dir and brings it to the current format.
+// Open opens or creates the SQLite store in dir and brings it to the current format.
 // It refuses a newer format without changing it.
 func Open(ctx context.Context, dir string) (*Store, error) {
 	if err := os.MkdirAll(dir, 0o711); err != nil {
@@ -64,14 +68,15 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 		return nil, fmt.Errorf("open the store: %w", err)
 	}
 	spendReserve(dir)
-	s := &Store{dir: dir, read: &readers{}}
+	s := &Store{dir: dir, readers: &readers{}}
 	s.write, err = connect(path, 1, "_txlock=immediate&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(FAST)&_pragma=journal_size_limit(16777216)")
 	if err != nil {
 		return nil, err
 	}
-	if s.read.DB, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
+	if s.readers.DB, err = connect(path, 4, "_pragma=query_only(1)"); err != nil {
 		return nil, errors.Join(err, s.write.Close())
 	}
+	s.read, s.varied = s.readers, s.readers.DB
 	if err = s.migrate(ctx, schema); err == nil {
 		err = s.prepare(ctx)
 	}
@@ -97,4 +102,9 @@ func connect(path string, conns int, options string) (*sql.DB, error) {
 }
 
 // Close closes the store.
-func (s *Store) Close() error { return errors.Join(s.read.Close(), s.write.Close()) }
+func (s *Store) Close() error {
+	if s.pg != nil {
+		return s.pg.close()
+	}
+	return errors.Join(s.readers.Close(), s.write.Close())
+}

@@ -36,7 +36,7 @@ func TestMigrationKeepsRowsAndNewerFormatIsRefusedUntouched(t *testing.T) {
 		t.Fatal(err)
 	}
 	var later string
-	if err := s.read.QueryRow("SELECT later FROM events").Scan(&later); err != nil || later != "new" {
+	if err := s.readers.QueryRow("SELECT later FROM events").Scan(&later); err != nil || later != "new" {
 		t.Fatalf("after the migration: %q, %v", later, err)
 	}
 	s.Close()

@@ -12,9 +12,9 @@ import (
 // AddTokens counts model tokens in the hour in which they were spent.
 func (s *Store) AddTokens(ctx context.Context, tenant string, spent *v1.SessionTokenUsage, at time.Time) error {
 	t := spent.Tokens
-	return s.exec(ctx, tenant, `INSERT INTO model_usage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-		input = input + excluded.input, output = output + excluded.output,
-		cache_read = cache_read + excluded.cache_read, cache_write = cache_write + excluded.cache_write, cost_usd = cost_usd + excluded.cost_usd`,
+	return s.exec(ctx, tenant, `INSERT INTO model_usage AS u VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (tenant, session, model, hour) DO UPDATE SET
+		input = u.input + excluded.input, output = u.output + excluded.output,
+		cache_read = u.cache_read + excluded.cache_read, cache_write = u.cache_write + excluded.cache_write, cost_usd = u.cost_usd + excluded.cost_usd`,
 		tenant, spent.SessionId, spent.Model, at.Truncate(time.Hour).Unix(),
 		t.GetInputTokens(), t.GetOutputTokens(), t.GetCacheReadTokens(), t.GetCacheWriteTokens(), t.GetCostUsd())
 }
@@ -26,9 +26,9 @@ func (s *Store) TokensSpent(ctx context.Context, tenant string) (uint64, error) 
 
 func (s *Store) sessionTokens(ctx context.Context, tenant, session string) (*v1.TokenUsage, error) {
 	t := &v1.TokenUsage{}
-	return t, s.read.QueryRowContext(ctx, `SELECT coalesce(sum(input), 0), coalesce(sum(output), 0), coalesce(sum(cache_read), 0),
+	return t, queryRow(ctx, s.read, `SELECT coalesce(sum(input), 0), coalesce(sum(output), 0), coalesce(sum(cache_read), 0),
 		coalesce(sum(cache_write), 0), coalesce(sum(cost_usd), 0) FROM model_usage WHERE tenant = ? AND session = ?`,
-		tenant, session).Scan(&t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens, &t.CostUsd)
+		[]any{tenant, session}, &t.InputTokens, &t.OutputTokens, &t.CacheReadTokens, &t.CacheWriteTokens, &t.CostUsd)
 }
 
 // TokenQuery selects a page of a tenant's model tokens.

@@ -46,7 +46,7 @@ func (u VMUsage) From(created time.Time) VMUsage {
 
 // RecordUsage merges a reading into the VM's row, unless the VM is no session's.
 func (tx *Tx) RecordUsage(u VMUsage) error {
-	row, err := first(queryAll(context.Background(), tx.sql, scanSession, sessionColumns+"WHERE id = ?", u.Session))
+	row, err := first(queryAll(context.Background(), tx.sql, scanSession, tx.store.sessionColumns()+"WHERE id = ?", u.Session))
 	if errors.Is(err, ErrNotFound) {
 		return nil
 	} else if err != nil {
@@ -58,13 +58,13 @@ func (tx *Tx) RecordUsage(u VMUsage) error {
 	spec := row.Info.Spec
 	maps.DeleteFunc(spec.GetLabels(), func(key, value string) bool { return len(key)+len(value) > maxMeteredLabel })
 	labels, _ := json.Marshal(spec.GetLabels()) // strings always encode
-	_, err = tx.sql.Exec("INSERT INTO metered_sessions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until)",
+	_, err = tx.sql.Exec("INSERT INTO metered_sessions AS m VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (session) DO UPDATE SET until = max(m.until, excluded.until)",
 		u.Session, row.Info.Tenant, spec.GetVcpus(), spec.GetMemoryBytes(), string(labels), u.Until.UnixNano())
 	if err != nil {
 		return err
 	}
-	_, err = tx.sql.Exec(`INSERT INTO vm_usage VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET until = max(until, excluded.until),
-		cpu_ns = max(cpu_ns, excluded.cpu_ns), sent = max(sent, excluded.sent), received = max(received, excluded.received)`,
+	_, err = tx.sql.Exec(`INSERT INTO vm_usage AS u VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, vm) DO UPDATE SET until = max(u.until, excluded.until),
+		cpu_ns = max(u.cpu_ns, excluded.cpu_ns), sent = max(u.sent, excluded.sent), received = max(u.received, excluded.received)`,
 		u.Session, u.VM, u.Since.UnixNano(), u.Until.UnixNano(), u.CPU, u.Sent, u.Received)
 	return err
 }
@@ -85,7 +85,7 @@ func (s *Store) SessionUsage(ctx context.Context, session string, each func(VMUs
 
 // DeleteUsage removes that of the sessions whose records are gone, and which have had no VM since a time.
 func (s *Store) DeleteUsage(ctx context.Context, before time.Time) error {
-	const old = "FROM metered_sessions WHERE until < ? AND session NOT IN (SELECT id FROM sessions)"
+	const old = "FROM metered_sessions WHERE until < ? AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = metered_sessions.session)"
 	if found, err := queryValue[bool](ctx, s.read, "SELECT EXISTS (SELECT 1 "+old+")", before.UnixNano()); err != nil || !found {
 		return err
 	}
@@ -116,9 +116,9 @@ func (s *Store) MachineUsage(ctx context.Context, q MachineQuery) ([]*v1.Machine
 		u := &v1.MachineUsage{}
 		return u, rows.Scan(&u.Group, &u.VmSeconds, &u.VcpuSeconds, &u.GibSeconds)
 	}, `SELECT name, sum(seconds), sum(seconds * vcpus), sum(seconds * memory_bytes) / (1 << 30) FROM (
-			SELECT iif(?2 = '', session, coalesce((SELECT value FROM json_each(labels) WHERE key = ?2), '')) AS name,
+			SELECT CASE WHEN ?2 = '' THEN session ELSE coalesce((SELECT value FROM json_each(labels) WHERE key = ?2), '') END AS name,
 				(min(v.until, ?4) - max(v.since, ?3)) / 1e9 AS seconds, vcpus, memory_bytes
-			FROM metered_sessions m JOIN vm_usage v USING (session) WHERE tenant = ?1 AND m.until > ?3)
+			FROM metered_sessions m JOIN vm_usage v USING (session) WHERE tenant = ?1 AND m.until > ?3) used
 		WHERE seconds > 0 AND name >= ?5 GROUP BY 1 ORDER BY 1 LIMIT ?6`,
 		q.Tenant, q.Label, nanos(q.Since), until, q.From, q.Limit)
 }

@@ -22,6 +22,10 @@ func (s *Store) VMs(ctx context.Context, owner string) ([]string, error) {
 // VMMsInUse names the VMM copies that a session, a snapshot or a VM depends on. A record of
 // version 1 gives a path in place of the name.
 func (s *Store) VMMsInUse(ctx context.Context) ([]string, error) {
+	if s.pg != nil { // memory that another host stored loads here only with today's VMM
+		return queryAll(ctx, s.read, scanText, `SELECT coalesce(as_json(detail) -> 'shape' ->> 'vmm', '') FROM sessions WHERE owner = ?1 AND owner != ''
+			UNION SELECT coalesce(as_json(record) ->> 'vmm', '') FROM vms WHERE owner = ?1`, s.pg.Host)
+	}
 	return queryAll(ctx, s.read, scanText, `
 		SELECT coalesce(detail ->> '$.shape.vmm', detail ->> '$.shape.vmm_dir', '') FROM sessions WHERE owner != ''
 		UNION SELECT coalesce(detail ->> '$.shape.vmm', '') FROM snapshots

@@ -42,8 +42,8 @@ func (tx *Tx) queueWebhooks(session string, event *v1.Event) error {
 	if kind == "" {
 		return nil
 	}
-	ids, err := queryAll(context.Background(), tx.sql, scanID, `UPDATE webhooks SET dropped = dropped + (waiting >= ?3)
-		WHERE tenant = (SELECT tenant FROM sessions WHERE id = ?1) AND ?2 IN (SELECT value FROM json_each(types)) RETURNING id`, session, kind, MaxWaitingMessages)
+	ids, err := queryAll(context.Background(), tx.sql, scanText, `SELECT id FROM webhooks
+		WHERE tenant = (SELECT tenant FROM sessions WHERE id = ?1) AND ?2 IN (SELECT value FROM json_each(types)) ORDER BY id`, session, kind)
 	if len(ids) == 0 {
 		return err
 	}
@@ -56,20 +56,27 @@ func (tx *Tx) queueWebhooks(session string, event *v1.Event) error {
 	body, err := proto.Marshal(event)
 	for _, id := range ids {
 		if err == nil {
-			_, err = tx.sql.Exec(`INSERT INTO webhook_messages SELECT id, ?2, ?3, ?4, 0, ?5 FROM webhooks WHERE id = ?1 AND waiting < ?6;
-				UPDATE webhooks SET waiting = waiting + changes() WHERE id = ?1`, id, session, event.Offset, body, time.Now().UnixNano(), MaxWaitingMessages)
+			err = tx.queueMessage(id, session, event.Offset, body)
 		}
 	}
 	return err
 }
 
-func scanID(rows *sql.Rows) (id string, err error) {
-	err = rows.Scan(&id)
-	return id, err
+func (tx *Tx) queueMessage(webhook, session string, offset uint64, event []byte) error {
+	room, err := tx.changed("UPDATE webhooks SET waiting = waiting + 1 WHERE id = ? AND waiting < ?", webhook, MaxWaitingMessages)
+	if room {
+		_, err = tx.sql.Exec("INSERT INTO webhook_messages VALUES (?, ?, ?, ?, 0, ?)", webhook, session, offset, event, time.Now().UnixNano())
+	} else if err == nil {
+		_, err = tx.sql.Exec("UPDATE webhooks SET dropped = dropped + 1 WHERE id = ?", webhook)
+	}
+	return err
 }
 
 // AddWebhook stores one, unless the tenant has limit already.
 func (tx *Tx) AddWebhook(tenant string, hook *v1.Webhook, sealed []byte, limit int) (added bool, err error) {
+	if err := tx.lock("tenant " + tenant); err != nil {
+		return false, err
+	}
 	types, _ := json.Marshal(hook.Types) // strings always encode
 	return tx.changed("INSERT INTO webhooks (id, tenant, url, types, sealed, created) SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE (SELECT count(*) FROM webhooks WHERE tenant = ?2) < ?7",
 		hook.Id, tenant, hook.Url, string(types), sealed, hook.CreateTime.AsTime().UnixNano(), limit)
@@ -105,7 +112,7 @@ type WebhookMessage struct {
 
 // DueWebhooks returns the ids of those that have a message to send.
 func (s *Store) DueWebhooks(ctx context.Context, now time.Time) ([]string, error) {
-	return queryAll(ctx, s.read, scanID, "SELECT id FROM webhooks WHERE waiting > 0 AND EXISTS (SELECT 1 FROM webhook_messages WHERE webhook = id AND due <= ?)", now.UnixNano())
+	return queryAll(ctx, s.read, scanText, "SELECT id FROM webhooks WHERE waiting > 0 AND EXISTS (SELECT 1 FROM webhook_messages WHERE webhook = id AND due <= ?)", now.UnixNano())
 }
 
 // DueMessages returns a webhook's, the longest due first.
@@ -123,10 +130,17 @@ func (s *Store) DueMessages(ctx context.Context, webhook string, now time.Time, 
 
 // SettleMessage records an attempt, whose failure is empty if it had none. With a zero retry the message is removed.
 func (s *Store) SettleMessage(ctx context.Context, m WebhookMessage, failure string, retry time.Time) error {
-	const which = " WHERE webhook = ?1 AND session = ?2 AND position = ?3; "
-	query := "UPDATE webhook_messages SET attempts = attempts + 1, due = ?5" + which + "UPDATE webhooks SET last_error = ?4 WHERE id = ?1"
-	if retry.IsZero() {
-		query = "DELETE FROM webhook_messages" + which + "UPDATE webhooks SET last_error = ?4, waiting = waiting - changes(), dropped = dropped + (?4 != '') WHERE id = ?1"
-	}
-	return s.exec(ctx, m.Tenant, query, m.Webhook, m.Session, m.Event.Offset, failure, retry.UnixNano())
+	const which = " WHERE webhook = ?1 AND session = ?2 AND position = ?3"
+	return s.WriteFor(ctx, m.Tenant, 0, func(tx *Tx) error {
+		if !retry.IsZero() {
+			_, err := tx.sql.Exec("UPDATE webhook_messages SET attempts = attempts + 1, due = ?5"+which+"; UPDATE webhooks SET last_error = ?4 WHERE id = ?1",
+				m.Webhook, m.Session, m.Event.Offset, failure, retry.UnixNano())
+			return err
+		}
+		removed, err := tx.changed("DELETE FROM webhook_messages"+which, m.Webhook, m.Session, m.Event.Offset)
+		if removed {
+			_, err = tx.sql.Exec("UPDATE webhooks SET last_error = ?2, waiting = waiting - 1, dropped = dropped + CAST(?2 != '' AS INTEGER) WHERE id = ?1", m.Webhook, failure)
+		}
+		return err
+	})
 }

@@ -19,7 +19,10 @@ const (
 
 // Tx is a transaction. Its methods are the changes that can be made together.
 type Tx struct {
-	sql   *sql.Tx
+	sql interface {
+		querier
+		Exec(query string, args ...any) (sql.Result, error)
+	}
 	store *Store
 }
 
@@ -45,15 +48,18 @@ func (s *Store) Write(ctx context.Context, fn func(*Tx) error) error {
 }
 
 // WriteFor makes all of fn's changes or none, and returns once they are on disk.
-// They share a transaction with other callers', in which they count as about
+// In SQLite they share a transaction with other callers', in which they count as about
 // bytes of the tenant's share. Once queued a write ignores cancellation, so a
-// caller always knows the outcome.
+// caller always knows the outcome, unless that is fault.DatabaseDown.
 //
-// fn runs on another goroutine, and again if its transaction fails. It must not
+// fn may run on another goroutine, and again if its transaction fails. It must not
 // wait for anything that waits for a write.
 func (s *Store) WriteFor(ctx context.Context, tenant string, bytes int, fn func(*Tx) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
+	}
+	if s.pg != nil {
+		return s.writePostgres(ctx, tenant, fn)
 	}
 	w := &write{fn: fn, bytes: bytes, done: make(chan struct{})}
 	if s.queue.add(tenant, w) {
@@ -138,34 +144,40 @@ func (s *Store) transact(group []*write) error {
 	tx := &Tx{begun, s}
 	for _, w := range group {
 		if w.err, err = tx.Try(w.fn); err != nil {
-			_ = tx.sql.Rollback() // SQLite may have done so already
+			_ = begun.Rollback() // SQLite may have done so already
 			return err
 		}
 	}
 	if s.beforeCommit != nil {
 		s.beforeCommit()
 	}
-	return tx.sql.Commit()
+	return begun.Commit()
 }
 
 // Try calls fn, and undoes its changes alone if it fails or panics. After a
 // fatal error the whole transaction is lost, and the caller must return it.
 func (tx *Tx) Try(fn func(*Tx) error) (failure, fatal error) {
-	defer func() { failure = typed(failure) }()
 	if _, err := tx.sql.Exec("SAVEPOINT try"); err != nil {
-		return err, err
+		return typed(err), err
 	}
+	finish := "RELEASE try"
+	if failure = guard(tx, fn); isAway(failure) || hasCode(failure, deadlockCode) {
+		return failure, failure
+	} else if failure != nil {
+		finish = "ROLLBACK TO try; RELEASE try"
+	}
+	if _, err := tx.sql.Exec(finish); err != nil {
+		fatal = errors.Join(err, failure)
+	}
+	return typed(failure), fatal
+}
+
+// guard turns fn's panic into an error.
+func guard(tx *Tx, fn func(*Tx) error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
-			failure = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
-		}
-		finish := "RELEASE try"
-		if failure != nil {
-			finish = "ROLLBACK TO try; RELEASE try"
-		}
-		if _, err := tx.sql.Exec(finish); err != nil {
-			fatal = errors.Join(failure, err)
+			err = fmt.Errorf("panic: %v\n%s", p, debug.Stack())
 		}
 	}()
-	return fn(tx), nil
+	return fn(tx)
 }

@@ -48,3 +48,11 @@ func Column(t testing.TB, dir, query string) (values []string) {
 	}
 	return values
 }
+
+// OpenFleet opens a fleet's store until the test ends, as the host with this id.
+func OpenFleet(t testing.TB, url, host string) *store.Store {
+	t.Helper()
+	s := must.Get(store.OpenPostgres(t.Context(), store.Postgres{URL: url, Host: host, Connections: 4}))(t)
+	t.Cleanup(func() { must.Do(t, s.Close()) })
+	return s
+}
