@@ -96,10 +96,36 @@ func (s *Store) readName(path string) (Image, error) {
 	if err := readRecord(path, &r); err != nil {
 		return Image{}, err
 	}
+	return s.imageOf(r), nil
+}
+
+// own returns one of a tenant's own images, or fs.ErrNotExist.
+func (s *Store) own(tenant, name string) (Image, error) {
+	if s.catalog != nil {
+		return s.decodeName(s.catalog.Record(tenant, oci.ShortName(name)))
+	}
+	return s.readName(s.namePath(tenant, name))
+}
+
+// allOwn returns a tenant's own images, by name.
+func (s *Store) allOwn(tenant string) (all []Image, _ error) {
+	if s.catalog == nil {
+		return s.readScope(s.scope(tenant))
+	}
+	records, err := s.catalog.Records(tenant)
+	for _, record := range records {
+		var image Image
+		image, err = s.decodeName(record, err)
+		all = append(all, image)
+	}
+	return all, err
+}
+
+func (s *Store) imageOf(r nameRecord) Image {
 	return Image{
 		Name: r.Name, Digest: r.Digest, Path: s.RootPath(r.Digest), Config: r.Config,
 		Size: r.Size, Tenant: r.Tenant, Source: r.Source, Created: r.Created,
-	}, nil
+	}
 }
 
 // Config returns the settings of an image that has a name or is held.
@@ -140,7 +166,7 @@ func scopes(tenant string) []string { return slices.Compact([]string{tenant, Sha
 func (s *Store) List(tenant string) ([]Image, error) {
 	var all []Image
 	for _, t := range scopes(tenant) {
-		some, err := s.readScope(s.scope(t))
+		some, err := s.allOwn(t)
 		if err != nil {
 			return nil, err
 		}
@@ -150,10 +176,13 @@ func (s *Store) List(tenant string) ([]Image, error) {
 }
 
 // Resolve finds an image by name or digest, among the tenant's own and then
-// the shared ones. The empty name is Base.
+// the shared ones. The empty name is Base. Its root is then in the directory.
 func (s *Store) Resolve(tenant, name string) (Image, error) {
 	name = cmp.Or(name, Base)
 	image, err := s.find(tenant, name)
+	if err == nil {
+		err = s.fetch(image.Digest)
+	}
 	if err == nil {
 		_, err = os.Stat(image.Path)
 	}
@@ -176,9 +205,9 @@ func (s *Store) find(tenant, name string) (Image, error) {
 		}
 		return Image{}, cmp.Or(err, fs.ErrNotExist)
 	}
-	image, err := s.readName(s.namePath(tenant, name))
+	image, err := s.own(tenant, name)
 	if tenant != Shared && errors.Is(err, fs.ErrNotExist) {
-		return s.readName(s.namePath(Shared, name))
+		return s.own(Shared, name)
 	}
 	return image, err
 }
@@ -201,15 +230,19 @@ func (s *Store) add(ctx context.Context, work, root string, r nameRecord, admit 
 	if err := atomicfile.Sync(root); err != nil {
 		return Image{}, err
 	}
+	check := func() error {
+		if admit == nil {
+			return nil
+		}
+		return admit(size)
+	}
 	lock, err := s.lock(ctx, "catalog", filelock.Exclusive)
 	if err != nil {
 		return Image{}, err
 	}
 	defer lock.Release()
-	if admit != nil {
-		if err := admit(size); err != nil {
-			return Image{}, err
-		}
+	if err := check(); err != nil {
+		return Image{}, err
 	}
 	defer s.collect()
 	if !exists(s.RootPath(r.Digest)) {
@@ -219,6 +252,10 @@ func (s *Store) add(ctx context.Context, work, root string, r nameRecord, admit 
 	}
 	if err := writeRecord(work, s.configPath(r.Digest), configRecord{r.header, r.Config}); err != nil {
 		return Image{}, err
+	}
+	if s.catalog != nil {
+		lock.Release()
+		return s.imageOf(r), s.catalog.Add(ctx, s.imageOf(r), s.Files(r.Digest), check)
 	}
 	if err := os.MkdirAll(s.scope(r.Tenant), 0o700); err != nil {
 		return Image{}, err

@@ -32,11 +32,22 @@ func (s *Store) kept(tenant string, inUse []string, replaced string) (count int,
 		if seen[digest] {
 			continue
 		}
-		if root, gone := os.Stat(s.RootPath(digest)); gone == nil {
-			seen[digest], count, size = true, count+1, size+root.Size()
+		if bytes, gone := s.sizeOf(digest); gone == nil {
+			seen[digest], count, size = true, count+1, size+bytes
 		}
 	}
 	return count, size, err
+}
+
+func (s *Store) sizeOf(digest string) (int64, error) {
+	if s.catalog != nil {
+		return s.catalog.Size(digest)
+	}
+	root, err := os.Stat(s.RootPath(digest))
+	if err != nil {
+		return 0, err
+	}
+	return root.Size(), nil
 }
 
 // admit applies a tenant's quota to one more image.

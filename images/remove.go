@@ -22,47 +22,57 @@ func (s *Store) Remove(ctx context.Context, tenant, name string) error {
 	if err := checkName(tenant, name); err != nil {
 		return err
 	}
-	if err := s.create(); err != nil {
+	remove := s.removeName
+	if s.catalog != nil {
+		remove = s.catalog.Remove
+	}
+	switch inUse, err := remove(ctx, tenant, oci.ShortName(name)); {
+	case inUse:
+		return failure.New(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too, and remove their snapshots", name)
+	case !errors.Is(err, fs.ErrNotExist):
 		return err
+	}
+	if _, err := s.own(Shared, name); err == nil {
+		return failure.New(fs.ErrPermission, "the image %q is shared: only the operator can remove it", name)
+	}
+	return failure.New(ErrNotFound, "there is no image %q: see `glovebox image list`", name)
+}
+
+// removeName is Catalog.Remove for the directory's own names.
+func (s *Store) removeName(ctx context.Context, tenant, name string) (inUse bool, _ error) {
+	if err := s.create(); err != nil {
+		return false, err
 	}
 	lock, err := s.lock(ctx, "catalog", filelock.Exclusive)
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer lock.Release()
-	image, err := s.readName(s.namePath(tenant, name))
-	if errors.Is(err, fs.ErrNotExist) {
-		if exists(s.namePath(Shared, name)) {
-			return failure.New(fs.ErrPermission, "the image %q is shared: only the operator can remove it", name)
-		}
-		return failure.New(ErrNotFound, "there is no image %q: see `glovebox image list`", name)
-	}
+	image, err := s.own(tenant, name)
 	if err != nil {
-		return err
+		return false, err
 	}
 	names, err := s.nameCounts()
-	if err != nil {
-		return err
-	}
-	if s.held(image.Digest) && names[image.Path] == 1 {
-		return failure.New(ErrInUse, "the image %q is in use: end the sessions that run on it, paused ones too, and remove their snapshots", name)
+	if inUse = s.held(image.Digest) && names[image.Path] == 1; err != nil || inUse {
+		return inUse, err
 	}
 	if err := os.Remove(s.namePath(tenant, name)); err != nil {
-		return err
+		return false, err
 	}
 	if err := atomicfile.Sync(s.scope(tenant)); err != nil {
-		return err
+		return false, err
 	}
 	s.collect()
-	return nil
+	return false, nil
 }
 
 // RemoveTenant deletes all of a tenant's names. A held root stays until it is free.
+// A fleet's go with the tenant's record.
 func (s *Store) RemoveTenant(tenant string) error {
 	if tenant == Shared {
 		return failure.New(ErrInvalid, "the shared images belong to no tenant")
 	}
-	if !exists(s.scope(tenant)) {
+	if s.catalog != nil || !exists(s.scope(tenant)) {
 		return nil
 	}
 	lock, err := s.lock(context.Background(), "catalog", filelock.Exclusive)
@@ -100,7 +110,7 @@ func (s *Store) nameCounts() (map[string]int, error) {
 // record is unreadable. The caller has the catalog's lock, exclusively.
 func (s *Store) collect() {
 	names, err := s.nameCounts()
-	if err != nil {
+	if err != nil || s.catalog != nil { // a fleet's are evicted
 		return
 	}
 	roots, _ := os.ReadDir(s.path("roots"))
@@ -129,6 +139,9 @@ func (s *Store) holdPath(digest, holder string) (string, error) {
 // be repeated, and wraps ErrNotFound if the image went after Resolve.
 func (s *Store) Hold(digest, holder string) error {
 	path, err := s.holdPath(digest, holder)
+	if err == nil {
+		err = s.fetch(digest)
+	}
 	if err != nil {
 		return err
 	}

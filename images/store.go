@@ -37,7 +37,11 @@ var (
 )
 
 // Store is an assets directory. It is safe for concurrent use.
-type Store struct{ dir string }
+type Store struct {
+	dir string
+	// catalog is nil outside a fleet.
+	catalog Catalog
+}
 
 // Open checks the directory's format. It creates nothing: the first write does.
 func Open(assetsDir string) (*Store, error) {
@@ -45,7 +49,7 @@ func Open(assetsDir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{dir}
+	s := &Store{dir: dir}
 	switch err := readRecord(s.path("format.json"), &header{}); {
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("the assets in %s are root's: run with sudo (%w)", dir, fs.ErrPermission)
@@ -124,7 +128,11 @@ func readRecord(path string, record interface{ version() int }) error {
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(data, record)
+	return decodeRecord(path, data, record)
+}
+
+func decodeRecord(path string, data []byte, record interface{ version() int }) error {
+	err := json.Unmarshal(data, record)
 	if v := record.version(); v > formatVersion {
 		return fmt.Errorf("%s has format %d, and this Glovebox reads format %d: upgrade it, or use another --assets-dir", path, v, formatVersion)
 	}

@@ -123,7 +123,7 @@ func (b *builder) find(ctx context.Context, reference string) (images.Image, err
 	}
 	for _, image := range all {
 		if have, err := name.ParseReference(image.Name); err == nil && have.Name() == wanted.Name() {
-			return image, nil
+			return b.Images.Resolve(b.Options.Tenant, image.Name)
 		}
 	}
 	short := shortReference(reference)

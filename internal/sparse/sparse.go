@@ -56,6 +56,21 @@ func Compact(dst, src string) error {
 	})
 }
 
+// WriteAt writes data into a hole, and leaves the hole where a block of it is zeros.
+func WriteAt(f *os.File, data []byte, offset int64) error {
+	var zero [block]byte
+	for start, at := 0, 0; start < len(data); at += block {
+		if b := data[min(at, len(data)):min(at+block, len(data))]; !bytes.Equal(b, zero[:len(b)]) {
+			continue
+		}
+		if _, err := f.WriteAt(data[start:min(at, len(data))], offset+int64(start)); err != nil {
+			return err
+		}
+		start = at + block
+	}
+	return nil
+}
+
 func create(dst, src string, fill func(out, in *os.File) error) error {
 	// O_NONBLOCK keeps a FIFO in src's place from hanging the open.
 	in, err := os.OpenFile(src, os.O_RDONLY|unix.O_NONBLOCK, 0)
