@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,12 +12,14 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"glovebox/daemon/access"
 	"glovebox/daemon/api"
 	"glovebox/daemon/brain"
 	"glovebox/daemon/brain/tracing"
 	"glovebox/daemon/brain/usage"
 	"glovebox/daemon/config"
 	"glovebox/daemon/egress"
+	"glovebox/daemon/machine"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
 	"glovebox/network/ca"
@@ -34,6 +37,9 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.
 		return err
 	}
 	cfg.Store, cfg.Journal, cfg.Images, cfg.Tenants, cfg.Secrets = c.Store, c.Journal, c.Images, c.Access, c.Secrets
+	if d.member != nil {
+		d.hostConfig(&cfg, c)
+	}
 	if cfg.Gateway, cfg.CAPEM, err = d.openGateways(c.Store); err != nil {
 		return err
 	}
@@ -42,7 +48,10 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.
 		return err
 	}
 	d.onClose(engine.Close)
-	c.Engine = engine
+	c.Engine, c.Snapshots = engine, engine.Snapshots()
+	if d.engine.Store(engine); d.Mode == importing {
+		return nil
+	}
 	if err := d.chooseVMM(c); err != nil {
 		return err
 	}
@@ -52,16 +61,30 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.
 		if err := engine.Rejudge(background, tenant); err != nil && background.Err() == nil {
 			d.Logger.Error("cannot apply a tenant's ceiling to open connections", "tenant", tenant, "error", err)
 		}
+		// A replica deletes a tenant, and cannot reach what its hosts keep.
+		if _, err := c.Store.Tenant(background, tenant); d.member != nil && errors.Is(err, store.ErrNotFound) {
+			engine.ForgetTenant(tenant)
+			if err := machine.RemoveTemplates(background, c.Images, tenant); err != nil {
+				d.Logger.Warn("a deleted tenant's templates were not removed", "tenant", tenant, "error", err)
+			}
+		}
 	})
 	d.inBackground(func(ctx context.Context) {
 		context.AfterFunc(ctx, stop)
-		c.Access.Watch(ctx, watchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
+		d.watchAccess(ctx, c.Access)
 	})
-	c.Snapshots = engine.Snapshots()
-	return d.openBrain(ctx, c, network)
+	if err := d.openBrain(ctx, c, cfg.Secrets, network); err != nil || d.member == nil {
+		return err
+	}
+	engine.Welcome(func(s *session.Session) { c.Brain.PickUp(background, s) })
+	return nil
 }
 
-func (d *Daemon) openBrain(ctx context.Context, c *api.Config, network gateway.Settings) error {
+func (d *Daemon) watchAccess(ctx context.Context, r *access.Registry) {
+	r.Watch(ctx, watchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
+}
+
+func (d *Daemon) openBrain(ctx context.Context, c *api.Config, secrets session.Secrets, network gateway.Settings) error {
 	tracer, err := tracing.Open(ctx, string(d.Config.Tracing.Endpoint), d.Config.Tracing.Content, d.Logger.Named("tracing"))
 	if err != nil {
 		return err
@@ -74,9 +97,10 @@ func (d *Daemon) openBrain(ctx context.Context, c *api.Config, network gateway.S
 		}
 	}
 	c.Brain = brain.New(brain.Config{
-		Engine: c.Engine, Journal: c.Journal, Store: c.Store, Tenants: c.Access, Secrets: c.Secrets,
+		Engine: c.Engine, Journal: c.Journal, Store: c.Store, Tenants: c.Access, Secrets: secrets,
 		Network: network, Prices: prices, Tracer: tracer, Logger: d.Logger.Named("brain"),
 	})
+	d.brain.Store(c.Brain)
 	d.onClose(func() error {
 		c.Brain.Close()
 		return nil
@@ -127,8 +151,8 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 		MaxAge: time.Duration(c.Limits.SessionAge), PausedRetention: time.Duration(c.Retention.Paused),
 		BootTimeout: time.Duration(c.BootTimeout),
 	}
-	if d.Mode == Serving {
-		cfg.Daemon, cfg.PoolSize = true, c.PoolSize
+	if cfg.Daemon = d.Mode == Serving || d.Mode == importing; d.Mode == Serving {
+		cfg.PoolSize = c.PoolSize
 		// No one else can reach a command's own engine, to answer it or keep it busy.
 		cfg.Defaults.IdleTimeout, cfg.Defaults.ApprovalTimeout = optional(c.Defaults.IdleTimeout), optional(c.Defaults.ApprovalTimeout)
 		if cfg.VMM != "qemu" {
@@ -140,12 +164,16 @@ func (d *Daemon) engineConfig() (session.Config, error) {
 
 // openGateways returns the service, and the certificate that guests must trust.
 func (d *Daemon) openGateways(s *store.Store) (*egress.Service, []byte, error) {
-	authority, err := ca.Open(filepath.Join(string(d.Config.StateDir), "ca"))
-	if err != nil {
+	g, dir := gatewayConfig(d.Config.Gateway), filepath.Join(string(d.Config.StateDir), "ca")
+	cfg := egress.Config{Store: s, Limits: g.Limits, Proxy: g.Proxy, Logger: d.Logger.Named("gateway")}
+	if d.member != nil {
+		dir, cfg.LeaseEnd, cfg.OrphanTimeout = d.keysDir(), d.member.lease.End, fleetOrphanTimeout
+	}
+	authority, err := ca.Open(dir)
+	if cfg.CA = authority; err != nil {
 		return nil, nil, err
 	}
-	g := gatewayConfig(d.Config.Gateway)
-	service, err := egress.New(egress.Config{CA: authority, Store: s, Limits: g.Limits, Proxy: g.Proxy, Logger: d.Logger.Named("gateway")})
+	service, err := egress.New(cfg)
 	if err != nil {
 		return nil, nil, err
 	}

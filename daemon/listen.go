@@ -96,7 +96,7 @@ func socketGroup(c config.Socket) (*api.Group, error) {
 // certificate. It changes nothing and binds no port.
 func Check(c config.Config) error {
 	_, err := socketGroup(c.Socket)
-	return errors.Join(err, gatewayConfig(c.Gateway).Validate(), ports.Check(c.Listeners()))
+	return errors.Join(err, gatewayConfig(c.Gateway).Validate(), ports.Check(c.Listeners()), checkFleet(c))
 }
 
 // lock makes this the state directory's only daemon.

@@ -23,6 +23,7 @@ func main() {
 		runcmd.Run, runcmd.Agent, runcmd.MCP,
 		sessioncmd.Session, sessioncmd.Snapshot, sessioncmd.Approval, policycmd.Policy, imagecmd.Image,
 		admincmd.Console, admincmd.Tenant, admincmd.Key, admincmd.Secret, admincmd.Webhook, admincmd.Usage, admincmd.Drain,
+		admincmd.Host, servecmd.Fleet,
 		benchcmd.Bench,
 	)
 	os.Exit(int(exit.Report(root.Execute())))

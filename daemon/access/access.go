@@ -41,9 +41,15 @@ type Registry struct {
 	load  sync.Mutex
 	cache sync.Map // name to *v1.Tenant, which is never modified
 
-	mu       sync.Mutex // guards the fields below
-	calls    map[string]map[*call]struct{}
-	onChange func(tenant string)
+	// keyMemory is set by RememberKeys.
+	keyMemory time.Duration
+
+	mu sync.Mutex // guards the fields below
+	// recent has the holders of the tokens that were looked up since recentSince, by their hashes.
+	recent      map[string]Identity
+	recentSince time.Time
+	calls       map[string]map[*call]struct{}
+	onChange    func(tenant string)
 }
 
 // call is something that must end when its key does.
@@ -66,21 +72,34 @@ func (r *Registry) OnChange(fn func(tenant string)) {
 func (r *Registry) Watch(ctx context.Context, period time.Duration, failed func(error)) {
 	tick := time.NewTicker(period)
 	defer tick.Stop()
-	for {
+	for seen := int64(-1); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
 		}
 		err := r.endRevoked(ctx)
-		r.cache.Range(func(name, _ any) bool {
-			if e := r.refresh(ctx, name.(string)); e != nil {
-				err = e
-			}
-			return true
-		})
+		if changes, e := r.tenantChanges(ctx, seen); e != nil {
+			err = e
+		} else if changes != seen {
+			seen = changes
+			r.cache.Range(func(name, _ any) bool {
+				if e := r.refresh(ctx, name.(string)); e != nil {
+					err = e
+				}
+				return true
+			})
+		}
 		if err != nil && ctx.Err() == nil {
 			failed(err)
 		}
 	}
+}
+
+// tenantChanges returns another number than seen if a tenant may have changed. On one host, reading them all costs no more.
+func (r *Registry) tenantChanges(ctx context.Context, seen int64) (int64, error) {
+	if !r.store.InFleet() {
+		return seen + 1, nil
+	}
+	return r.store.TenantChanges(ctx)
 }

@@ -109,16 +109,47 @@ func (r *Registry) RevokeKey(ctx context.Context, tenant, idOrToken string) (id 
 	} else if err != nil {
 		return "", err
 	}
+	r.forgetKeys()
 	r.endCalls(id)
 	return id, nil
 }
 
 // Authenticate returns the holder of a key's token or a sign-in's, or ErrBadKey.
 func (r *Registry) Authenticate(ctx context.Context, token string) (Identity, error) {
+	find, hash := r.store.KeyByHash, Hash(token)
 	if strings.HasPrefix(token, link.SignInPrefix) {
-		return holderOf(r.store.KeyOfSignIn(ctx, Hash(token)))
+		find = r.store.KeyOfSignIn
 	}
-	return holderOf(r.store.KeyByHash(ctx, Hash(token)))
+	if r.keyMemory == 0 {
+		return holderOf(find(ctx, hash))
+	}
+	r.mu.Lock()
+	if time.Since(r.recentSince) > r.keyMemory {
+		r.recent, r.recentSince = map[string]Identity{}, time.Now()
+	}
+	// What is read now goes into this map, which a revocation meanwhile replaces.
+	recent := r.recent
+	who, known := recent[string(hash)]
+	r.mu.Unlock()
+	if known {
+		return who, nil
+	}
+	who, err := holderOf(find(ctx, hash))
+	if err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		recent[string(hash)] = who
+	}
+	return who, err
+}
+
+// RememberKeys spares the store all but one lookup of a key in each period. It comes before any call.
+func (r *Registry) RememberKeys(period time.Duration) { r.keyMemory = period }
+
+func (r *Registry) forgetKeys() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.recentSince = time.Time{}
 }
 
 // Holder returns who holds the key with this id, or ErrBadKey. An id is no

@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	secretFile         = "e2b.key"
+	// SandboxKeyFile has the secret that the tokens are derived from.
+	SandboxKeyFile     = "e2b.key"
 	secretPrefix       = "glovebox-e2b-v1:"
 	sandboxTokenPrefix = "v1."
 	trafficTokenPrefix = "t1."
@@ -40,7 +41,7 @@ type SandboxTokens struct {
 
 // OpenSandboxTokens reads the secret, or makes it.
 func OpenSandboxTokens(s *store.Store, stateDir string) (*SandboxTokens, error) {
-	path := filepath.Join(stateDir, secretFile)
+	path := filepath.Join(stateDir, SandboxKeyFile)
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		text, err = createSecret(path)

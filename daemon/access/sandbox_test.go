@@ -26,7 +26,7 @@ func TestTokensSurviveAReopeningAndNameOneKeyAndSession(t *testing.T) {
 	if admits(again, "two", token) || admits(again, "one", sandboxTokenPrefix+"b"+token[len(sandboxTokenPrefix)+1:]) || admits(open(t.TempDir()), "one", token) {
 		t.Error("the token served for another sandbox, key or daemon")
 	}
-	path := filepath.Join(dir, secretFile)
+	path := filepath.Join(dir, SandboxKeyFile)
 	if info, err := os.Stat(path); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the secret's file: %v, %v", info, err)
 	}

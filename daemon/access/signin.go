@@ -65,6 +65,7 @@ func (r *Registry) SignOut(ctx context.Context, token string) error {
 	} else if err != nil {
 		return err
 	}
+	defer r.forgetKeys()
 	return r.store.WriteFor(ctx, key.Tenant, 0, func(tx *store.Tx) error {
 		_, err := tx.DeleteSignIn(Hash(token))
 		return err

@@ -142,6 +142,7 @@ func (r *Registry) DeleteTenant(ctx context.Context, name string, also func(*sto
 	if err != nil {
 		return err
 	}
+	r.forgetKeys()
 	return errors.Join(r.refresh(ctx, name), r.endRevoked(context.WithoutCancel(ctx)))
 }
 

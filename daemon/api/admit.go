@@ -5,12 +5,16 @@ import (
 	"strings"
 	"time"
 
+	fleetv1 "glovebox/proto/glovebox/fleet/v1"
+
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/tap"
 
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	"glovebox/daemon/fleet"
 	"glovebox/daemon/front/link"
+	"glovebox/daemon/store"
 	"glovebox/internal/transport"
 )
 
@@ -21,6 +25,8 @@ const KeyIDHeader = "glovebox-key-id"
 type admittedCall struct {
 	who   access.Identity
 	right right
+	// passed is set for a call that a replica has passed on.
+	passed *fleetv1.Caller
 	// limits is nil for a public method.
 	limits *limits
 	// pace is nil for a call that need not make way for other tenants'.
@@ -44,15 +50,20 @@ func caller(ctx context.Context) access.Identity { return callOf(ctx).who }
 // It holds up the call's own connection, and no other.
 func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	r, known := rights[info.FullMethodName]
-	if !known || r.front && !peerOf(ctx).front {
+	if !known || r.front && !peerOf(ctx).front || r.holder != (peerOf(ctx).role == fleet.RoleHolder) {
 		return nil, fault.Unsupported.New("this server has no method %.128q", info.FullMethodName)
 	}
 	call := &admittedCall{right: r}
 	var err error
-	if !r.public {
+	if peerOf(ctx).role == store.RoleAPI {
+		call.passed, err = s.passedCaller(info.Header)
+	}
+	if r.holder {
+		call.who.Name = "the holder pod"
+	} else if err == nil && !r.public {
 		err = s.authorize(ctx, call, info.Header)
 	}
-	if err == nil && s.Engine == nil && !r.storeOnly {
+	if err == nil && s.Engine == nil && s.Fleet.Router == nil && !r.storeOnly {
 		err = fault.HostNotSetUp.New("this needs the daemon: start `glovebox serve`")
 	}
 	if err != nil {
@@ -69,7 +80,9 @@ func (s *Server) admit(ctx context.Context, info *tap.Info) (context.Context, er
 }
 
 func (s *Server) authorize(ctx context.Context, call *admittedCall, header metadata.MD) (err error) {
-	if call.who, err = s.identify(ctx, header); err != nil {
+	if call.passed != nil {
+		call.who = identityOf(call.passed)
+	} else if call.who, err = s.identify(ctx, header); err != nil {
 		return err
 	}
 	tenant, err := s.Access.Tenant(ctx, call.who.Tenant)
@@ -78,7 +91,8 @@ func (s *Server) authorize(ctx context.Context, call *admittedCall, header metad
 	}
 	call.limits = s.limits.of(call.who, tenant.Quota)
 	shared := s.limits.noteCall(call.limits, time.Now())
-	if !call.right.unlimited {
+	// A replica has counted and paced what it passes on.
+	if !call.right.unlimited && call.passed == nil {
 		if err := call.limits.countCall(); err != nil {
 			return err
 		}

@@ -82,6 +82,6 @@ func (s agentService) CallTool(ctx context.Context, r *v1.CallToolRequest) (*v1.
 	if _, err := on.ProjectDir(ctx); err != nil {
 		return nil, err
 	}
-	result, err := s.Brain.CallTool(ctx, on, r)
+	result, err := s.Brain.CallTool(ctx, on, r, callOf(ctx).passed.GetCallId())
 	return &v1.CallToolResponse{Result: result}, err
 }

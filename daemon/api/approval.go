@@ -24,18 +24,26 @@ type approvalService struct {
 // are answered.
 func (s approvalService) ListApprovals(ctx context.Context, req *v1.ListApprovalsRequest) (*v1.ListApprovalsResponse, error) {
 	if req.SessionId = cmp.Or(req.SessionId, caller(ctx).Session); req.SessionId != "" {
-		if _, err := s.session(ctx, req.SessionId); err != nil {
+		if err := s.checkSession(ctx, req.SessionId); err != nil {
 			return nil, err
 		}
 	}
+	waiting, err := s.waiting(ctx, req.SessionId)
 	reply, size := &v1.ListApprovalsResponse{}, 0
-	for _, a := range s.Engine.Approvals(caller(ctx).Tenant, req.SessionId) {
+	for _, a := range waiting {
 		if size += proto.Size(a); size > maxPage && len(reply.Approvals) > 0 {
 			break
 		}
 		reply.Approvals = append(reply.Approvals, a)
 	}
-	return reply, nil
+	return reply, err
+}
+
+func (s approvalService) waiting(ctx context.Context, session string) ([]*v1.Approval, error) {
+	if s.Store.InFleet() {
+		return s.Store.Approvals(ctx, caller(ctx).Tenant, session, maxPageSize)
+	}
+	return s.Engine.Approvals(caller(ctx).Tenant, session), nil
 }
 
 func (s approvalService) AnswerApproval(ctx context.Context, req *v1.AnswerApprovalRequest) (*v1.AnswerApprovalResponse, error) {

@@ -19,8 +19,18 @@ type eventService struct {
 }
 
 func (s eventService) ListEvents(ctx context.Context, req *v1.ListEventsRequest) (*v1.ListEventsResponse, error) {
+	if s.Fleet.Router != nil {
+		if reply, err := s.listOnHost(ctx, req); reply != nil || err != nil {
+			return reply, err
+		}
+	}
 	if _, err := s.storedSession(ctx, req.SessionId); err != nil {
 		return nil, err
+	}
+	if callOf(ctx).passed != nil {
+		if _, err := s.Engine.Get(ctx, "", req.SessionId); err != nil {
+			return nil, err
+		}
 	}
 	call := callOf(ctx)
 	page, err := s.Journal.List(ctx, journal.Query{
@@ -31,10 +41,35 @@ func (s eventService) ListEvents(ctx context.Context, req *v1.ListEventsRequest)
 }
 
 func (s eventService) FollowEvents(req *v1.FollowEventsRequest, out grpc.ServerStreamingServer[v1.FollowEventsResponse]) error {
-	ctx, call := out.Context(), callOf(out.Context())
+	ctx := out.Context()
 	if _, err := s.storedSession(ctx, req.SessionId); err != nil {
 		return err
 	}
+	if s.Fleet.Router != nil {
+		return s.followInFleet(ctx, req, out.Send)
+	} else if callOf(ctx).passed == nil {
+		return s.follow(ctx, req, out.Send)
+	}
+	// The replica takes it up again at the session's next host.
+	target, err := s.Engine.Get(ctx, "", req.SessionId)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(target.Context(), func() {
+		if target.HasMoved() {
+			cancel()
+		}
+	})()
+	if err = s.follow(ctx, req, out.Send); err != nil && target.HasMoved() {
+		return context.Cause(target.Context())
+	}
+	return err
+}
+
+func (s eventService) follow(ctx context.Context, req *v1.FollowEventsRequest, send func(*v1.FollowEventsResponse) error) error {
+	call := callOf(ctx)
 	query := journal.Query{Session: req.SessionId, Offset: req.Offset, Kinds: req.Kinds, Limit: pageSize(0), Budget: call.limits.events}
 	if req.Live {
 		query.Live = s.Journal.Listen(req.SessionId)
@@ -42,7 +77,7 @@ func (s eventService) FollowEvents(req *v1.FollowEventsRequest, out grpc.ServerS
 	}
 	sendLive := func(before uint64) error {
 		for _, piece := range query.Live.Take(before) {
-			if err := out.Send(&v1.FollowEventsResponse{Live: piece}); err != nil {
+			if err := send(&v1.FollowEventsResponse{Live: piece}); err != nil {
 				return err
 			}
 		}
@@ -62,7 +97,7 @@ func (s eventService) FollowEvents(req *v1.FollowEventsRequest, out grpc.ServerS
 			if page.Release != nil {
 				call.replySent = func() { close(sent) }
 			}
-			if err := out.Send(&v1.FollowEventsResponse{Event: event}); err != nil {
+			if err := send(&v1.FollowEventsResponse{Event: event}); err != nil {
 				return err
 			}
 		}

@@ -50,10 +50,14 @@ type imageService struct {
 // who does not act as a tenant.
 func imageOwner(ctx context.Context) string {
 	who := caller(ctx)
-	if who.Operator && len(metadata.ValueFromIncomingContext(ctx, transport.TenantHeader)) == 0 {
+	if who.Operator && !actsAsTenant(ctx) {
 		return images.Shared
 	}
 	return who.Tenant
+}
+
+func actsAsTenant(ctx context.Context) bool {
+	return callOf(ctx).passed.GetAsTenant() || len(metadata.ValueFromIncomingContext(ctx, transport.TenantHeader)) > 0
 }
 
 func (s *imageService) ListImages(ctx context.Context, _ *v1.ListImagesRequest) (*v1.ListImagesResponse, error) {

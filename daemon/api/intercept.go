@@ -25,6 +25,11 @@ var errStopping = fault.Stopping.New("the daemon is stopping and its sessions go
 func (s *Server) unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	err = s.run(ctx, info.FullMethod, false, func(ctx context.Context) error {
 		callOf(ctx).arrived()
+		if s.passesOn(ctx) {
+			handler = func(ctx context.Context, req any) (any, error) {
+				return s.passUnary(ctx, info.FullMethod, req.(proto.Message))
+			}
+		}
 		reply, err = callOf(ctx).answer(ctx, req, handler)
 		return err
 	})
@@ -71,6 +76,9 @@ func (s *Server) stream(service any, stream grpc.ServerStream, info *grpc.Stream
 		if err := callOf(ctx).paceCall(ctx); err != nil {
 			return err
 		}
+		if s.passesOn(ctx) {
+			return s.passStream(info.FullMethod, boundStream{stream, ctx})
+		}
 		return handler(service, boundStream{stream, ctx})
 	})
 }
@@ -89,7 +97,7 @@ func (s *Server) run(ctx context.Context, method string, stream bool, handler fu
 		cancel(cause)
 		time.AfterFunc(abortAfter, call.abort)
 	}
-	if call.who.KeyID != "" {
+	if call.who.KeyID != "" && call.passed == nil {
 		defer s.Access.OnRevoke(call.who.KeyID, func() { end(access.ErrBadKey) })()
 	}
 	if call.right.endless {
@@ -103,7 +111,7 @@ func (s *Server) run(ctx context.Context, method string, stream bool, handler fu
 		}
 		err = s.finish(method, call.who, time.Since(start), err)
 	}()
-	if call.limits != nil && (stream || call.right.endless) {
+	if call.limits != nil && call.passed == nil && (stream || call.right.endless) {
 		if err := call.limits.openStream(); err != nil {
 			return err
 		}

@@ -49,6 +49,9 @@ type limits struct {
 	mu                  sync.Mutex // guards the fields below
 	calls               *rate.Limiter
 	streams, maxStreams uint32
+	// admitted counts the calls, and streamsElsewhere the streams of other replicas.
+	admitted         int64
+	streamsElsewhere uint32
 }
 
 // of returns a caller's limits, brought up to date with its tenant's quota.
@@ -91,6 +94,7 @@ func (l *limits) countCall() error {
 	if !l.calls.Allow() {
 		return fault.RateLimited.New("tenant %s has passed its quota of %.0f calls a second: slow down, and call again", l.tenant, l.calls.Limit())
 	}
+	l.admitted++
 	return nil
 }
 
@@ -109,7 +113,7 @@ func (l *limits) holdRequest(bytes int) (release func(), err error) {
 func (l *limits) openStream() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.streams >= l.maxStreams {
+	if l.streams+l.streamsElsewhere >= l.maxStreams {
 		return fault.OverQuota.New("tenant %s has its quota of %d streams and tool calls open: close some, or ask the operator to raise it", l.tenant, l.maxStreams)
 	}
 	l.streams++
@@ -125,5 +129,5 @@ func (l *limits) closeStream() {
 func (l *limits) openStreams() uint32 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.streams
+	return l.streams + l.streamsElsewhere
 }

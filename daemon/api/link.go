@@ -74,7 +74,7 @@ func (s linkService) CreateLink(ctx context.Context, req *v1.CreateLinkRequest) 
 	if err != nil {
 		return nil, err
 	}
-	if s.Front.Ingress.Domain == "" {
+	if s.ingress(ctx).Domain == "" {
 		return nil, fault.HostNotSetUp.New("this daemon serves no links: start it with --ingress-listen, or use `glovebox session forward`")
 	}
 	// The URL is not stored, since the operator may change the domain.
@@ -87,16 +87,16 @@ func (s linkService) CreateLink(ctx context.Context, req *v1.CreateLinkRequest) 
 	if err := target.AddLink(ctx, made, hash, caller(ctx).KeyID); err != nil {
 		return nil, err
 	}
-	reply.Link = s.withURL(made)
+	reply.Link = s.withURL(ctx, made)
 	if reply.Url = reply.Link.Url; reply.Url != "" && !made.Public {
 		reply.Url += "?" + link.TokenParameter + "=" + reply.Token
 	}
 	return reply, nil
 }
 
-func (s linkService) withURL(l *v1.Link) *v1.Link {
-	if l.Port != 0 && s.Front.Ingress.Domain != "" {
-		l.Url = s.Front.Ingress.Origin(l.SessionId, l.Port) + "/"
+func (s linkService) withURL(ctx context.Context, l *v1.Link) *v1.Link {
+	if at := s.ingress(ctx); l.Port != 0 && at.Domain != "" {
+		l.Url = at.Origin(l.SessionId, l.Port) + "/"
 	}
 	return l
 }
@@ -107,7 +107,7 @@ func (s linkService) ListLinks(ctx context.Context, req *v1.ListLinksRequest) (*
 	}
 	links, err := s.Store.Links(ctx, req.SessionId)
 	for _, l := range links {
-		s.withURL(l)
+		s.withURL(ctx, l)
 	}
 	return &v1.ListLinksResponse{Links: links}, err
 }

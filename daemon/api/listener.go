@@ -2,9 +2,11 @@ package api
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"unsafe"
 
@@ -14,6 +16,8 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"glovebox/daemon/access"
+	"glovebox/daemon/fleet"
+	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -24,7 +28,9 @@ type ListenerAuth struct {
 	Operator bool
 	// Front marks the front's private link, which has the FrontService and takes sandbox tokens.
 	Front bool
-	// Peers, on a Unix socket, takes root as the operator, and members of Group.
+	// Fleet is set for a host's listener, where a certificate gives a replica's or a holder's rights.
+	Fleet *tls.Config
+	// Peers, on a Unix socket, takes root and the daemon's own user as the operator, and members of Group.
 	Peers bool
 	Group *Group
 }
@@ -62,6 +68,8 @@ type peerInfo struct {
 	credentials.CommonAuthInfo
 	access.Identity
 	front bool
+	// role is set on a host's listener.
+	role store.Role
 }
 
 func peerOf(ctx context.Context) (info peerInfo) {
@@ -86,6 +94,13 @@ func (serverCredentials) ServerHandshake(raw net.Conn) (conn net.Conn, _ credent
 	conn = a.Conn
 	var who access.Identity
 	switch {
+	case a.auth.Fleet != nil:
+		secure := tls.Server(conn, a.auth.Fleet)
+		if err := secure.Handshake(); err != nil { // gRPC has set a deadline
+			return nil, nil, errors.Join(err, conn.Close())
+		}
+		role := fleet.PeerRole(secure.ConnectionState())
+		return secure, peerInfo{role: role, front: role == store.RoleAPI}, nil
 	case a.auth.Operator:
 		who = operator
 	case a.auth.Peers:
@@ -109,7 +124,7 @@ func peerIdentity(conn net.Conn, group *Group) (who access.Identity, err error) 
 		if cred, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err != nil {
 			return
 		}
-		if cred.Uid == 0 {
+		if cred.Uid == 0 || int(cred.Uid) == os.Geteuid() {
 			who = operator
 		} else if group != nil && (cred.Gid == group.GID || slices.Contains(peerGroups(fd), group.GID)) {
 			who = access.Identity{Tenant: group.Tenant, Scope: group.Scope, Name: fmt.Sprintf("uid %d", cred.Uid)}

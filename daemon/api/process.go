@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/grpc"
@@ -22,6 +23,7 @@ func (s processService) StartProcess(ctx context.Context, req *v1.StartProcessRe
 	if err != nil {
 		return nil, err
 	}
+	req.ProcessId = cmp.Or(req.ProcessId, callOf(ctx).passed.GetCallId())
 	return target.Start(ctx, req)
 }
 
@@ -30,6 +32,7 @@ func (s processService) AttachProcess(req *v1.AttachProcessRequest, out grpc.Ser
 		if err := bound(use).permits(caller(out.Context())); err != nil {
 			return err
 		}
+		req.ProcessId = cmp.Or(req.ProcessId, callOf(out.Context()).passed.GetCallId())
 	}
 	target, err := s.session(out.Context(), req.SessionId)
 	if err != nil {

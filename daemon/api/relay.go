@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -23,14 +24,30 @@ func (s *Server) session(ctx context.Context, id string) (*session.Session, erro
 	if err != nil {
 		return nil, err
 	}
-	// A builder holds its build's secrets, and what it makes is run by others.
-	switch who, builder := caller(ctx), target.Builder(); {
-	case builder == session.SharedBuilder && !who.Operator:
-		return nil, fault.NotAllowed.New("session %s builds a shared image, so only the operator can use it", id)
-	case builder == session.TenantBuilder && !who.Has(v1.Scope_SCOPE_ADMINISTER):
-		return nil, fault.NotAllowed.New("session %s builds an image, so using it takes the administer scope", id)
+	if err := checkBuilder(ctx, id, target.Builder()); err != nil {
+		return nil, err
 	}
 	return target, nil
+}
+
+// checkSession fails where session would, and needs no engine.
+func (s *Server) checkSession(ctx context.Context, id string) error {
+	if err := checkBinding(ctx, id); err != nil {
+		return err
+	}
+	builder, err := session.StoredBuilder(ctx, s.Store, caller(ctx).Tenant, id)
+	return cmp.Or(err, checkBuilder(ctx, id, builder))
+}
+
+// checkBuilder guards a session that holds its build's secrets, and makes what others run.
+func checkBuilder(ctx context.Context, id string, builder session.Builder) error {
+	switch who := caller(ctx); {
+	case builder == session.SharedBuilder && !who.Operator:
+		return fault.NotAllowed.New("session %s builds a shared image, so only the operator can use it", id)
+	case builder == session.TenantBuilder && !who.Has(v1.Scope_SCOPE_ADMINISTER):
+		return fault.NotAllowed.New("session %s builds an image, so using it takes the administer scope", id)
+	}
+	return nil
 }
 
 // checkBinding says the same of every other session, whether or not it exists.

@@ -3,6 +3,7 @@ package api
 import (
 	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
+	fleetv1 "glovebox/proto/glovebox/fleet/v1"
 	frontv1 "glovebox/proto/glovebox/front/v1"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -22,6 +23,12 @@ type right struct {
 	endless bool
 	// storeOnly marks a method that needs no engine.
 	storeOnly bool
+	// A replica answers those itself, and passes the others to a host, but for these two marks.
+	onReplica, onHost bool
+	// repeatable marks a change that a replica may send again when its host stops answering, as it may a read.
+	repeatable bool
+	// holder marks the methods of a holder pod, which can call no others.
+	holder bool
 	// unlimited marks a method that stops a session, which a tenant past its rate can still do,
 	// or one that only leads to another call.
 	unlimited bool
@@ -43,24 +50,27 @@ func front(r right) right     { r.front = true; return r }
 func endless(r right) right   { r.endless = true; return r }
 func unlimited(r right) right { r.unlimited = true; return r }
 func scans(r right) right     { r.scans = true; return r }
+func onReplica(r right) right { r.onReplica = true; return r }
+func onHost(r right) right    { r.onHost = true; return r }
+func again(r right) right     { r.repeatable = true; return r }
 func storeOnly(r right) right { r.storeOnly = true; return r }
 
 // rights is the whole of authorization by method. One that is absent is refused
 // to everyone. Handlers add only ownership, and what widens a policy or starts a process.
 var rights = map[string]right{
 	v1.SessionService_CreateSession_FullMethodName:   use,
-	v1.SessionService_GetSession_FullMethodName:      bound(read),
-	v1.SessionService_ListSessions_FullMethodName:    scans(read),
+	v1.SessionService_GetSession_FullMethodName:      onReplica(bound(read)),
+	v1.SessionService_ListSessions_FullMethodName:    onReplica(scans(read)),
 	v1.SessionService_GetSessionStats_FullMethodName: bound(scans(read)),
 	v1.SessionService_ExtendSession_FullMethodName:   bound(use),
-	v1.SessionService_KillSession_FullMethodName:     bound(unlimited(use)),
+	v1.SessionService_KillSession_FullMethodName:     again(bound(unlimited(use))),
 	v1.SessionService_UpdatePolicy_FullMethodName:    bound(use),
-	v1.SessionService_SuggestRule_FullMethodName:     bound(scans(read)),
-	v1.SessionService_PauseSession_FullMethodName:    bound(unlimited(use)),
+	v1.SessionService_SuggestRule_FullMethodName:     onReplica(bound(scans(read))),
+	v1.SessionService_PauseSession_FullMethodName:    again(bound(unlimited(use))),
 	v1.SessionService_ResumeSession_FullMethodName:   bound(use),
 	v1.SessionService_ForkSession_FullMethodName:     use,
 	v1.SessionService_DiffSession_FullMethodName:     bound(read),
-	v1.SessionService_WatchSessions_FullMethodName:   endless(read),
+	v1.SessionService_WatchSessions_FullMethodName:   onReplica(endless(read)),
 	v1.SessionService_StartService_FullMethodName:    bound(endless(use)),
 	v1.SessionService_ForwardPort_FullMethodName:     bound(endless(use)),
 
@@ -74,7 +84,7 @@ var rights = map[string]right{
 	v1.LinkService_ListLinks_FullMethodName:  bound(read),
 	v1.LinkService_DeleteLink_FullMethodName: bound(use),
 
-	v1.ProcessService_StartProcess_FullMethodName:   bound(use),
+	v1.ProcessService_StartProcess_FullMethodName:   again(bound(use)),
 	v1.ProcessService_AttachProcess_FullMethodName:  bound(endless(read)),
 	v1.ProcessService_WriteStdin_FullMethodName:     bound(endless(use)),
 	v1.ProcessService_SignalProcess_FullMethodName:  bound(use),
@@ -95,7 +105,7 @@ var rights = map[string]right{
 	v1.EventService_ListEvents_FullMethodName:   bound(storeOnly(read)),
 	v1.EventService_FollowEvents_FullMethodName: bound(storeOnly(endless(read))),
 
-	v1.ApprovalService_ListApprovals_FullMethodName:  bound(read),
+	v1.ApprovalService_ListApprovals_FullMethodName:  onReplica(bound(read)),
 	v1.ApprovalService_AnswerApproval_FullMethodName: bound(approve),
 
 	v1.AgentService_StartTask_FullMethodName:      bound(use),
@@ -104,11 +114,11 @@ var rights = map[string]right{
 	v1.AgentService_InterruptTask_FullMethodName:  bound(use),
 	v1.AgentService_GetWaitingCall_FullMethodName: bound(read),
 	v1.AgentService_AnswerCall_FullMethodName:     bound(use),
-	v1.AgentService_CallTool_FullMethodName:       bound(endless(use)),
+	v1.AgentService_CallTool_FullMethodName:       again(bound(endless(use))),
 
 	v1.ImageService_ListImages_FullMethodName:  storeOnly(read),
-	v1.ImageService_PullImage_FullMethodName:   storeOnly(administer),
-	v1.ImageService_ImportImage_FullMethodName: storeOnly(administer),
+	v1.ImageService_PullImage_FullMethodName:   onHost(storeOnly(administer)),
+	v1.ImageService_ImportImage_FullMethodName: onHost(storeOnly(administer)),
 	v1.ImageService_CommitImage_FullMethodName: administer,
 	v1.ImageService_BuildImage_FullMethodName:  endless(administer),
 	v1.ImageService_ListBuilds_FullMethodName:  storeOnly(administer),
@@ -127,7 +137,7 @@ var rights = map[string]right{
 	v1.KeyService_CreateKey_FullMethodName:        storeOnly(administer),
 	v1.KeyService_ListKeys_FullMethodName:         storeOnly(administer),
 	v1.KeyService_RevokeKey_FullMethodName:        storeOnly(administer),
-	v1.KeyService_CreateSignInLink_FullMethodName: bound(read),
+	v1.KeyService_CreateSignInLink_FullMethodName: onReplica(bound(read)),
 
 	v1.TenantService_CreateTenant_FullMethodName: storeOnly(operatorOnly),
 	v1.TenantService_GetTenant_FullMethodName:    storeOnly(operatorOnly),
@@ -140,14 +150,22 @@ var rights = map[string]right{
 	v1.ServerService_GetUsage_FullMethodName:         scans(storeOnly(read)),
 	v1.ServerService_ListTokenUsage_FullMethodName:   scans(storeOnly(read)),
 	v1.ServerService_ListMachineUsage_FullMethodName: scans(storeOnly(read)),
-	v1.ServerService_Drain_FullMethodName:            operatorOnly,
+	v1.ServerService_Drain_FullMethodName:            onReplica(operatorOnly),
 
-	frontv1.FrontService_GetCertificate_FullMethodName:  front(right{public: true}),
-	frontv1.FrontService_GetMetrics_FullMethodName:      front(right{public: true}),
+	v1.HostService_ListHosts_FullMethodName:    scans(storeOnly(administer)),
+	v1.HostService_CordonHost_FullMethodName:   storeOnly(operatorOnly),
+	v1.HostService_UncordonHost_FullMethodName: storeOnly(operatorOnly),
+	v1.HostService_DrainHost_FullMethodName:    endless(storeOnly(operatorOnly)),
+
+	fleetv1.HolderService_Hold_FullMethodName:    {holder: true},
+	fleetv1.HolderService_Release_FullMethodName: endless(right{holder: true}),
+
+	frontv1.FrontService_GetCertificate_FullMethodName:  onReplica(front(right{public: true})),
+	frontv1.FrontService_GetMetrics_FullMethodName:      onReplica(front(right{public: true})),
 	frontv1.FrontService_FindSigner_FullMethodName:      front(storeOnly(right{public: true})),
-	frontv1.FrontService_SignIn_FullMethodName:          front(right{public: true}),
-	frontv1.FrontService_SignOut_FullMethodName:         front(right{public: true}),
-	frontv1.FrontService_FindLink_FullMethodName:        front(right{public: true}),
+	frontv1.FrontService_SignIn_FullMethodName:          onReplica(front(right{public: true})),
+	frontv1.FrontService_SignOut_FullMethodName:         onReplica(front(right{public: true})),
+	frontv1.FrontService_FindLink_FullMethodName:        again(front(right{public: true})),
 	frontv1.FrontService_Visit_FullMethodName:           front(endless(right{public: true})),
 	frontv1.FrontService_GetCaller_FullMethodName:       front(bound(unlimited(storeOnly(read)))),
 	frontv1.FrontService_GetSandboxToken_FullMethodName: front(bound(storeOnly(read))),

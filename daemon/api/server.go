@@ -47,12 +47,13 @@ type Config struct {
 	Images    *images.Store
 	Journal   *journal.Journal
 	Snapshots *snapshot.Catalog
-	// Engine and Brain are nil in a server that only administers the store.
+	// Engine and Brain are nil in a server that only administers the store, and in a replica.
 	Engine *session.Engine
 	Brain  *brain.Brain
 	VMM    jailer.Info
 	Logger hclog.Logger
 	Front  Front
+	Fleet  Fleet
 	// Observe, when set, hears of each finished or refused call of a known method.
 	Observe func(method string, code codes.Code, took time.Duration)
 }

@@ -52,7 +52,10 @@ func (s sessionService) CreateSession(ctx context.Context, req *v1.CreateSession
 func (s sessionService) GetSession(ctx context.Context, req *v1.GetSessionRequest) (*v1.GetSessionResponse, error) {
 	info, err := s.storedSession(ctx, req.SessionId)
 	if err == nil && req.WithTask {
-		info.Task, err = s.Engine.TaskSummary(ctx, info)
+		info.Task, err = session.TaskSummary(ctx, s.Store, info)
+	}
+	if err == nil && s.Store.InFleet() && caller(ctx).Operator {
+		info.Host, err = s.hostName(ctx, info.Id)
 	}
 	return &v1.GetSessionResponse{Session: info}, err
 }
@@ -67,12 +70,12 @@ func (s *Server) storedSession(ctx context.Context, id string) (*v1.Session, err
 
 func (s sessionService) ListSessions(ctx context.Context, req *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
 	if !req.AllTenants {
-		return s.Engine.List(ctx, caller(ctx).Tenant, req)
+		return session.List(ctx, s.Store, caller(ctx).Tenant, req)
 	}
 	if err := operatorOnly.permits(caller(ctx)); err != nil {
 		return nil, err
 	}
-	return s.Engine.List(ctx, "", req)
+	return session.List(ctx, s.Store, "", req)
 }
 
 func (s sessionService) GetSessionStats(ctx context.Context, req *v1.GetSessionStatsRequest) (*v1.GetSessionStatsResponse, error) {
@@ -87,7 +90,11 @@ func (s sessionService) GetSessionStats(ctx context.Context, req *v1.GetSessionS
 }
 
 func (s sessionService) WatchSessions(_ *v1.WatchSessionsRequest, out grpc.ServerStreamingServer[v1.WatchSessionsResponse]) error {
-	return s.Engine.Watch(out.Context(), caller(out.Context()).Tenant, out.Send)
+	ctx := out.Context()
+	if s.Store.InFleet() {
+		return session.WatchFleet(ctx, s.Store, caller(ctx).Tenant, callOf(ctx).limits.scanning, out.Send)
+	}
+	return s.Engine.Watch(ctx, caller(ctx).Tenant, out.Send)
 }
 
 func (s sessionService) ExtendSession(ctx context.Context, req *v1.ExtendSessionRequest) (*v1.ExtendSessionResponse, error) {

@@ -18,6 +18,11 @@ type sessionAgent struct {
 	id, tenant string
 	users      int // guarded by Brain.agentsMu
 
+	// life stands in for the brain's, and also ends when the session moves to another host.
+	// So a move leaves a run as a closing daemon does.
+	life context.Context
+	// dispose follows the last release.
+	dispose func()
 	// control admits one change from outside the loop at a time. It is taken before mu.
 	control sync.Mutex
 	// shell admits one tool call at a time. It is taken before mu.
@@ -41,9 +46,23 @@ func (b *Brain) acquire(box sandbox) (*sessionAgent, error) {
 	if b.life.Err() != nil {
 		return nil, errClosed
 	}
+	if hasMoved(box) {
+		return nil, context.Cause(box.Context())
+	}
 	s := b.agents[info.GetId()]
-	if s == nil {
+	// A session may come back before its last agent here has let go.
+	if s == nil || hasMoved(s.sandbox) {
 		s = &sessionAgent{Brain: b, sandbox: box, id: info.GetId(), tenant: info.GetTenant(), shell: make(chan struct{}, 1)}
+		life, end := context.WithCancelCause(b.life)
+		stop := context.AfterFunc(box.Context(), func() {
+			if hasMoved(box) {
+				end(context.Cause(box.Context()))
+			}
+		})
+		s.life, s.dispose = life, func() {
+			stop()
+			end(nil)
+		}
 		b.agents[s.id] = s
 	}
 	s.users++
@@ -51,11 +70,15 @@ func (b *Brain) acquire(box sandbox) (*sessionAgent, error) {
 	return s, nil
 }
 
+func hasMoved(box sandbox) bool { return errors.Is(context.Cause(box.Context()), fault.Moved) }
+
 func (s *sessionAgent) release() {
 	s.agentsMu.Lock()
 	defer s.agentsMu.Unlock()
 	if s.users--; s.users == 0 {
-		delete(s.agents, s.id)
+		if s.dispose(); s.agents[s.id] == s {
+			delete(s.agents, s.id)
+		}
 	}
 	s.acquired.Done()
 }
@@ -75,6 +98,9 @@ func agentEvent(step *v1.AgentEvent) *v1.Event { return &v1.Event{Kind: &v1.Even
 // writeLocked makes steps durable, all or none, and only then applies them. It
 // returns the first one's event.
 func (s *sessionAgent) writeLocked(ctx context.Context, steps ...*v1.AgentEvent) (*v1.Event, error) {
+	if hasMoved(s.sandbox) {
+		return nil, context.Cause(s.sandbox.Context())
+	}
 	events := make([]*v1.Event, len(steps))
 	for i, step := range steps {
 		if !step.External && step.RunId == "" {

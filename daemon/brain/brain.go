@@ -67,13 +67,18 @@ func New(c Config) *Brain {
 // session whose journal cannot be read is logged, and stops no other.
 func (b *Brain) Recover(ctx context.Context) error {
 	for _, s := range b.Engine.Live() {
-		if err := b.recover(ctx, engineSandbox{s}); ctx.Err() != nil {
+		if b.PickUp(ctx, s); ctx.Err() != nil {
 			return ctx.Err()
-		} else if err != nil {
-			b.Logger.Error("cannot recover a run", "session", s.ID(), "error", err)
 		}
 	}
 	return nil
+}
+
+// PickUp is Recover for one session, such as one that has moved here.
+func (b *Brain) PickUp(ctx context.Context, s *session.Session) {
+	if err := b.recover(ctx, engineSandbox{s}); err != nil && ctx.Err() == nil {
+		b.Logger.Error("cannot recover a run", "session", s.ID(), "error", err)
+	}
 }
 
 func (b *Brain) recover(ctx context.Context, box sandbox) error {
@@ -95,10 +100,15 @@ func (s *sessionAgent) pickUp(ctx context.Context) error {
 // Close stops every loop where it is, and leaves tool calls running for the
 // next daemon. It must come before the engine's Close.
 func (b *Brain) Close() {
-	b.agentsMu.Lock()
-	b.close(errClosed)
-	b.agentsMu.Unlock()
+	b.Stop()
 	b.acquired.Wait()
+}
+
+// Stop is Close without the wait.
+func (b *Brain) Stop() {
+	b.agentsMu.Lock()
+	defer b.agentsMu.Unlock()
+	b.close(errClosed)
 }
 
 // with calls fn on a session's agent, locked.
@@ -153,6 +163,9 @@ func (b *Brain) interrupt(ctx context.Context, box sandbox) error {
 	l.stop(errInterrupted)
 	select {
 	case <-l.done:
+		if hasMoved(box) {
+			return context.Cause(box.Context())
+		}
 		return context.Cause(b.life)
 	case <-ctx.Done():
 		return ctx.Err()
@@ -179,7 +192,7 @@ func (b *Brain) AnswerCall(ctx context.Context, on *session.Session, r *v1.Answe
 	return b.answerCall(ctx, engineSandbox{on}, r)
 }
 
-// CallTool runs one tool call for another harness.
-func (b *Brain) CallTool(ctx context.Context, on *session.Session, r *v1.CallToolRequest) (*v1.ToolResult, error) {
-	return b.callTool(ctx, engineSandbox{on}, r)
+// CallTool runs one tool call for another harness. One that has no id gets spareID, unless that is empty.
+func (b *Brain) CallTool(ctx context.Context, on *session.Session, r *v1.CallToolRequest, spareID string) (*v1.ToolResult, error) {
+	return b.callTool(ctx, engineSandbox{on}, r, spareID)
 }

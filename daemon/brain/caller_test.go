@@ -42,7 +42,7 @@ func TestCallersToolWaitsThroughARestart(t *testing.T) {
 		}
 		r.until("the session to be free to pause", func() bool { return r.busy.Load() == 0 })
 		// Its caller may need the shell for the answer.
-		must.Get(r.brain.callTool(t.Context(), r, &v1.CallToolRequest{Call: &v1.ToolCall{Tool: "bash", Input: `{"command": "true"}`}}))(t)
+		must.Get(r.brain.callTool(t.Context(), r, &v1.CallToolRequest{Call: &v1.ToolCall{Tool: "bash", Input: `{"command": "true"}`}}, ""))(t)
 		r.restart()
 		answer := &v1.AnswerCallRequest{CallId: waiting.Call.Id, Output: "It is open.", Offset: waiting.Offset + 1}
 		if err := r.brain.answerCall(t.Context(), r, answer); !errors.Is(err, fault.WrongState) {

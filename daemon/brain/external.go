@@ -14,7 +14,7 @@ import (
 
 var errWithdrawn = endWith(v1.RunEndReason_RUN_END_REASON_INTERRUPTED, "its caller withdrew it")
 
-func (b *Brain) callTool(request context.Context, box sandbox, r *v1.CallToolRequest) (*v1.ToolResult, error) {
+func (b *Brain) callTool(request context.Context, box sandbox, r *v1.CallToolRequest, spareID string) (*v1.ToolResult, error) {
 	given, limit := r.GetCall(), cmp.Or(r.GetCommandTime().AsDuration(), defaultCommandTime)
 	if given.GetTool() == "" || len(given.GetId()) > maxID || limit < 0 {
 		return nil, fault.Invalid.New("a call needs a tool, an id of at most %d bytes if any, and a time that is not negative", maxID)
@@ -42,8 +42,8 @@ func (b *Brain) callTool(request context.Context, box sandbox, r *v1.CallToolReq
 	}
 	defer func() { <-s.shell }()
 
-	c := &toolCall{external: true, ToolCall: &v1.ToolCall{Id: cmp.Or(given.GetId(), "call-"+rand.Text()), Tool: given.GetTool(), Input: given.GetInput()}}
-	if given.GetId() != "" {
+	c := &toolCall{external: true, ToolCall: &v1.ToolCall{Id: cmp.Or(given.GetId(), "call-"+cmp.Or(spareID, rand.Text())), Tool: given.GetTool(), Input: given.GetInput()}}
+	if given.GetId() != "" || spareID != "" {
 		if result, err := s.findRepeat(ctx, c); result != nil || err != nil {
 			return result, err
 		}

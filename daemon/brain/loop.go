@@ -101,7 +101,11 @@ func (s *sessionAgent) resume() {
 		defer l.close()
 		defer stop(nil)
 		defer cancel()
-		defer context.AfterFunc(s.sandbox.Context(), func() { stop(errSessionEnded) })()
+		defer context.AfterFunc(s.sandbox.Context(), func() {
+			if !hasMoved(s.sandbox) {
+				stop(errSessionEnded)
+			}
+		})()
 		for {
 			if err := s.step(ctx, l); err != nil {
 				if l.saving.wait(); errors.Is(context.Cause(ctx), errSuspended) || s.end(ctx, err) {
@@ -199,8 +203,8 @@ func (s *sessionAgent) end(ctx context.Context, cause error) bool {
 	}
 	for s.life.Err() == nil {
 		over, err := s.writeEnd(ctx, e)
-		if err == nil {
-			return over
+		if err == nil || errors.Is(err, fault.Moved) {
+			return over || err != nil
 		}
 		// Followers wait for this event, so a full disk only delays it.
 		s.Logger.Error("cannot record the end of a run", "session", s.id, "error", err)

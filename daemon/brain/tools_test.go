@@ -20,7 +20,7 @@ import (
 )
 
 func (r *rig) tryCall(ctx context.Context, call modelserver.Call, limit time.Duration) (*v1.ToolResult, error) {
-	return r.brain.callTool(ctx, r, &v1.CallToolRequest{Call: &v1.ToolCall{Id: call.ID, Tool: call.Tool, Input: call.Input}, CommandTime: durationpb.New(limit)})
+	return r.brain.callTool(ctx, r, &v1.CallToolRequest{Call: &v1.ToolCall{Id: call.ID, Tool: call.Tool, Input: call.Input}, CommandTime: durationpb.New(limit)}, "")
 }
 
 func (r *rig) gives(call modelserver.Call, want string) *v1.ToolResult {

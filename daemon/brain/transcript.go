@@ -126,6 +126,12 @@ func (t *transcript) apply(event *v1.Event) {
 		t.tools, t.listed = slices.Concat(t.tools, step.McpTools.GetTools()), true
 	case *v1.AgentEvent_ProjectText:
 		t.project, t.messages = step.ProjectText, tell(t.messages, provider.Message{Texts: []string{projectNote(step.ProjectText)}})
+	case *v1.AgentEvent_Undone:
+		// A model that has just finished gets another turn.
+		if t.messages = tell(t.messages, provider.Message{Texts: []string{step.Undone}}); t.run != nil && len(t.pending) == 0 {
+			t.run.last, t.run.answer = nil, ""
+		}
+		t.record(text.Excerpt(step.Undone, 2000))
 	case *v1.AgentEvent_PicturesRefused:
 		t.dropNewPictures()
 	case *v1.AgentEvent_ModelChanged:

@@ -44,6 +44,7 @@ type Config struct {
 	Retention       Retention `yaml:"retention,omitempty"`
 	Gateway         Gateway   `yaml:"gateway,omitempty"`
 	Tracing         Tracing   `yaml:"tracing,omitempty"`
+	Fleet           Fleet     `yaml:"fleet,omitempty"`
 	// Prices are by a model's name, as in --model.
 	Prices map[string]Price `yaml:"prices,omitempty"`
 }
@@ -197,10 +198,13 @@ func (c Config) Listeners() map[string]Listener {
 	return on
 }
 
-// YAML returns a file with these settings, less the proxy's user and password.
+// YAML returns a file with these settings, less the proxy's user and password, and the database's URL.
 func (c Config) YAML() ([]byte, error) {
 	if at := strings.LastIndex(c.Gateway.Proxy, "@"); at >= 0 {
 		c.Gateway.Proxy = "redacted" + c.Gateway.Proxy[at:]
+	}
+	if c.Fleet.Database != "" {
+		c.Fleet.Database = "redacted"
 	}
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)

@@ -47,6 +47,9 @@ type Config struct {
 	ReplyTimeout time.Duration
 	// OrphanTimeout is how long a gateway outlives its engine. The default is two minutes.
 	OrphanTimeout time.Duration
+	// LeaseEnd is set in a fleet. It returns when the host's lease runs out, by package
+	// boottime, and a channel that is closed at its next renewal.
+	LeaseEnd func() (end time.Duration, renewed <-chan struct{})
 }
 
 // VM is the machine that a gateway serves. Namespace must stay open until the

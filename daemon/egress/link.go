@@ -214,6 +214,10 @@ func (l *link) sendUpdate() error {
 		l.send(&gatewayv1.ToGateway{Kind: &gatewayv1.ToGateway_Hello{Hello: &gatewayv1.Hello{
 			Settings: l.settings, Names: names, Sequence: l.session.Log.Sequence(), BytesSent: l.session.Sent.Load(), Roots: l.roots(),
 		}}})
+		if l.config.LeaseEnd != nil {
+			renewed := l.sendLease()
+			l.work.Go(func() { l.followLease(renewed) })
+		}
 	}
 	current, err := l.session.Owner.Rules()
 	rules := &gatewayv1.Rules{Ceiling: []byte(current.CeilingText)}
@@ -241,4 +245,21 @@ func (l *link) sendUpdate() error {
 	}
 	l.sendLocked(&gatewayv1.ToGateway{Kind: &gatewayv1.ToGateway_Update{Update: update}})
 	return nil
+}
+
+func (l *link) sendLease() (renewed <-chan struct{}) {
+	end, renewed := l.config.LeaseEnd()
+	l.send(&gatewayv1.ToGateway{Kind: &gatewayv1.ToGateway_LeaseEnd{LeaseEnd: int64(end)}})
+	return renewed
+}
+
+func (l *link) followLease(renewed <-chan struct{}) {
+	for {
+		select {
+		case <-renewed:
+			renewed = l.sendLease()
+		case <-l.ctx.Done():
+			return
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"sync"
 	"time"
 
@@ -97,9 +98,12 @@ func (h *Host) CheckMemory(shape Shape, id SnapshotID) error {
 	return snapshotFault(jailer.CheckSnapshot(vmm, h.spec(h.newRecord(Launch{Shape: shape, Snapshot: id}, 0))))
 }
 
-// vmmFor opens the shape's VMM. Without that copy, the memory to restore is lost.
+// vmmFor opens the shape's VMM. Without that copy, or its guest kernel's modules, the memory to restore is lost.
 func (h *Host) vmmFor(shape Shape, restored SnapshotID) (jailer.VMM, error) {
 	vmm, err := h.vmms.open(shape.VMM)
+	if err == nil && shape.Modules != "" {
+		_, err = os.Stat(h.cfg.Images.ModulesPath(shape.Modules))
+	}
 	if errors.Is(err, fs.ErrNotExist) && restored != (SnapshotID{}) {
 		return nil, snapshotFault(fmt.Errorf("%w: %w", jailer.ErrForeignSnapshot, err))
 	}

@@ -121,6 +121,8 @@ const (
 	ForStart StopReason = 1 << iota
 	ForSnapshot
 	ForSpace
+	// ForFence lasts until the VM is attached anew.
+	ForFence
 )
 
 // Stop stops the CPUs, which run again only when every reason is gone.

@@ -29,6 +29,17 @@ type Metrics struct {
 
 // New returns metrics that read the engine at each scrape.
 func New(engine *session.Engine, vmm jailer.Info) *Metrics {
+	return newMetrics(vmm, func(out gauges) { collect(engine.Stats(), out) })
+}
+
+// gauges takes a scrape's.
+type gauges chan<- prometheus.Metric
+
+func (g gauges) add(name, help string, value uint64, labels prometheus.Labels) {
+	g <- prometheus.MustNewConstMetric(prometheus.NewDesc("glovebox_"+name, help, nil, labels), prometheus.GaugeValue, float64(value))
+}
+
+func newMetrics(vmm jailer.Info, scrape func(gauges)) *Metrics {
 	m := &Metrics{
 		registry: prometheus.NewRegistry(),
 		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -45,7 +56,7 @@ func New(engine *session.Engine, vmm jailer.Info) *Metrics {
 	})
 	info.Set(1)
 	m.registry.MustRegister(m.calls, m.seconds, info,
-		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { collect(engine.Stats(), out) }),
+		prometheus.CollectorFunc(func(out chan<- prometheus.Metric) { scrape(out) }),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
@@ -69,18 +80,15 @@ func (m *Metrics) Text() ([]byte, error) {
 	return text.Bytes(), err
 }
 
-func collect(stats session.Stats, out chan<- prometheus.Metric) {
-	gauge := func(name, help string, value uint64, labels prometheus.Labels) {
-		out <- prometheus.MustNewConstMetric(prometheus.NewDesc("glovebox_"+name, help, nil, labels), prometheus.GaugeValue, float64(value))
-	}
+func collect(stats session.Stats, out gauges) {
 	for state := v1.SessionState_SESSION_STATE_STARTING; state < v1.SessionState_SESSION_STATE_ENDED; state++ {
 		name := strings.ToLower(strings.TrimPrefix(state.String(), "SESSION_STATE_"))
-		gauge("sessions", "Sessions that have not ended.", uint64(stats.Sessions[state]), prometheus.Labels{"state": name})
+		out.add("sessions", "Sessions that have not ended.", uint64(stats.Sessions[state]), prometheus.Labels{"state": name})
 	}
-	gauge("pooled_vms", "Warm VMs that wait for a session.", uint64(stats.Pooled), nil)
+	out.add("pooled_vms", "Warm VMs that wait for a session.", uint64(stats.Pooled), nil)
 	resource := func(name string, reserved, limit uint64) {
-		gauge("reserved_"+name, "What sessions hold.", reserved, nil)
-		gauge("limit_"+name, "What sessions may hold together.", limit, nil)
+		out.add("reserved_"+name, "What sessions hold.", reserved, nil)
+		out.add("limit_"+name, "What sessions may hold together.", limit, nil)
 	}
 	resource("vcpus", uint64(stats.Reserved.VCPUs), uint64(stats.Limits.VCPUs))
 	resource("memory_bytes", stats.Reserved.MemoryBytes, stats.Limits.MemoryBytes)

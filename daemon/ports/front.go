@@ -131,14 +131,15 @@ func (f *Front) start() (await func() error, err error) {
 		return nil, err
 	}
 	defer output.Close()
-	uid, releaseUID, err := jailer.AllocateUID()
-	if err != nil {
-		return nil, err
+	command := confine.Command{Program: f.ports.program, Files: files, Output: output, Env: []string{fmt.Sprint(link.FileCountVariable, "=", len(files))}}
+	start, releaseUID := confine.StartUnprivileged, func() {}
+	if os.Geteuid() == 0 {
+		if command.UID, releaseUID, err = jailer.AllocateUID(); err != nil {
+			return nil, err
+		}
+		start = confine.Start
 	}
-	process, err := confine.Start(confine.Command{
-		Program: f.ports.program, UID: uid, Files: files, Output: output,
-		Env: []string{fmt.Sprint(link.FileCountVariable, "=", len(files))},
-	})
+	process, err := start(command)
 	if err != nil {
 		releaseUID()
 		return nil, err

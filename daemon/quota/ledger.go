@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"glovebox/daemon/fault"
+	"glovebox/daemon/store"
 	"glovebox/internal/units"
 	v1 "glovebox/proto/glovebox/v1"
 )
@@ -15,6 +16,8 @@ import (
 type Ledger struct {
 	hostLimit  Usage
 	hostMemory uint64
+	// fleet is set by InFleet.
+	fleet *store.Store
 
 	mu      sync.Mutex // guards the fields below, and every Account
 	total   Usage
@@ -67,14 +70,21 @@ func (a *Account) rechargeLocked() {
 // Reserve makes room for each of a tenant's accounts to hold want, or for none.
 // The caller releases it once Hold has recorded the outcome.
 func (l *Ledger) Reserve(tenant *v1.Tenant, want Usage, accounts ...*Account) (release func(), err error) {
+	used, err := l.fleetUsage(tenant.Name)
+	if err != nil {
+		return nil, err
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.fleet == nil {
+		used = l.tenants[tenant.Name]
+	}
 	var more Usage
 	for _, a := range accounts {
 		more = more.plus(a.charged.atLeast(want).minus(a.charged))
 	}
 	err = cmp.Or(
-		fits(fault.OverQuota, "tenant "+tenant.Name+"'s quota", l.tenants[tenant.Name], more, limitOf(tenant)),
+		fits(fault.OverQuota, "tenant "+tenant.Name+"'s quota", used, more, limitOf(tenant)),
 		fits(fault.HostFull, "this host's limit", l.total, more, l.hostLimit),
 		fits(fault.HostFull, "counting gateways, this host's limit", l.total.withGateways(), more.withGateways(), Usage{MemoryBytes: l.hostMemory}))
 	if err != nil {
@@ -116,6 +126,7 @@ func fits(reason *fault.Reason, whose string, used, more, limit Usage) error {
 		{"memory", used.MemoryBytes, more.MemoryBytes, limit.MemoryBytes, units.Bytes[uint64]},
 		{"snapshots", used.SnapshotBytes, more.SnapshotBytes, limit.SnapshotBytes, units.Bytes[uint64]},
 		{"disk", used.DiskBytes, more.DiskBytes, limit.DiskBytes, units.Bytes[uint64]},
+		{"disk", used.VMDiskBytes, more.VMDiskBytes, limit.VMDiskBytes, units.Bytes[uint64]},
 		{"paused memory", used.PausedMemoryBytes, more.PausedMemoryBytes, limit.PausedMemoryBytes, units.Bytes[uint64]},
 		{"baselines", used.BaselineBytes, more.BaselineBytes, limit.BaselineBytes, units.Bytes[uint64]},
 	} {

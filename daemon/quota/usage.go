@@ -33,6 +33,8 @@ type Usage struct {
 	PausedMemoryBytes uint64
 	BaselineBytes     uint64
 	SnapshotBytes     uint64
+	// VMDiskBytes is the part of DiskBytes whose sessions have a VM.
+	VMDiskBytes uint64
 }
 
 // gatewayBytes is the memory that a busy gateway keeps: the 8 MiB of its own that
@@ -52,7 +54,7 @@ func (u Usage) combine(v Usage, op func(a, b uint64) uint64) Usage {
 		Sessions: op32(u.Sessions, v.Sessions), VMs: op32(u.VMs, v.VMs), VCPUs: op32(u.VCPUs, v.VCPUs),
 		MemoryBytes: op(u.MemoryBytes, v.MemoryBytes), DiskBytes: op(u.DiskBytes, v.DiskBytes),
 		PausedMemoryBytes: op(u.PausedMemoryBytes, v.PausedMemoryBytes), BaselineBytes: op(u.BaselineBytes, v.BaselineBytes),
-		SnapshotBytes: op(u.SnapshotBytes, v.SnapshotBytes),
+		SnapshotBytes: op(u.SnapshotBytes, v.SnapshotBytes), VMDiskBytes: op(u.VMDiskBytes, v.VMDiskBytes),
 	}
 }
 
@@ -60,6 +62,10 @@ func (u Usage) plus(v Usage) Usage  { return u.combine(v, func(a, b uint64) uint
 func (u Usage) minus(v Usage) Usage { return u.combine(v, func(a, b uint64) uint64 { return a - b }) }
 func (u Usage) atLeast(v Usage) Usage {
 	return u.combine(v, func(a, b uint64) uint64 { return max(a, b) })
+}
+
+func (u Usage) atMost(v Usage) Usage {
+	return u.combine(v, func(a, b uint64) uint64 { return min(a, b) })
 }
 
 func limitOf(tenant *v1.Tenant) Usage {

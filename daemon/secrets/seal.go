@@ -43,10 +43,13 @@ func readKey(path string) (cipher.AEAD, error) {
 
 // createKey makes the key durable before anything is sealed with it. The
 // caller holds the store's write lock, which keeps other processes out.
-func createKey(path string) error {
+func createKey(path string) error { return atomicfile.Write(path, NewKey(), 0o600) }
+
+// NewKey returns the content of a KeyFile.
+func NewKey() []byte {
 	key := make([]byte, 32)
 	rand.Read(key)
-	return atomicfile.Write(path, fmt.Appendf(nil, "%s%x\n", keyPrefix, key), 0o600)
+	return fmt.Appendf(nil, "%s%x\n", keyPrefix, key)
 }
 
 func seal(key cipher.AEAD, tenant, name, value string) []byte {

@@ -42,6 +42,9 @@ func New(s *store.Store, stateDir string) *Vault {
 	return &Vault{store: s, keyPath: filepath.Join(stateDir, KeyFile)}
 }
 
+// WithoutKey returns a vault for a fleet's host, which seals and opens nothing.
+func WithoutKey(s *store.Store) *Vault { return &Vault{store: s} }
+
 // Set creates or replaces a secret. Space around the value is no part of it.
 func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret, error) {
 	if !validName.MatchString(name) {
@@ -72,8 +75,11 @@ func (v *Vault) Set(ctx context.Context, tenant, name, value string) (*v1.Secret
 // sealingKey never replaces a lost key while secrets depend on it: restoring
 // the old key would then break the newer secrets.
 func (v *Vault) sealingKey(tx *store.Tx) (cipher.AEAD, error) {
+	if v.keyPath == "" {
+		return nil, fault.HostNotSetUp.New("a fleet's host has no key for secrets: call a replica")
+	}
 	key, err := readKey(v.keyPath)
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && tx != nil {
 		if inUse, err := tx.HasSecrets(); err != nil {
 			return nil, err
 		} else if !inUse {
@@ -115,7 +121,7 @@ func (v *Vault) Value(ctx context.Context, tenant, name string) (string, error) 
 	return v.Open(tenant, name, sealed)
 }
 
-// Seal is for a value that its caller stores in tx, under a name that no secret can have.
+// Seal is for a value that its caller stores in tx, under a name that no secret can have. Without a tx, the key must exist.
 func (v *Vault) Seal(tx *store.Tx, tenant, name, value string) ([]byte, error) {
 	key, err := v.sealingKey(tx)
 	if err != nil {

@@ -58,7 +58,7 @@ func (s *Session) prepare(ctx context.Context, v vm) error {
 // install sets the VM, which callers get only after the transition that follows.
 func (s locked) install(attached vm) *sessionVM {
 	v := &sessionVM{vm: attached, exits: s.processes.Exits(attached.Client().Processes)}
-	s.modify(func() { s.vm, s.latestVM, s.activity.last = v, attached, time.Now() })
+	s.modify(func() { s.vm, s.latestVM, s.activity.last, s.uploadedAt = v, attached, time.Now(), time.Now() })
 	return v
 }
 

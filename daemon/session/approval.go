@@ -11,7 +11,6 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"glovebox/daemon/fault"
 	"glovebox/daemon/machine"
 	"glovebox/daemon/step"
 	v1 "glovebox/proto/glovebox/v1"
@@ -127,7 +126,7 @@ func (cs *calls) settle(q *question) {
 	r.stored <- err
 }
 
-// awaitReply makes up a denial if no one answers. It returns false if the engine closes first.
+// awaitReply makes up a denial if no one answers. It returns false if the engine closes or the session moves first.
 func (cs *calls) awaitReply(q *question) (r reply, answered bool) {
 	asker := cs.session.ctx
 	if q.call != nil {
@@ -143,7 +142,7 @@ func (cs *calls) awaitReply(q *question) (r reply, answered bool) {
 	case <-cs.session.engine.ctx.Done():
 		return r, false
 	}
-	return r, true
+	return r, !cs.session.HasMoved()
 }
 
 // storeAnswer journals an answer, and returns how long it holds.
@@ -209,5 +208,5 @@ func (e *Engine) Answer(_ context.Context, tenant string, answer *v1.ApprovalAns
 		case <-q.settled:
 		}
 	}
-	return fault.NotFound.New("no approval %.64q is waiting: it was answered or timed out; see `glovebox approval list`", answer.ApprovalId)
+	return NoApproval(answer.ApprovalId)
 }

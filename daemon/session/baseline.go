@@ -66,6 +66,12 @@ func (s *Session) BeginBaselineImport(ctx context.Context, head *v1.ImportArchiv
 			return nil, step.Explain(err)
 		}
 	}
+	// A paused session's directory may be on no host.
+	if s.engine.cfg.Fleet != nil {
+		if err := s.Wake(ctx); err != nil {
+			return nil, err
+		}
+	}
 	r := s.record()
 	b := &BaselineImport{session: s, dir: path.Clean(head.Path), release: func() {}}
 	if !path.IsAbs(b.dir) {

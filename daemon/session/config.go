@@ -44,6 +44,8 @@ type Config struct {
 	// Daemon makes sessions outlive the engine, and adopts those of the daemon
 	// before it. Otherwise they die with this process.
 	Daemon bool
+	// Fleet is nil unless the daemon is a fleet's host.
+	Fleet *Fleet
 	// Defaults fills what a request leaves unset.
 	Defaults *v1.SessionSpec
 	Limits   Limits
@@ -102,6 +104,9 @@ type Caller struct {
 	Name string
 }
 
+// DefaultRetention is that of Config.Retention.
+const DefaultRetention = 7 * 24 * time.Hour
+
 // DefaultTenant always exists.
 const DefaultTenant = "default"
 
@@ -122,7 +127,10 @@ func (c *Config) fill() error {
 	l.MinFreeBytes = cmp.Or(l.MinFreeBytes, 256<<20)
 	l.DiskBytesPerSecond = cmp.Or(l.DiskBytesPerSecond, 512<<20)
 	l.DiskOpsPerSecond = cmp.Or(l.DiskOpsPerSecond, 20_000)
-	c.Retention = cmp.Or(c.Retention, 7*24*time.Hour)
+	if c.Fleet != nil {
+		c.Fleet.CacheBytes = cmp.Or(c.Fleet.CacheBytes, fs.Blocks*uint64(fs.Bsize)/4)
+	}
+	c.Retention = cmp.Or(c.Retention, DefaultRetention)
 	c.TemplateRetention = cmp.Or(c.TemplateRetention, 7*24*time.Hour)
 	c.BootTimeout = cmp.Or(c.BootTimeout, 2*time.Minute)
 	if c.Logger == nil {

@@ -199,7 +199,7 @@ func (e *Engine) plan(ctx context.Context, caller Caller, asked *v1.SessionSpec)
 // initialize makes r the record of a session that begins now, with an id of its own.
 func (e *Engine) initialize(r *record) {
 	now, info := time.Now(), r.info
-	r.Version, r.State, r.Request, r.pauseDetail, r.pausedMemoryBytes = detailVersion, starting, "", pauseDetail{}, 0
+	r.Version, r.State, r.Request, r.pauseDetail, r.pausedMemoryBytes, r.epoch = detailVersion, starting, "", pauseDetail{}, 0, 0
 	info.Id, info.State, info.Reason, info.Stalled = machine.NewID(), apiStarting, "", false
 	info.CreateTime, info.ExpireTime = timestamppb.New(now), timestamppb.New(now.Add(info.Spec.Lifetime.AsDuration()))
 	info.Deadline, _ = e.deadline(*r)
@@ -213,7 +213,17 @@ func (s locked) insert(ctx context.Context, origin store.Origin) error {
 		if err != nil {
 			return err
 		}
-		insert := func(tx *store.Tx) error { return tx.InsertSession(row, e.owner.name, origin) }
+		insert := func(tx *store.Tx) error {
+			if cordoned, err := tx.HostIsCordoned(); err != nil {
+				return err
+			} else if cordoned && r.info.ParentId == "" {
+				return errCordoned
+			}
+			if err := tx.InsertSession(row, e.owner.name, origin); err != nil {
+				return err
+			}
+			return s.account.Confirm(tx, r.usage())
+		}
 		return e.cfg.Journal.Commit(ctx, s.id, insert, stateEvent(r.stateChange()), policyEvent(r.info.Spec.Policy))
 	})
 	if err != nil {

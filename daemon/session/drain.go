@@ -12,6 +12,8 @@ import (
 
 var errHeld = fault.HostHeld.New("the host is drained and held, so no session can start or wake: wait for its restart, or run `glovebox drain --release`")
 
+var errCordoned = fault.HostHeld.New("the host is cordoned, and takes no new session: see `glovebox host list`")
+
 // Drain pauses every running session, and counts those that it paused. One
 // failure does not stop the rest. With hold, no VM starts until Release.
 func (e *Engine) Drain(ctx context.Context, hold bool) (int, error) {

@@ -20,7 +20,7 @@ func (s *Session) Kill(_ context.Context, reason string) error {
 		if r.State == ended {
 			return nil
 		}
-		return r.unusable()
+		return s.engine.unusable(r)
 	}
 	return step.Explain(l.end(reason))
 }
@@ -34,6 +34,7 @@ func (s locked) end(reason string) error {
 		}
 		return s.transition(evEnd, reason, nil)
 	}
+	s.stopUpload()
 	// The gateway's last events come before the end in the journal.
 	if s.vm != nil {
 		s.vm.CloseGateway()
@@ -109,15 +110,23 @@ func (e *Engine) finishEnding(ctx context.Context) error {
 	}))
 }
 
-// expireRecords removes the sessions, with their journals, that ended longer
-// ago than the retention.
-func (e *Engine) expireRecords(ctx context.Context) error {
+// expire leaves a fleet's records to one of its replicas.
+func (e *Engine) expire(ctx context.Context) error {
+	if e.cfg.Fleet != nil {
+		return nil
+	}
 	// A short command does not know the retention that a daemon was given.
-	ids, err := e.cfg.Store.ExpiredSessions(ctx, time.Now().Add(-e.cfg.Retention), e.cfg.Daemon)
+	return errors.Join(e.snapshots.Sweep(ctx), ExpireRecords(ctx, e.cfg.Store, e.cfg.Retention, e.cfg.Daemon))
+}
+
+// ExpireRecords removes the sessions, with their journals, that ended longer ago than the
+// retention: all of them, or only those that no daemon made. It also removes old usage.
+func ExpireRecords(ctx context.Context, s *store.Store, retention time.Duration, all bool) error {
+	ids, err := s.ExpiredSessions(ctx, time.Now().Add(-retention), all)
 	for _, id := range ids {
 		if err == nil {
-			err = e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.DeleteSession(id) })
+			err = s.Write(ctx, func(tx *store.Tx) error { return tx.DeleteSession(id) })
 		}
 	}
-	return errors.Join(err, e.cfg.Store.PurgeJournals(ctx))
+	return errors.Join(err, s.PurgeJournals(ctx), s.DeleteUsage(ctx, time.Now().Add(-usageRetention)))
 }

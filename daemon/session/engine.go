@@ -40,6 +40,8 @@ type Engine struct {
 	snapshots   *snapshot.Catalog
 	ceilings    ceilings
 	watchers    watchers
+	// arrived is set by Welcome.
+	arrived func(*Session)
 	// requests orders the creates and forks that share a request's id.
 	requests keyedlock.Set
 	// drained is set from a drain until a release, and held likewise by a drain with a hold.
@@ -76,7 +78,7 @@ func newEngine(cfg Config) (*Engine, error) {
 	if err := cfg.fill(); err != nil {
 		return nil, fmt.Errorf("measure the host: %w", err)
 	}
-	owner, err := newOwner(cfg.StateDir, cfg.Daemon)
+	owner, err := newOwner(cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -87,10 +89,15 @@ func newEngine(cfg Config) (*Engine, error) {
 		space:  quota.NewSpace(cfg.StateDir, l.MinFreeBytes),
 	}
 	e.shortage, e.hasReflinks = e.space.Shortage, e.space.HasReflinks
-	e.snapshots = snapshot.New(snapshot.Config{
+	catalog := snapshot.Config{
 		Store: cfg.Store, Journal: cfg.Journal, Ledger: e.ledger, Steps: e.steps, StateDir: cfg.StateDir,
 		RemoveDir: func(id, imageDigest string) error { return e.machines.RemoveDir(id, imageDigest) },
-	})
+	}
+	if cfg.Fleet != nil {
+		e.ledger.InFleet(cfg.Store)
+		catalog.Remote = e.remote()
+	}
+	e.snapshots = snapshot.New(catalog)
 	e.ctx, e.stop = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -110,13 +117,17 @@ func (e *Engine) machineConfig() machine.Config {
 }
 
 func (e *Engine) start(ctx context.Context) error {
-	if e.cfg.Daemon {
+	if e.cfg.Daemon && e.cfg.Fleet == nil {
 		if err := e.snapshots.Load(ctx); err != nil {
 			return err
 		}
 	}
 	e.background(e.watchSpace)
-	if err := e.recover(ctx); err != nil {
+	takeOver := e.recover
+	if e.cfg.Fleet != nil {
+		takeOver = func(ctx context.Context) error { return e.inherit(ctx, e.owner.name) }
+	}
+	if err := takeOver(ctx); err != nil {
 		return err
 	}
 	e.background(e.housekeep)
@@ -140,7 +151,7 @@ func (e *Engine) housekeep() {
 		}
 	}
 	for e.warmDefault(); ; {
-		warn("housekeeping failed", errors.Join(e.meter(e.ctx), e.snapshots.Sweep(e.ctx), e.expireRecords(e.ctx), e.machines.Housekeep(e.ctx)))
+		warn("housekeeping failed", errors.Join(e.meter(e.ctx), e.expire(e.ctx), e.machines.Housekeep(e.ctx)))
 		if wait.Sleep(e.ctx, sweepInterval) != nil {
 			return
 		}
@@ -203,7 +214,9 @@ func (e *Engine) forget(s *Session) {
 	s.account.Hold(quota.Usage{})
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	delete(e.sessions, s.id)
+	if e.sessions[s.id] == s {
+		delete(e.sessions, s.id)
+	}
 }
 
 // VMM describes the VMM of new sessions. When "auto" fell back to QEMU, fallback says why.
@@ -223,6 +236,9 @@ func (e *Engine) ForgetTenant(name string) {
 
 // Usage sums a tenant's sessions, or all of them for the empty name.
 func (e *Engine) Usage(tenant string) quota.Usage { return e.ledger.Usage(tenant) }
+
+// Limits returns what all sessions may hold together.
+func (e *Engine) Limits() Limits { return e.cfg.Limits }
 
 // Stats is the engine's state at one moment.
 type Stats struct {

@@ -7,6 +7,7 @@ import (
 
 	"glovebox/daemon/fault"
 	"glovebox/daemon/step"
+	"glovebox/daemon/store"
 	"glovebox/internal/text"
 )
 
@@ -17,9 +18,11 @@ func endedError(id, reason string) error {
 }
 
 // unusable is the error of a session that this engine does not run.
-func (r record) unusable() error {
+func (e *Engine) unusable(r record) error {
 	if r.State == ended {
 		return endedError(r.info.Id, r.info.Reason)
+	} else if e.cfg.Fleet != nil {
+		return store.Moved(r.info.Id)
 	}
 	return fault.WrongState.New("session %s belongs to another Glovebox process", r.info.Id)
 }
@@ -36,4 +39,14 @@ func (e *Engine) describe(session string, err error) string {
 		}
 	}
 	return text.Clip(public, 2048)
+}
+
+// NotFound is the error for a session that the caller cannot see.
+func NotFound(id string) error {
+	return fault.SessionNotFound.New("there is no session %.64q: see `glovebox session list`", id)
+}
+
+// NoApproval is the error for an approval that does not wait.
+func NoApproval(id string) error {
+	return fault.NotFound.New("no approval %.64q is waiting: it was answered or timed out; see `glovebox approval list`", id)
 }

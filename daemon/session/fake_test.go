@@ -274,6 +274,9 @@ func (m *fakeMachines) Unclaim(machine.Shape, vm) {
 func (m *fakeMachines) KeepWarm(machine.Shape, bool)    {}
 func (m *fakeMachines) Unpool(func(machine.Shape) bool) {}
 func (m *fakeMachines) Pooled() int                     { return 0 }
+func (m *fakeMachines) HoldImage(string, string) error  { return nil }
+func (m *fakeMachines) ReleaseImages(string) error      { return nil }
+func (m *fakeMachines) Type() (string, error)           { return "fake", nil }
 func (m *fakeMachines) Close()                          {}
 func (m *fakeMachines) Housekeep(context.Context) error { return m.Vacate("") }
 

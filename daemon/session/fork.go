@@ -66,7 +66,7 @@ func (e *Engine) earlierForks(ctx context.Context, request string, count uint32)
 		return nil, fault.RequestReused.New("that request id made %d forks of this session, not %d: use a new id", made, count)
 	}
 	for _, id := range ids {
-		fork, err := e.Get(ctx, "", id)
+		fork, err := e.find(ctx, "", id)
 		if err != nil {
 			return nil, err
 		}
@@ -138,6 +138,8 @@ func (s locked) planFork(o ForkOptions) (r record, saved *snapshot.Snapshot, err
 		*saved, err = s.FindSnapshot(s.ctx, *o.From)
 	} else if s.record().Snapshot == "" {
 		err = s.wake(preferMemory, 0)
+	} else {
+		err = s.fetch(true)
 	}
 	if err != nil {
 		return r, nil, err

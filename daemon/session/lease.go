@@ -118,9 +118,10 @@ func (s *Session) acquire(ctx context.Context, continuing bool, generation uint3
 			if next, _ := decide(s.record()); next != accessWake {
 				return nil
 			}
-			return s.wake(preferMemory, 0)
+			return s.wakeAnywhere(preferMemory, 0)
 		})
-		if continuing && s.ctx.Err() == nil && (errors.Is(err, fault.HostHeld) || step.IsDiskFull(err) || status.Code(err) == codes.Unavailable) {
+		lacksRoom := errors.Is(err, fault.HostFull) && s.record().State == moving
+		if continuing && s.ctx.Err() == nil && (lacksRoom || errors.Is(err, fault.HostHeld) || step.IsDiskFull(err) || status.Code(err) == codes.Unavailable) {
 			err = wait.Sleep(ctx, wakeRetry)
 		}
 		if err != nil {

@@ -24,7 +24,7 @@ const (
 )
 
 // List returns a page of a tenant's sessions, or everyone's for the empty tenant.
-func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
+func List(ctx context.Context, s *store.Store, tenant string, req *v1.ListSessionsRequest) (*v1.ListSessionsResponse, error) {
 	after, err := strconv.ParseInt(cmp.Or(req.PageToken, "0"), 10, 64)
 	if err != nil {
 		return nil, fault.Invalid.New("the page token is not one that a list returned")
@@ -37,7 +37,7 @@ func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRe
 	if len(words) > 0 {
 		candidates = maxPageSize
 	}
-	rows, more, err := e.candidates(ctx, store.SessionFilter{Tenant: tenant, States: req.States, After: after, NewestFirst: req.NewestFirst}, req, candidates)
+	rows, more, err := listCandidates(ctx, s, store.SessionFilter{Tenant: tenant, States: req.States, After: after, NewestFirst: req.NewestFirst}, req, candidates)
 	if err != nil {
 		return nil, step.Explain(err)
 	}
@@ -49,7 +49,7 @@ func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRe
 		}
 		var task *v1.TaskSummary
 		if after = row.Sequence; req.WithTasks || len(words) > 0 {
-			if task, err = e.TaskSummary(ctx, row.Info); err != nil {
+			if task, err = TaskSummary(ctx, s, row.Info); err != nil {
 				return nil, err
 			}
 		}
@@ -66,10 +66,10 @@ func (e *Engine) List(ctx context.Context, tenant string, req *v1.ListSessionsRe
 	return page, nil
 }
 
-// candidates returns up to limit of the rows that pass all of a request but its search.
-func (e *Engine) candidates(ctx context.Context, filter store.SessionFilter, req *v1.ListSessionsRequest, limit int) (rows []store.Session, more bool, err error) {
+// listCandidates returns up to limit of the rows that pass all of a request but its search.
+func listCandidates(ctx context.Context, s *store.Store, filter store.SessionFilter, req *v1.ListSessionsRequest, limit int) (rows []store.Session, more bool, err error) {
 	bytes := 0
-	err = e.cfg.Store.ListSessions(ctx, filter, func(row store.Session) bool {
+	err = s.ListSessions(ctx, filter, func(row store.Session) bool {
 		if row.Info.CreateTime.AsTime().Before(req.Since.AsTime()) || len(req.ParentIds) > 0 && !slices.Contains(req.ParentIds, row.Info.ParentId) {
 			return true
 		}
@@ -97,7 +97,7 @@ func mentions(info *v1.Session, task *v1.TaskSummary, words []string) bool {
 }
 
 // TaskSummary describes a session's latest task, or is nil if it has had none.
-func (e *Engine) TaskSummary(ctx context.Context, of *v1.Session) (*v1.TaskSummary, error) {
-	task, err := e.cfg.Store.TaskSummary(ctx, of, maxListedPrompt)
+func TaskSummary(ctx context.Context, s *store.Store, of *v1.Session) (*v1.TaskSummary, error) {
+	task, err := s.TaskSummary(ctx, of, maxListedPrompt)
 	return task, step.Explain(err)
 }

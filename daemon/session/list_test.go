@@ -33,7 +33,7 @@ func TestAListIsSearchedInEitherOrderAcrossPages(t *testing.T) {
 		for req.PageSize = 1; req.PageSize <= 4; req.PageSize++ {
 			got := ""
 			for more := true; more; more = req.PageToken != "" {
-				page := must.Get(r.List(r.ctx, DefaultTenant, req))(t)
+				page := must.Get(List(r.ctx, r.cfg.Store, DefaultTenant, req))(t)
 				for _, s := range page.Sessions {
 					got += s.Spec.Labels["name"]
 				}
@@ -44,6 +44,6 @@ func TestAListIsSearchedInEitherOrderAcrossPages(t *testing.T) {
 			}
 		}
 	}
-	_, err := r.List(r.ctx, DefaultTenant, &v1.ListSessionsRequest{Search: strings.Repeat("x", maxSearch+1)})
+	_, err := List(r.ctx, r.cfg.Store, DefaultTenant, &v1.ListSessionsRequest{Search: strings.Repeat("x", maxSearch+1)})
 	r.wantFault(err, fault.OverLimit)
 }

@@ -4,24 +4,43 @@ import (
 	"context"
 	"errors"
 
-	"glovebox/daemon/fault"
 	"glovebox/daemon/step"
 	"glovebox/daemon/store"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// Get finds a tenant's session, or anyone's for the empty tenant. An ended
-// session, and one that another engine runs, can be read but not used.
+// Get finds a tenant's session, or anyone's for the empty tenant. An ended session, and one
+// that another engine runs, can be read but not used. One on another host is fault.Moved.
 func (e *Engine) Get(ctx context.Context, tenant, id string) (*Session, error) {
-	if s := e.live(id); s != nil && (tenant == "" || s.tenant == tenant) {
+	s, err := e.find(ctx, tenant, id)
+	if err == nil && s.HasMoved() {
+		return nil, context.Cause(s.ctx)
+	}
+	return s, err
+}
+
+// find is Get that also gives a session on another host.
+func (e *Engine) find(ctx context.Context, tenant, id string) (*Session, error) {
+	if s := e.live(id); s != nil && (tenant == "" || s.tenant == tenant) && !s.arriving.Load() {
 		return s, nil
 	}
 	r, err := storedRecord(ctx, e.cfg.Store, tenant, id)
 	if err != nil {
 		return nil, err
 	}
+	if e.cfg.Fleet != nil && r.State != ended {
+		if err := e.takeUp(ctx, id); err != nil {
+			return nil, step.Explain(err)
+		} else if s := e.live(id); s != nil {
+			return s, nil
+		}
+		// It may have ended as it arrived.
+		if r, err = storedRecord(ctx, e.cfg.Store, tenant, id); err != nil {
+			return nil, err
+		}
+	}
 	s := e.newSession(r)
-	s.cancel(r.unusable())
+	s.cancel(e.unusable(r))
 	return s, nil
 }
 
@@ -32,10 +51,16 @@ func Stored(ctx context.Context, s *store.Store, tenant, id string) (*v1.Session
 	return r.info, err
 }
 
+// StoredBuilder is Session.Builder with no engine.
+func StoredBuilder(ctx context.Context, s *store.Store, tenant, id string) (Builder, error) {
+	r, err := storedRecord(ctx, s, tenant, id)
+	return r.Builder, err
+}
+
 func storedRecord(ctx context.Context, s *store.Store, tenant, id string) (record, error) {
 	row, err := s.Session(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && tenant != "" && row.Info.Tenant != tenant {
-		return record{}, fault.SessionNotFound.New("there is no session %.64q: see `glovebox session list`", id)
+		return record{}, NotFound(id)
 	} else if err != nil {
 		return record{}, step.Explain(err)
 	}

@@ -27,6 +27,9 @@ type machines interface {
 	Vacate(dir string) error
 	CopyDir(shape machine.Shape, from, to string) error
 	RemoveDir(id, imageDigest string) error
+	HoldImage(id, imageDigest string) error
+	ReleaseImages(id string) error
+	Type() (string, error)
 
 	Claim(machine.Shape) vm
 	Unclaim(machine.Shape, vm)

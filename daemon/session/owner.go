@@ -1,6 +1,7 @@
 package session
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -21,12 +22,18 @@ type owner struct {
 
 func ownersDir(stateDir string) string { return filepath.Join(stateDir, "owners") }
 
-func newOwner(stateDir string, daemon bool) (*owner, error) {
+// newOwner gives each of a fleet's host's engines in turn the host's id.
+func newOwner(cfg Config) (*owner, error) {
+	stateDir := cfg.StateDir
 	if err := os.MkdirAll(ownersDir(stateDir), 0o700); err != nil {
 		return nil, err
 	}
+	if cfg.Fleet != nil {
+		lock, err := filelock.Acquire(context.Background(), filepath.Join(ownersDir(stateDir), cfg.Fleet.Host), filelock.Exclusive)
+		return &owner{cfg.Fleet.Host, lock}, err
+	}
 	prefix := "run-"
-	if daemon {
+	if cfg.Daemon {
 		prefix = daemonPrefix
 	}
 	for {

@@ -35,7 +35,7 @@ func (s locked) pause(ev event, reason string) error {
 		return s.markPaused(ev, reason, "")
 	}
 	// A drain is the operator's, and may be all that saves the memory.
-	if ev != evDrain {
+	if ev != evDrain && ev != evMove {
 		release, err := s.engine.reserve(s.ctx, s.tenant, quota.Usage{PausedMemoryBytes: r.Shape.MemoryBytes}, s.account)
 		if err != nil {
 			return err
@@ -62,8 +62,17 @@ func (s locked) markPaused(ev event, reason, snapshot string) error {
 	if err := s.engine.steps.Do("sync the disk", s.dir().Sync); err != nil {
 		return err
 	}
+	s.stopUpload()
+	publish, err := s.uploadForPause(snapshot)
+	if err != nil {
+		return err
+	}
 	bytes := s.snapshotBytes(snapshot)
-	return s.transition(ev, reason, func(r *record) { r.Snapshot, r.pausedMemoryBytes = snapshot, bytes })
+	return s.updateWith(func(r *record) error {
+		err := r.apply(ev, reason, time.Now())
+		r.Snapshot, r.pausedMemoryBytes = snapshot, bytes
+		return err
+	}, publish)
 }
 
 func (s locked) snapshotBytes(name string) uint64 {

@@ -276,8 +276,8 @@ func (w *walker) wantConsistent() {
 		files++
 		usage.Sessions, usage.DiskBytes = usage.Sessions+1, usage.DiskBytes+defaultDisk
 		if r.State == running {
-			vms++
-			usage.VMs, usage.VCPUs, usage.MemoryBytes = usage.VMs+1, usage.VCPUs+1, usage.MemoryBytes+defaultMemory
+			vms, usage.VMDiskBytes = vms+1, usage.VMDiskBytes+defaultDisk
+			usage.VMs, usage.VCPUs, usage.MemoryBytes = usage.VMs+1, usage.VCPUs+1, usage.MemoryBytes+DefaultMemory
 		} else if r.Snapshot != "" {
 			files++
 			usage.PausedMemoryBytes += quota.Allocated(s.dir().Snapshot(r.Snapshot))

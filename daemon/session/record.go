@@ -25,6 +25,8 @@ type record struct {
 	info *v1.Session
 	detail
 	pausedMemoryBytes, baselineBytes uint64
+	// epoch rises with each move to another host.
+	epoch int64
 }
 
 // detail is the part of a record that only the engine reads. Its JSON belongs
@@ -121,9 +123,9 @@ func (r *record) apply(ev event, reason string, now time.Time) error {
 		info.ExpireTime, info.Generation = timestamppb.New(now.Add(info.Spec.Lifetime.AsDuration())), max(info.Generation, 1)
 	case evLoad:
 		r.ResumingFrom = from
-	case evPause, evIdle, evDrain:
+	case evPause, evIdle, evDrain, evMove:
 		r.resumeDetail = resumeDetail{}
-	case evLose, evRewind:
+	case evLose, evRewind, evRecover:
 		r.Loss = reason
 		info.Generation++
 	case evEnd:
@@ -160,7 +162,7 @@ func (r record) usage() quota.Usage {
 }
 
 func (r record) withVM(u quota.Usage) quota.Usage {
-	u.VMs, u.VCPUs, u.MemoryBytes = 1, r.Shape.VCPUs, r.Shape.MemoryBytes
+	u.VMs, u.VCPUs, u.MemoryBytes, u.VMDiskBytes = 1, r.Shape.VCPUs, r.Shape.MemoryBytes, r.Shape.DiskBytes
 	return u
 }
 
@@ -172,11 +174,15 @@ func (r record) stateChange() *v1.StateChanged {
 func (r record) encode() (store.Session, error) {
 	r.Version, r.State = detailVersion, cmp.Or(traits[r.State].storedAs, r.State)
 	detail, err := json.Marshal(r.detail)
-	return store.Session{Info: r.info, Detail: detail, PausedMemoryBytes: r.pausedMemoryBytes, BaselineBytes: r.baselineBytes}, err
+	u := r.usage()
+	return store.Session{
+		Info: r.info, Detail: detail, PausedMemoryBytes: r.pausedMemoryBytes, BaselineBytes: r.baselineBytes,
+		Epoch: r.epoch, VCPUs: u.VCPUs, MemoryBytes: u.MemoryBytes, DiskBytes: u.DiskBytes,
+	}, err
 }
 
 func decodeRecord(row store.Session) (record, error) {
-	r := record{info: row.Info, pausedMemoryBytes: row.PausedMemoryBytes, baselineBytes: row.BaselineBytes}
+	r := record{info: row.Info, pausedMemoryBytes: row.PausedMemoryBytes, baselineBytes: row.BaselineBytes, epoch: row.Epoch}
 	if err := json.Unmarshal(row.Detail, &r.detail); err != nil {
 		return r, fmt.Errorf("read session %s's record: %w", row.Info.Id, err)
 	}

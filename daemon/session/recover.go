@@ -20,6 +20,9 @@ const causeGone = "the VM was gone when the daemon started"
 // recover takes the records of each engine whose lock is free. Only a daemon
 // takes a daemon's.
 func (e *Engine) recover(ctx context.Context) error {
+	if e.cfg.Fleet != nil { // its state directory has no other engine
+		return nil
+	}
 	names, err := e.cfg.Store.Owners(ctx)
 	if err != nil {
 		return err
@@ -55,9 +58,11 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 		return err
 	}
 	rows, err := e.cfg.Store.SessionsOf(ctx, from)
-	if err != nil || len(vms)+len(rows) == 0 {
+	if err != nil || len(vms)+len(rows) == 0 && e.cfg.Fleet == nil {
 		return err
 	}
+	// These wait for Welcome.
+	rows = slices.DeleteFunc(rows, func(row store.Session) bool { return row.Arriving })
 	sessions, byID := make([]*Session, len(rows)), map[string]*Session{}
 	for i, row := range rows {
 		r, err := decodeRecord(row)
@@ -78,7 +83,9 @@ func (e *Engine) inherit(ctx context.Context, from string) error {
 	}
 	// VMs go first: they are what makes room on a full disk.
 	failed := step.Each(strays, vm.Destroy)
-	if err := e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ChangeOwner(from, e.owner.name) }); err != nil {
+	if e.cfg.Fleet != nil {
+		failed = errors.Join(failed, e.removeStrays(byID))
+	} else if err := e.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ChangeOwner(from, e.owner.name) }); err != nil {
 		return err
 	}
 	failed = errors.Join(failed, step.Each(sessions, func(s *Session) error {
@@ -100,7 +107,13 @@ func (r record) keeps(v vm) bool {
 
 // adopt makes one inherited session this engine's.
 func (s locked) adopt(ctx context.Context) error {
-	e, r := s.engine, s.record()
+	e := s.engine
+	if s.arriving.Load() {
+		if err := s.arrive(); err != nil {
+			return err
+		}
+	}
+	r := s.record()
 	if _, hadVM := transitions[r.State][evInherit]; !hadVM {
 		s.publish(r)
 	} else if err := s.observe(s.vm, evInherit); err != nil {
@@ -111,21 +124,35 @@ func (s locked) adopt(ctx context.Context) error {
 		return s.end(reason)
 	}
 	e.watchers.sessionChanged(r.info)
-	if err := errors.Join(s.network.log.Recount(ctx), e.snapshots.RemoveUnfinished(ctx, s.id), s.remeasure()); err != nil {
+	if err := errors.Join(s.network.log.Recount(ctx), e.snapshots.RemoveUnfinished(ctx, s.id), s.remeasure(), s.forgetApprovals(ctx)); err != nil {
 		e.cfg.Logger.Error("a session was not read whole", "session", s.id, "error", err)
 	}
 	err := s.reconcile()
 	s.removeStraySnapshots()
 	if s.record().State.isUnattached() {
 		e.background(s.keepReattaching)
+	} else if s.record().State == moving {
+		s.wakeIfMoving()
 	}
 	return err
+}
+
+// forgetApprovals withdraws those that a fleet's host's last engine left waiting.
+func (s locked) forgetApprovals(ctx context.Context) error {
+	if s.engine.cfg.Fleet == nil || s.arriving.Load() {
+		return nil
+	}
+	return s.engine.cfg.Store.Write(ctx, func(tx *store.Tx) error { return tx.ForgetApprovals(s.id) })
+}
+
+// isEvicted reports whether the session's files are only in its upload.
+func (s locked) isEvicted() bool {
+	return s.engine.cfg.Fleet != nil && s.IsPaused() && !s.dir().Exists()
 }
 
 // reasonToEnd says why an inherited session cannot go on, if it cannot.
 func (s locked) reasonToEnd() (reason string, over bool) {
 	r := s.record()
-	_, diskErr := os.Stat(s.dir().Disk())
 	switch {
 	case r.State == ended:
 		return r.info.Reason, true
@@ -133,7 +160,7 @@ func (s locked) reasonToEnd() (reason string, over bool) {
 		return "the command that started it was killed", true
 	case r.State == starting:
 		return "the daemon stopped while it was starting", true
-	case errors.Is(diskErr, os.ErrNotExist):
+	case !s.dir().Exists() && !s.isEvicted():
 		return "its disk is gone", true
 	}
 	// A calendar's limits run on while no engine does. The time without a call starts anew.
@@ -149,6 +176,9 @@ func (s locked) remeasure() error {
 	old := s.record()
 	paused := s.snapshotBytes(old.Snapshot)
 	baseline, err := s.baseline.Size()
+	if s.isEvicted() {
+		paused, baseline, err = old.pausedMemoryBytes, old.baselineBytes, nil
+	}
 	deadline, _ := s.engine.deadline(old)
 	current := old.Version == detailVersion && old.pausedMemoryBytes == paused && old.baselineBytes == baseline
 	if err != nil || current && deadline.AsTime().Equal(old.info.Deadline.AsTime()) {

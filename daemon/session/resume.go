@@ -35,7 +35,7 @@ func (s *Session) Resume(ctx context.Context, cold bool, lifetime *durationpb.Du
 	}
 	return s.exclusively(ctx, func(s locked) error {
 		if !cold {
-			return s.wake(requireMemory, lifetime.AsDuration())
+			return s.wakeAnywhere(requireMemory, lifetime.AsDuration())
 		}
 		if v, st := s.attachedVM(); st.isUnattached() {
 			if err := s.abandonVM("its VM could not be taken over, and was given up"); err != nil {
@@ -44,7 +44,7 @@ func (s *Session) Resume(ctx context.Context, cold bool, lifetime *durationpb.Du
 		} else if v != nil && !v.isDead() {
 			return fault.WrongState.New("session %s is running: pause it first", s.id)
 		}
-		return s.wake(dropMemory, lifetime.AsDuration())
+		return s.wakeAnywhere(dropMemory, lifetime.AsDuration())
 	})
 }
 
@@ -61,6 +61,9 @@ func (s locked) wake(mode wakeMode, lifetime time.Duration) error {
 		return err
 	}
 	defer release()
+	if err := s.fetch(mode != dropMemory); err != nil {
+		return err
+	}
 	if s.record().Snapshot == "" {
 		return s.boot(evBoot, reasonBooted, lifetime)
 	}

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"glovebox/daemon/fault"
@@ -29,6 +30,10 @@ func (s *Session) Rewind(ctx context.Context, to snapshot.Snapshot, compose func
 			return err
 		}
 		defer release()
+		s.stopUpload()
+		if err := s.makeRoomForRewind(); err != nil {
+			return err
+		}
 		if err := s.commitRewind(to, compose); err != nil {
 			s.removeStraySnapshots()
 			return err
@@ -57,13 +62,19 @@ func (s locked) commitRewind(to snapshot.Snapshot, compose func(rewound, restore
 	} else if err != nil {
 		return err
 	}
+	publish, err := s.uploadForRewind(to)
+	if err != nil {
+		return err
+	}
 	events := compose(&v1.Event{Kind: &v1.Event_Rewound{Rewound: to.Info}}, journal.Restored(&v1.Checkpoint{Generation: calls}))
 	return s.updateWith(func(r *record) error {
 		err := r.apply(evRewind, "it was rewound to "+to.Info.Id, time.Now())
 		r.takeGuest(to)
 		r.Staged, r.Snapshot, r.pausedMemoryBytes = staged, memory, quota.Allocated(e.snapshots.Dir(to.Info.Id).Snapshot(snapshot.MemoryName))
 		return err
-	}, func(tx *store.Tx) error { return tx.ReviveProcesses(s.id, to.Guest.Running, generation) }, events...)
+	}, func(tx *store.Tx) error {
+		return errors.Join(tx.ReviveProcesses(s.id, to.Guest.Running, generation), publish(tx))
+	}, events...)
 }
 
 // stage copies a snapshot's files. It refuses damaged memory, while the session still has its own.
@@ -106,4 +117,12 @@ func (s locked) installStaged() error {
 		return err
 	}
 	return s.engine.steps.Do("replace the disk", func() error { return s.dir().Install(s.dir().Staged(r.Staged), r.Snapshot) })
+}
+
+// makeRoomForRewind spares a session whose files are on no host their download.
+func (s locked) makeRoomForRewind() error {
+	if !s.isEvicted() {
+		return nil
+	}
+	return errors.Join(os.MkdirAll(s.dir().Path(), 0o700), s.engine.machines.HoldImage(s.id, s.record().Shape.ImageDigest))
 }

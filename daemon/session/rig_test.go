@@ -15,6 +15,7 @@ import (
 	"glovebox/daemon/journal"
 	"glovebox/daemon/quota"
 	"glovebox/daemon/store"
+	"glovebox/daemon/store/storetest"
 	"glovebox/internal/must"
 	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
@@ -44,10 +45,13 @@ type rig struct {
 func newRig(t *testing.T, tweaks ...func(*Config)) *rig {
 	t.Parallel()
 	dir := t.TempDir()
+	return newRigOn(t, storetest.Open(t, dir), dir, tweaks...)
+}
+
+func newRigOn(t *testing.T, s *store.Store, dir string, tweaks ...func(*Config)) *rig {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	r := &rig{t: t, ctx: ctx, world: &world{t: t, stateDir: dir, guests: map[string]*fakeGuest{}}}
 	r.world.agentVersion.Store(2)
-	s := must.Get(store.Open(ctx, dir))(t)
 	r.cfg = Config{
 		Store: s, Journal: journal.New(s, hclog.NewNullLogger()), Tenants: r, StateDir: dir, Daemon: true, Step: r.step,
 		Limits: Limits{MemoryBytes: 1 << 50, VCPUs: 1 << 20, DiskBytes: 1 << 50, MinFreeBytes: 1},
@@ -58,7 +62,7 @@ func newRig(t *testing.T, tweaks ...func(*Config)) *rig {
 	r.open()
 	t.Cleanup(func() {
 		defer cancel()
-		must.Do(t, errors.Join(r.Close(), s.Close()))
+		must.Do(t, r.Close())
 		r.world.kill(func(string, *fakeGuest) bool { return true })
 	})
 	return r
@@ -109,6 +113,9 @@ func (r *rig) open() {
 	e.hasReflinks = func() bool { return true }
 	r.Engine = e
 	must.Do(r.t, e.start(r.ctx))
+	if r.cfg.Fleet != nil {
+		e.Welcome(func(*Session) {})
+	}
 }
 
 // restart ends any failure that was set, between the two engines.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"glovebox/daemon/baseline"
+	"glovebox/daemon/fault"
 	"glovebox/daemon/machine"
 	"glovebox/daemon/process"
 	"glovebox/daemon/quota"
@@ -38,6 +39,10 @@ type Session struct {
 	cancel context.CancelCauseFunc
 	// transitionLock is held across each operation that starts, stores or ends a VM.
 	transitionLock chan struct{}
+	// cancelUpload is for stopUpload. The transition lock guards it.
+	cancelUpload func()
+	// arriving is set from a move until the brain has been told of it.
+	arriving atomic.Bool
 
 	// saveMu orders changes to the record, and is held while one is stored.
 	saveMu sync.Mutex
@@ -51,6 +56,8 @@ type Session struct {
 	activity activity
 	// latestVM stays once it is gone, since its last reading is stored only then.
 	latestVM vm
+	// uploadedAt is when a fleet last began to upload it, or it got its VM.
+	uploadedAt time.Time
 	// earlierStats has one for each of the last sweeps.
 	earlierStats []*v1.SessionStats
 	// changed is closed and replaced when any of those changes.
@@ -80,6 +87,9 @@ func (s *Session) Tenant() string { return s.tenant }
 
 // HasEnded reports whether it has.
 func (s *Session) HasEnded() bool { return s.record().State == ended }
+
+// HasMoved reports whether another host has it now.
+func (s *Session) HasMoved() bool { return errors.Is(context.Cause(s.ctx), fault.Moved) }
 
 // IsPaused reports whether the API calls it paused.
 func (s *Session) IsPaused() bool { return s.record().info.State == apiPaused }
@@ -141,7 +151,7 @@ func (s *Session) await(ctx context.Context, ready func() bool) error {
 // update stores a changed record with its events, and then makes it current. If
 // edit or the store fails, nothing changes.
 func (s *Session) update(edit func(*record) error, events ...*v1.Event) error {
-	return s.updateWith(edit, func(*store.Tx) error { return nil }, events...)
+	return s.updateWith(edit, noChange, events...)
 }
 
 // updateWith is update together with a change to other tables.
@@ -164,7 +174,12 @@ func (s *Session) updateWith(edit func(*record) error, also func(*store.Tx) erro
 		if err != nil {
 			return err
 		}
-		return e.cfg.Journal.Commit(context.Background(), s.id, func(tx *store.Tx) error { return errors.Join(tx.UpdateSession(row), also(tx)) }, events...)
+		return e.cfg.Journal.Commit(context.Background(), s.id, func(tx *store.Tx) error {
+			if err := errors.Join(tx.UpdateSession(row), also(tx)); err != nil {
+				return err
+			}
+			return s.account.Confirm(tx, r.usage())
+		}, events...)
 	})
 	if err != nil {
 		return err

@@ -212,7 +212,7 @@ func TestPausedMemoryAndBaselinesAreCharged(t *testing.T) {
 	measure := func() *v1.Usage {
 		return must.Get(quota.Measure(r.ctx, r.cfg.Store, must.Get(images.Open(t.TempDir()))(t), DefaultTenant))(t)
 	}
-	r.quota.Store(&v1.Quota{PausedMemoryBytes: defaultMemory, BaselineBytes: 25_000})
+	r.quota.Store(&v1.Quota{PausedMemoryBytes: DefaultMemory, BaselineBytes: 25_000})
 	first, second := r.create(nil), r.create(nil)
 	must.Do(t, r.importBaseline(first, 10_000))
 	r.wantFault(r.importBaseline(second, 20_000), fault.OverQuota)

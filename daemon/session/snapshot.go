@@ -67,7 +67,7 @@ func (s *Session) SnapshotStep(ctx context.Context, number uint32, offset uint64
 // saveSnapshot completes info, whose offset is the journal's end unless it is set.
 func (s locked) saveSnapshot(info *v1.Snapshot, task uint64) (err error) {
 	e := s.engine
-	if err := cmp.Or(s.reconcile(), e.cfg.Journal.CheckRoom(s.ctx, s.tenant)); err != nil {
+	if err := cmp.Or(s.reconcile(), e.cfg.Journal.CheckRoom(s.ctx, s.tenant), s.fetch(true)); err != nil {
 		return err
 	}
 	tenant, err := e.tenant(s.ctx, s.tenant)
@@ -91,19 +91,11 @@ func (s locked) saveSnapshot(info *v1.Snapshot, task uint64) (err error) {
 	if err := e.snapshots.Begin(s.ctx, saved); err != nil {
 		return err
 	}
-	m, err := s.capture(info.Id, true)
+	m, err := s.captureAlone(info.Id)
 	if err != nil {
 		return err
 	}
-	defer m.release()
-	if info.HasMemory = m.memory.Name != ""; info.HasMemory {
-		link := func() error {
-			return e.snapshots.Dir(info.Id).LinkSnapshot(snapshot.MemoryName, s.dir().Snapshot(m.memory.Name))
-		}
-		if err := e.steps.Do("link the memory", link); err != nil {
-			return err
-		}
-	}
+	info.HasMemory = m.memory.Name != ""
 	info.Offset, saved.Guest = cmp.Or(info.Offset, m.offset), s.record().guest(m.running)
 	timeline, err := e.cfg.Store.Timeline(s.ctx, s.id, info.Offset)
 	if err == nil {
@@ -143,15 +135,32 @@ func (s locked) capture(to string, durable bool) (m moment, err error) {
 			}
 		}()
 	}
-	// A tool call is journaled before it starts and after it ends, so the guest has
-	// done all that the journal says, and no call that it does not know of.
-	if m.offset, err = e.cfg.Journal.End(s.ctx, s.id); err != nil {
-		return m, err
-	}
-	if m.running, err = e.cfg.Store.RunningProcesses(s.ctx, s.id, r.info.Generation); err != nil {
+	if err := s.locate(&m); err != nil {
 		return m, err
 	}
 	return m, e.copyDir(r.Shape, s.id, to)
+}
+
+// captureAlone is capture into a directory that also gets the memory, under snapshot.MemoryName.
+func (s locked) captureAlone(to string) (moment, error) {
+	m, err := s.capture(to, true)
+	if err != nil || m.memory.Name == "" {
+		return m, err
+	}
+	defer m.release()
+	return m, s.engine.steps.Do("link the memory", func() error {
+		return machine.DirOf(s.engine.cfg.StateDir, to).LinkSnapshot(snapshot.MemoryName, s.dir().Snapshot(m.memory.Name))
+	})
+}
+
+// locate says where the journal and the processes stand, while no VM runs. A tool call is journaled before it
+// starts and after it ends, so the guest has done all that the journal says, and no call that it does not know of.
+func (s locked) locate(m *moment) (err error) {
+	c := s.engine.cfg
+	if m.offset, err = c.Journal.End(s.ctx, s.id); err == nil {
+		m.running, err = c.Store.RunningProcesses(s.ctx, s.id, s.record().info.Generation)
+	}
+	return err
 }
 
 func (e *Engine) copyDir(shape machine.Shape, from, to string) error {

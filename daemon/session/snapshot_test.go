@@ -176,7 +176,7 @@ func TestANamedSnapshotOutlivesItsSession(t *testing.T) {
 	}
 	must.Do(t, s.Kill(r.ctx, "done"))
 	time.Sleep(2 * time.Millisecond) // the store has its end in milliseconds
-	must.Do(t, r.expireRecords(r.ctx))
+	must.Do(t, r.expire(r.ctx))
 
 	from := func(tenant string, spec *v1.SessionSpec) (*Session, error) {
 		return r.Create(r.ctx, Caller{Tenant: tenant}, &v1.CreateSessionRequest{FromSnapshot: "ready", Spec: spec})
@@ -195,7 +195,7 @@ func TestANamedSnapshotOutlivesItsSession(t *testing.T) {
 		t.Errorf("the new session is %v, with %v", got.info, got.Env)
 	}
 	must.Get(r.cfg.Store.TaskOffset(r.ctx, must.Get(r.cfg.Store.Timeline(r.ctx, created.id, store.Now))(t)))(t)
-	must.Do(t, r.expireRecords(r.ctx))
+	must.Do(t, r.expire(r.ctx))
 	_, err = r.Get(r.ctx, "", s.id)
 	r.wantFault(err, fault.SessionNotFound)
 }

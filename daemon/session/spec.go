@@ -18,7 +18,8 @@ import (
 const (
 	mib = 1 << 20
 
-	defaultMemory   = 512 * mib
+	// DefaultMemory is that of a session when neither it nor the config names any.
+	DefaultMemory   = 512 * mib
 	defaultDisk     = 4096 * mib
 	defaultLifetime = time.Hour
 
@@ -41,7 +42,7 @@ func (e *Engine) complete(asked *v1.SessionSpec, tenant *v1.Tenant) (*v1.Session
 	d := e.cfg.Defaults
 	spec.Image = cmp.Or(spec.Image, d.GetImage(), "base")
 	spec.Vcpus = cmp.Or(spec.Vcpus, d.GetVcpus(), 1)
-	spec.MemoryBytes = cmp.Or(spec.MemoryBytes, d.GetMemoryBytes(), defaultMemory)
+	spec.MemoryBytes = cmp.Or(spec.MemoryBytes, d.GetMemoryBytes(), DefaultMemory)
 	spec.DiskBytes = cmp.Or(spec.DiskBytes, d.GetDiskBytes(), defaultDisk)
 	spec.IdleTimeout = cmp.Or(spec.IdleTimeout, d.GetIdleTimeout())
 	spec.ApprovalTimeout = cmp.Or(spec.ApprovalTimeout, d.GetApprovalTimeout())

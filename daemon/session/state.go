@@ -18,6 +18,8 @@ const (
 	// idle is paused until anyone needs it, for lack of calls or within a rewind, and drained by the operator's drain.
 	idle    state = "idle"
 	drained state = "drained"
+	// moving is paused on its way to another host, which wakes it.
+	moving state = "moving"
 	// resuming has loaded its memory into a VM, which may have written to the disk since.
 	resuming state = "resuming"
 	// unattached was running under an engine that died, and its VM is yet to be taken over.
@@ -47,23 +49,26 @@ const (
 	evAttach  event = "attach"  // and has taken its VM over
 	evLose    event = "lose"    // the VM died, or the stored memory was given up
 	evRewind  event = "rewind"  // a snapshot's memory and files are staged to replace the session's
+	evMove    event = "move"    // a pause for a move
+	evRecover event = "recover" // its host was lost, and its last upload replaces what it had there
 	evEnd     event = "end"
 )
 
 // transitions is every change of state. Any other is refused.
 var transitions = map[state]map[event]state{
 	starting:           {evStart: running, evEnd: ended},
-	running:            {evStall: stalled, evFreeze: frozen, evInherit: unattached, evLose: stopped, evRewind: idle, evEnd: ended},
-	stalled:            {evUnstall: running, evFreeze: frozenStalled, evInherit: unattached, evLose: stopped, evRewind: idle, evEnd: ended},
-	frozen:             {evStall: frozenStalled, evThaw: running, evPause: paused, evIdle: idle, evDrain: drained, evEnd: ended},
-	frozenStalled:      {evUnstall: frozen, evThaw: stalled, evPause: paused, evIdle: idle, evDrain: drained, evEnd: ended},
+	running:            {evStall: stalled, evFreeze: frozen, evInherit: unattached, evLose: stopped, evRewind: idle, evRecover: moving, evEnd: ended},
+	stalled:            {evUnstall: running, evFreeze: frozenStalled, evInherit: unattached, evLose: stopped, evRewind: idle, evRecover: moving, evEnd: ended},
+	frozen:             {evStall: frozenStalled, evThaw: running, evPause: paused, evIdle: idle, evDrain: drained, evMove: moving, evEnd: ended},
+	frozenStalled:      {evUnstall: frozen, evThaw: stalled, evPause: paused, evIdle: idle, evDrain: drained, evMove: moving, evEnd: ended},
 	paused:             {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
 	idle:               {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
 	drained:            {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
-	resuming:           {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evInherit: unattachedResuming, evLose: stopped, evEnd: ended},
+	moving:             {evPause: paused, evLoad: resuming, evBoot: running, evLose: stopped, evRewind: idle, evEnd: ended},
+	resuming:           {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evMove: moving, evInherit: unattachedResuming, evLose: stopped, evEnd: ended},
 	unattached:         {evAttach: running, evLose: stopped, evEnd: ended},
-	unattachedResuming: {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evLose: stopped, evEnd: ended},
-	stopped:            {evBoot: running, evPause: paused, evIdle: idle, evDrain: drained, evRewind: idle, evEnd: ended},
+	unattachedResuming: {evResume: running, evPause: paused, evIdle: idle, evDrain: drained, evMove: moving, evLose: stopped, evEnd: ended},
+	stopped:            {evBoot: running, evPause: paused, evIdle: idle, evDrain: drained, evRewind: idle, evRecover: idle, evEnd: ended},
 	ended:              {},
 }
 
@@ -109,6 +114,7 @@ var traits = map[state]struct {
 	paused:             {api: apiPaused, access: accessWakeIfNew},
 	idle:               {api: apiPaused, access: accessWake},
 	drained:            {api: apiPaused, access: accessWakeAfterDrain},
+	moving:             {api: apiPaused, access: accessWake},
 	resuming:           {api: apiPaused, access: accessWake, chargesVM: true},
 	unattached:         {api: apiRunning, access: accessWake, chargesVM: true, storedAs: running},
 	unattachedResuming: {api: apiPaused, access: accessWake, chargesVM: true, storedAs: resuming},
@@ -117,7 +123,7 @@ var traits = map[state]struct {
 }
 
 // pauseEvents gives the event that leads to each kind of pause.
-var pauseEvents = map[state]event{paused: evPause, idle: evIdle, drained: evDrain}
+var pauseEvents = map[state]event{paused: evPause, idle: evIdle, drained: evDrain, moving: evMove}
 
 func (st state) isStalled() bool    { return traits[st].access == accessStalled }
 func (st state) isUnattached() bool { return st == unattached || st == unattachedResuming }
@@ -126,6 +132,7 @@ func (st state) isUnattached() bool { return st == unattached || st == unattache
 const (
 	reasonAsked     = "it was told to pause"
 	reasonDrained   = "the host was drained"
+	reasonMoving    = "it is moving to another host"
 	reasonExpired   = "its lifetime ran out"
 	reasonIdle      = "it was idle"
 	reasonTooOld    = "it reached the greatest age that this host allows"

@@ -19,7 +19,7 @@ import (
 )
 
 var allEvents = []event{
-	evStart, evStall, evUnstall, evFreeze, evThaw, evPause, evIdle, evDrain, evLoad, evResume, evBoot, evInherit, evAttach, evLose, evRewind, evEnd,
+	evStart, evStall, evUnstall, evFreeze, evThaw, evPause, evIdle, evDrain, evLoad, evResume, evBoot, evInherit, evAttach, evLose, evRewind, evMove, evRecover, evEnd,
 }
 
 // malformed says how a record contradicts its state, if it does.
@@ -65,7 +65,7 @@ func TestEveryPathThroughTheTable(t *testing.T) {
 				}
 			case err != nil || r.State != to || r.malformed() != "":
 				t.Fatalf("after %v, %s gave %s: %v %s", path, ev, r.State, err, r.malformed())
-			case (grew == 1) != (ev == evLose || ev == evRewind || ev == evStart) || grew > 1:
+			case (grew == 1) != (ev == evLose || ev == evRewind || ev == evRecover || ev == evStart) || grew > 1:
 				t.Fatalf("after %v, %s took the generation to %d", path, ev, r.info.Generation)
 			case len(path) < 7:
 				walk(r, append(slices.Clone(path), ev))
@@ -100,7 +100,7 @@ func TestRulesOfTheTable(t *testing.T) {
 			if !slices.Contains(allEvents, ev) {
 				t.Errorf("%s is not tested", ev)
 			}
-			if is.attached && traits[to].api == apiPaused && is.storedAs == "" && ev != evRewind {
+			if is.attached && traits[to].api == apiPaused && is.storedAs == "" && ev != evRewind && ev != evRecover {
 				t.Errorf("%s pauses without a snapshot", from)
 			}
 		}
@@ -112,7 +112,7 @@ func TestWhoGetsTheGuest(t *testing.T) {
 	want := map[state]string{
 		starting: "wait wait wait", running: "lease lease lease", frozen: "wait wait wait",
 		stalled: "refuse wait wait", frozenStalled: "refuse wait wait",
-		paused: "wake wait wait", idle: "wake wake wake", drained: "wake wake wait", resuming: "wake wake wake",
+		paused: "wake wait wait", idle: "wake wake wake", moving: "wake wake wake", drained: "wake wake wait", resuming: "wake wake wake",
 		unattached: "wake wake wake", unattachedResuming: "wake wake wake", stopped: "wake wake wake", ended: "wait wait wait",
 	}
 	for st := range transitions {

@@ -101,5 +101,5 @@ func (e *Engine) meter(ctx context.Context) error {
 		s.earlierStats = append(s.earlierStats[max(0, len(s.earlierStats)+1-keptStats):], stats)
 		s.mu.Unlock()
 	}
-	return errors.Join(e.RecordUsage(ctx, ""), e.cfg.Store.DeleteUsage(ctx, time.Now().Add(-usageRetention)))
+	return e.RecordUsage(ctx, "")
 }

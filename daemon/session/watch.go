@@ -16,7 +16,7 @@ import (
 // Readers share the messages themselves.
 const maxWatchBacklog = 8 << 20
 
-var errWatchTooSlow = fault.TooSlow.New("this watch has fallen %d MiB behind: read it faster, and watch again for the current state", maxWatchBacklog>>20)
+var errWatchTooSlow = fault.TooSlow.New("this watch has fallen too far behind: read it faster, and watch again for the current state")
 
 type change = v1.WatchSessionsResponse
 
@@ -111,10 +111,24 @@ func (w *watchers) publish(tenant, key string, c *change, last bool) {
 	})
 }
 
-func (w *watchers) sessionChanged(info *v1.Session) {
+// sessionChange leaves out the large parts.
+func sessionChange(info *v1.Session) *change {
 	brief := proto.CloneOf(info)
 	brief.Spec.Env, brief.Spec.Policy = nil, ""
-	w.publish(info.Tenant, "1 "+info.Id, &change{Change: &v1.WatchSessionsResponse_Session{Session: brief}}, info.State == apiEnded)
+	return &change{Change: &v1.WatchSessionsResponse_Session{Session: brief}}
+}
+
+func (w *watchers) sessionChanged(info *v1.Session) {
+	w.publish(info.Tenant, "1 "+info.Id, sessionChange(info), info.State == apiEnded)
+}
+
+// forget is for a session that has moved.
+func (w *watchers) forget(tenant, session string) {
+	w.with(tenant, func(t *watchedTenant) {
+		maps.DeleteFunc(t.current, func(_ string, c *change) bool {
+			return c.GetSession().GetId() == session || c.GetApprovalRequested().GetSessionId() == session
+		})
+	})
 }
 
 func (w *watchers) approvalRequested(tenant string, approval *v1.Approval) {

@@ -48,6 +48,8 @@ type Config struct {
 	StateDir string
 	// RemoveDir is machine.Host's.
 	RemoveDir func(id, imageDigest string) error
+	// Remote is set on a fleet's host.
+	Remote Remote
 }
 
 // Catalog is one engine's access to the snapshots.
@@ -100,6 +102,9 @@ func (c *Catalog) account(tenant, session string) *quota.Account {
 
 // recount brings a session's account in line with the store. It needs the session's lock.
 func (c *Catalog) recount(tenant, session string) error {
+	if c.cfg.Store.InFleet() {
+		return nil
+	}
 	rows, err := c.ready(context.Background(), session)
 	if err != nil {
 		return err
@@ -157,6 +162,9 @@ func (c *Catalog) Finish(ctx context.Context, tenant *v1.Tenant, s *Snapshot) (e
 	if s.Detail, err = json.Marshal(s.Guest); err != nil {
 		return err
 	}
+	if c.cfg.Remote != nil {
+		return c.finishInFleet(ctx, s)
+	}
 	unlock, err := c.sessions.Lock(ctx, info.SessionId)
 	if err != nil {
 		return err
@@ -173,20 +181,25 @@ func (c *Catalog) Finish(ctx context.Context, tenant *v1.Tenant, s *Snapshot) (e
 		return err
 	}
 	defer release()
-	err = c.cfg.Steps.Do("save the snapshot", func() error {
+	if err = c.commit(ctx, s, func(tx *store.Tx) error { return tx.FinishSnapshot(s.Snapshot) }); err == nil {
+		account.Hold(charge)
+	}
+	return err
+}
+
+// commit journals a snapshot, together with the change that makes it ready.
+func (c *Catalog) commit(ctx context.Context, s *Snapshot, finish func(*store.Tx) error) error {
+	info := s.Info
+	return c.cfg.Steps.Do("save the snapshot", func() error {
 		return c.cfg.Journal.Commit(ctx, info.SessionId, func(tx *store.Tx) error {
 			if info.Name != "" {
 				if err := tx.CopyNames(info.SessionId, s.NamesOwner()); err != nil {
 					return err
 				}
 			}
-			return tx.FinishSnapshot(s.Snapshot)
+			return finish(tx)
 		}, &v1.Event{Kind: &v1.Event_SnapshotTaken{SnapshotTaken: info}})
 	})
-	if err == nil {
-		account.Hold(charge)
-	}
-	return err
 }
 
 // Use calls use with the snapshot's directory, which is not removed meanwhile.
@@ -197,6 +210,9 @@ func (c *Catalog) Use(ctx context.Context, s Snapshot, use func(machine.Dir) err
 	}
 	defer unlock()
 	if _, err := c.Get(ctx, s.Tenant, s.Info.Id); err != nil {
+		return err
+	}
+	if err := c.fetch(ctx, s); err != nil {
 		return err
 	}
 	return use(c.Dir(s.Info.Id))

@@ -76,7 +76,7 @@ func (c *Catalog) drop(ctx context.Context, session string, choose func(ready []
 			followsGap = true
 			continue
 		}
-		if followsGap {
+		if followsGap && !c.cfg.Store.InFleet() {
 			sizes[row.Info.Id] = c.added(row.Info.Id, kept)
 		}
 		kept, followsGap = append(kept, row), false
@@ -84,7 +84,7 @@ func (c *Catalog) drop(ctx context.Context, session string, choose func(ready []
 	return chosen, c.cfg.Steps.Do("drop the snapshots", func() error {
 		return c.cfg.Store.Write(context.WithoutCancel(ctx), func(tx *store.Tx) (err error) {
 			for _, row := range chosen {
-				err = errors.Join(err, tx.DropSnapshot(row.Info.Id))
+				err = errors.Join(err, tx.DropSnapshot(row))
 			}
 			for id, bytes := range sizes {
 				err = errors.Join(err, tx.ResizeSnapshot(id, bytes))

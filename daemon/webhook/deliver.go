@@ -117,7 +117,7 @@ func (s *Service) send(ctx context.Context, m store.WebhookMessage) (failure str
 }
 
 func (s *Service) request(ctx context.Context, m store.WebhookMessage) (*http.Request, error) {
-	key, err := s.Secrets.Open(m.Tenant, secretName(m.Webhook), m.SealedSecret)
+	key, err := s.Secrets.Open(m.Tenant, SecretName(m.Webhook), m.SealedSecret)
 	if err != nil {
 		return nil, err
 	}

@@ -35,8 +35,8 @@ type Service struct {
 	Logger  hclog.Logger
 }
 
-// secretName is none that a tenant's secret can have.
-func secretName(id string) string { return "webhook/" + id }
+// SecretName is none that a tenant's secret can have.
+func SecretName(id string) string { return "webhook/" + id }
 
 // Create adds a webhook, and returns its signing secret.
 func (s *Service) Create(ctx context.Context, tenant string, r *v1.CreateWebhookRequest) (*v1.CreateWebhookResponse, error) {
@@ -53,7 +53,7 @@ func (s *Service) Create(ctx context.Context, tenant string, r *v1.CreateWebhook
 	key := make([]byte, 32)
 	rand.Read(key)
 	err := s.Store.WriteFor(ctx, tenant, len(r.Url), func(tx *store.Tx) error {
-		sealed, err := s.Secrets.Seal(tx, tenant, secretName(hook.Id), string(key))
+		sealed, err := s.Secrets.Seal(tx, tenant, SecretName(hook.Id), string(key))
 		if err != nil {
 			return err
 		}

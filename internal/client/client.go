@@ -38,6 +38,7 @@ type Client struct {
 	Secrets   v1.SecretServiceClient
 	Webhooks  v1.WebhookServiceClient
 	Server    v1.ServerServiceClient
+	Hosts     v1.HostServiceClient
 
 	conn Conn
 }
@@ -65,6 +66,7 @@ func New(conn Conn) *Client {
 		Secrets:   v1.NewSecretServiceClient(conn),
 		Webhooks:  v1.NewWebhookServiceClient(conn),
 		Server:    v1.NewServerServiceClient(conn),
+		Hosts:     v1.NewHostServiceClient(conn),
 		conn:      conn,
 	}
 }

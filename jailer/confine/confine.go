@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"sync"
@@ -88,6 +89,23 @@ func Start(c Command) (started Process, err error) {
 		return Process{}, fmt.Errorf("start %s: %w", c.Program.Name(), err)
 	}
 	return started, nil
+}
+
+// unprivilegedVariable tells Enter that StartUnprivileged ran the program.
+const unprivilegedVariable = "GLOVEBOX_UNPRIVILEGED"
+
+// StartUnprivileged is Start for a caller that is not root. The program keeps the caller's uid and
+// namespaces. So it is confined by the filter of Enter alone, under which it can
+// open no file, socket or process, but can signal the caller.
+func StartUnprivileged(c Command) (Process, error) {
+	cmd := &exec.Cmd{
+		Path: fmt.Sprint("/proc/self/fd/", programFD), Args: []string{filepath.Base(c.Program.Name())}, Env: append(c.Env, unprivilegedVariable+"=1"), Dir: "/",
+		Stdout: c.Output, Stderr: c.Output, ExtraFiles: append([]*os.File{c.Program}, c.Files...), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		return Process{}, fmt.Errorf("start %s: %w", c.Program.Name(), err)
+	}
+	return Process{Kill: func() { _ = cmd.Process.Kill() }, Wait: sync.OnceValue(cmd.Wait)}, nil
 }
 
 // start changes the calling thread for good, and the child inherits that.

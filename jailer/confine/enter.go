@@ -41,7 +41,7 @@ var refusedArguments = map[string][]seccomp.ArgumentConditions{
 // call fails with EPERM but those of Go's runtime and calls. It returns the
 // first count of Command.Files.
 func Enter(count int, calls ...string) ([]*os.File, error) {
-	if os.Getpid() != 1 || os.Getuid() == 0 {
+	if os.Getpid() != 1 && os.Getenv(unprivilegedVariable) == "" || os.Getuid() == 0 {
 		return nil, errors.New("this program is started by glovebox, and not by hand")
 	}
 	// A core file would hold the program's secrets.
@@ -60,7 +60,7 @@ func Enter(count int, calls ...string) ([]*os.File, error) {
 	}
 	allowed := seccomp.SyscallGroup{Action: seccomp.ActionAllow, Names: slices.Concat(runtimeCalls, calls)}
 	for _, policy := range append(policies, seccomp.Policy{DefaultAction: seccomp.ActionErrno, Syscalls: []seccomp.SyscallGroup{allowed}}) {
-		if err := seccomp.LoadFilter(seccomp.Filter{Flag: seccomp.FilterFlagTSync, Policy: policy}); err != nil {
+		if err := seccomp.LoadFilter(seccomp.Filter{NoNewPrivs: os.Getpid() != 1, Flag: seccomp.FilterFlagTSync, Policy: policy}); err != nil {
 			return nil, fmt.Errorf("filter system calls: %w", err)
 		}
 	}

@@ -23,9 +23,9 @@ import (
 )
 
 const (
-	// The key and the certificate share a file, so that they appear together.
+	// FileName has both the key and the certificate, so that they appear together.
 	// Its name carries the format's version.
-	fileName = "authority.v1.pem"
+	FileName = "authority.v1.pem"
 
 	authorityLife = 20 * 365 * 24 * time.Hour
 	leafLife      = 30 * 24 * time.Hour
@@ -43,7 +43,7 @@ type Authority struct {
 // Open loads the authority kept in dir, and creates it on first use. Processes
 // that race to create it all end up with the same one.
 func Open(dir string) (*Authority, error) {
-	path := filepath.Join(dir, fileName)
+	path := filepath.Join(dir, FileName)
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := create(path); err != nil {

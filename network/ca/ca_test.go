@@ -51,7 +51,7 @@ func TestRacingOpensAgree(t *testing.T) {
 
 func TestStoredFile(t *testing.T) {
 	dir := t.TempDir()
-	path := filepath.Join(dir, fileName)
+	path := filepath.Join(dir, FileName)
 	first, err := Open(dir)
 	must(t, err)
 	data, err := os.ReadFile(path)

@@ -86,9 +86,9 @@ func TestIdempotencyAdmissionAndPaging(t *testing.T) {
 	_, err = h.Get(t.Context(), "other", first)
 	wantCode(t, err, codes.NotFound, first)
 
-	page := must(h.List(t.Context(), "default", &v1.ListSessionsRequest{PageSize: 1}))
-	rest := must(h.List(t.Context(), "default", &v1.ListSessionsRequest{PageSize: 1, PageToken: page.NextPageToken}))
-	labelled := must(h.List(t.Context(), "default", &v1.ListSessionsRequest{Labels: req.Spec.Labels}))
+	page := must(session.List(t.Context(), h.Store, "default", &v1.ListSessionsRequest{PageSize: 1}))
+	rest := must(session.List(t.Context(), h.Store, "default", &v1.ListSessionsRequest{PageSize: 1, PageToken: page.NextPageToken}))
+	labelled := must(session.List(t.Context(), h.Store, "default", &v1.ListSessionsRequest{Labels: req.Spec.Labels}))
 	if page.Sessions[0].Id != first || rest.Sessions[0].Id != second || rest.NextPageToken != "" || len(labelled.Sessions) != 1 {
 		t.Errorf("the pages are %v, %v and %v", page, rest, labelled)
 	}

@@ -42,6 +42,8 @@ type process struct {
 	// key serves all of this process's certificates.
 	key  *ecdsa.PrivateKey
 	sent atomic.Int64
+	// leaseEnd is ToGateway.lease_end, and zero outside a fleet.
+	leaseEnd atomic.Int64
 
 	// changing is held across each update and the stop, and guards the fields below.
 	changing sync.Mutex
@@ -49,7 +51,8 @@ type process struct {
 	first   *gatewayv1.Hello
 	gateway *gateway.Gateway
 	rules   gateway.Rules
-	stopped bool
+	// fenced is set while gateway denies everything for the lack of a lease.
+	fenced, stopped bool
 
 	mu sync.Mutex // guards the fields below, and those of link that say so
 	// link is nil while the engine is away.
@@ -139,6 +142,8 @@ func (p *process) serve(conn net.Conn) {
 				p.backlog.drop(m.Stored)
 				p.announce()
 			})
+		case *gatewayv1.ToGateway_LeaseEnd:
+			p.renew(m.LeaseEnd)
 		case *gatewayv1.ToGateway_Stop:
 			work.Go(stop)
 		}
@@ -200,7 +205,7 @@ func (p *process) update(l *link, u *gatewayv1.Update) (err error) {
 	if p.gateway == nil {
 		p.start(l.hello)
 	} else if u.Rules != nil || len(u.EndedGrants) > 0 {
-		p.gateway.SetRules(p.rules)
+		p.gateway.SetRules(p.rulesInForce())
 	}
 	p.locked(func() {
 		l.ready = true
@@ -230,7 +235,7 @@ func (p *process) start(hello *gatewayv1.Hello) {
 			},
 			HTTPProxy: s.HttpProxy, HTTPSProxy: s.HttpsProxy, NoProxy: s.NoProxy, ProxyByName: s.ProxyByName,
 		},
-		Rules: p.rules, Names: hello.Names, Sent: &p.sent, Logger: p.logger,
+		Rules: p.rulesInForce(), Names: hello.Names, Sent: &p.sent, Logger: p.logger,
 		Roots: sync.OnceValue(func() *x509.CertPool {
 			roots := x509.NewCertPool()
 			roots.AppendCertsFromPEM(hello.Roots)

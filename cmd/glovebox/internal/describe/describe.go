@@ -17,7 +17,7 @@ import (
 // Enum turns SESSION_STATE_RUNNING into "running".
 func Enum(value fmt.Stringer) string {
 	word := value.String()
-	for _, prefix := range []string{"SESSION_STATE_", "RUN_END_REASON_", "NETWORK_KIND_", "FILE_OPERATION_", "FILE_DIFF_KIND_", "AGENT_FEATURE_", "LIVE_KIND_"} {
+	for _, prefix := range []string{"SESSION_STATE_", "RUN_END_REASON_", "NETWORK_KIND_", "FILE_OPERATION_", "FILE_DIFF_KIND_", "AGENT_FEATURE_", "LIVE_KIND_", "HOST_STATE_"} {
 		word = strings.TrimPrefix(word, prefix)
 	}
 	return strings.ReplaceAll(strings.ToLower(word), "_", " ")

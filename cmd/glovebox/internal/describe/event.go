@@ -179,6 +179,8 @@ func agentStep(step *v1.AgentEvent) string {
 		return fmt.Sprintf("the model was given the project's AGENTS.md (%d bytes)", len(s.ProjectText))
 	case *v1.AgentEvent_ModelChanged:
 		return "model changed to " + s.ModelChanged.Model
+	case *v1.AgentEvent_Undone:
+		return "the model was told: " + s.Undone
 	case *v1.AgentEvent_PicturesRefused:
 		return "pictures left out"
 	case *v1.AgentEvent_Restored:

@@ -3,7 +3,6 @@
 package servecmd
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -43,6 +42,9 @@ func serveFlags(c *config.Config) []serveFlag {
 		{"e2b-listen", "serve the E2B-compatible API on `HOST:PORT`", c.E2B.Listen.UnmarshalText},
 		{"metrics-listen", "serve Prometheus metrics on `HOST:PORT`", c.Metrics.Listen.UnmarshalText},
 		{"socket-group", "give this Unix `GROUP` a tenant's rights on the socket", func(text []byte) error { c.Socket.Group = string(text); return nil }},
+		{"role", "be a fleet's replica or host: a `ROLE`, api or host", c.Fleet.Role.UnmarshalText},
+		{"name", "this member's `NAME` in a fleet (default the host name)", func(text []byte) error { c.Fleet.Name = string(text); return nil }},
+		{"advertise", "the `HOST:PORT` at which a fleet's other members reach this one", c.Fleet.Advertise.UnmarshalText},
 		{"log-level", "a `LEVEL`: debug, info, warn or error", c.Log.Level.UnmarshalText},
 		{"log-format", "a `FORMAT`: text or json", c.Log.Format.UnmarshalText},
 	}
@@ -100,20 +102,9 @@ func serve(cmd *cobra.Command, settings config.Config) error {
 	// A closed terminal or log pipe must not stop the daemon. Unlike Ignore,
 	// Notify is not inherited by the VMMs.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGPIPE)
-	logger := hclog.New(&hclog.LoggerOptions{
-		Name:       "glovebox",
-		Level:      hclog.LevelFromString(string(settings.Log.Level)),
-		JSONFormat: settings.Log.Format == "json",
-	})
-	// Recovery is not interrupted: a signal during it takes effect in Serve.
-	d, err := daemon.Open(cmd.Context(), daemon.Options{
-		Config: settings,
-		Mode:   daemon.Serving,
-		Logger: logger,
-		Notice: func(line string) { logger.Warn(line) },
-	})
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.Serve(ctx), d.Close())
+	return daemon.Run(ctx, daemon.Options{Config: settings, Mode: daemon.Serving, Logger: newLogger(settings)})
+}
+
+func newLogger(settings config.Config) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Name: "glovebox", Level: hclog.LevelFromString(string(settings.Log.Level)), JSONFormat: settings.Log.Format == "json"})
 }

@@ -100,7 +100,7 @@ func newShow(a *app.App) *cobra.Command {
 			{"ID", info.Id}, {"Tenant", info.Tenant}, {"State", describe.State(info.State, info.Stalled)}, {"Reason", info.Reason},
 			{"Image", strings.TrimSpace(spec.GetImage() + " " + info.ImageDigest)}, {"VMM", info.Vmm},
 			{"Machine", fmt.Sprintf("%d vCPU, %s memory, %s disk", spec.GetVcpus(), units.Bytes(spec.GetMemoryBytes()), units.Bytes(spec.GetDiskBytes()))},
-			{"Writable root", spec.GetWritableRoot()}, {"User", spec.GetUser()}, {"Generation", info.Generation},
+			{"Writable root", spec.GetWritableRoot()}, {"User", spec.GetUser()}, {"Generation", info.Generation}, {"Host", info.Host},
 			{"Created", when(info.CreateTime)}, {"By", info.Creator}, {"Expires", when(info.ExpireTime)}, {"Deadline", when(info.Deadline)}, {"Ended", when(info.EndTime)},
 			{"Guest agent", strings.Join(features, ", ")}, {"Forked from", info.ParentId}, {"From snapshot", info.SnapshotId}, {"Labels", joinPairs(spec.GetLabels())},
 		}
