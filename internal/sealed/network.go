@@ -27,26 +27,34 @@ import (
 // private, so a policy must list it.
 const Range = "10.99.1.0/24"
 
-// HostAddr is the host's own address.
+// HostAddr is the first host's own address.
 var HostAddr = netip.AddrFrom4([4]byte{10, 99, 0, 1})
 
 // Network is a host and a world. Its methods are safe for concurrent use.
 type Network struct {
+	// Addr is the host's own address, and link the world's end of its veth.
+	Addr        netip.Addr
+	link        string
 	dir         string
 	host, world *namespace
-	authority   *authority
+	*common
+}
 
-	mu      sync.Mutex // guards the rest
-	closers []io.Closer
-	servers int
-	names   map[string][]netip.Addr
-	queries []string
+// common is what a network's hosts share.
+type common struct {
+	authority *authority
+
+	mu             sync.Mutex // guards the rest
+	closers        []io.Closer
+	servers, hosts int
+	names          map[string][]netip.Addr
+	queries        []string
 }
 
 // New builds a network. dir is an existing directory of the caller's, which holds
 // the resolver's files and the CA's certificate until Close.
 func New(dir string) (*Network, error) {
-	n := &Network{dir: dir, names: map[string][]netip.Addr{}}
+	n := &Network{Addr: HostAddr, link: "eth0", dir: dir, common: &common{names: map[string][]netip.Addr{}}}
 	if err := n.build(); err != nil {
 		n.Close()
 		if errors.Is(err, unix.EPERM) {
@@ -61,13 +69,25 @@ func (n *Network) build() (err error) {
 	if n.authority, err = newAuthority(); err != nil {
 		return err
 	}
-	if err := os.WriteFile(n.CAFile(), n.authority.pem, 0o644); err != nil {
-		return err
-	}
 	if n.world, err = newNamespace(0); err != nil {
 		return err
 	}
 	n.keep(n.world)
+	if err := n.buildHost(16); err != nil {
+		return err
+	}
+	return n.world.run(func() error {
+		servers, _ := netlink.ParseIPNet(Range)
+		return errors.Join(bringUp("lo", ""), bringUp(n.link, "10.99.0.2/24"),
+			netlink.RouteAdd(&netlink.Route{Dst: servers, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Table: unix.RT_TABLE_LOCAL, LinkIndex: 1}))
+	})
+}
+
+// buildHost leaves the world's end of the link down.
+func (n *Network) buildHost(prefixBits int) (err error) {
+	if err := os.WriteFile(n.CAFile(), n.authority.pem, 0o644); err != nil {
+		return err
+	}
 	if n.host, err = newNamespace(unix.CLONE_NEWNS); err != nil {
 		return err
 	}
@@ -77,16 +97,9 @@ func (n *Network) build() (err error) {
 		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 			return err
 		}
-		veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: "eth0", PeerNamespace: netlink.NsFd(n.world.net.Fd())}
+		veth := &netlink.Veth{LinkAttrs: netlink.NewLinkAttrs(), PeerName: n.link, PeerNamespace: netlink.NsFd(n.world.net.Fd())}
 		veth.Name = "world0"
-		return errors.Join(n.maskResolver(), netlink.LinkAdd(veth), bringUp("lo", ""), bringUp("world0", HostAddr.String()+"/16"))
-	}); err != nil {
-		return err
-	}
-	if err := n.world.run(func() error {
-		servers, _ := netlink.ParseIPNet(Range)
-		return errors.Join(bringUp("lo", ""), bringUp("eth0", "10.99.0.2/24"),
-			netlink.RouteAdd(&netlink.Route{Dst: servers, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST, Table: unix.RT_TABLE_LOCAL, LinkIndex: 1}))
+		return errors.Join(n.maskResolver(), netlink.LinkAdd(veth), bringUp("lo", ""), bringUp("world0", netip.PrefixFrom(n.Addr, prefixBits).String()))
 	}); err != nil {
 		return err
 	}
@@ -138,6 +151,9 @@ func (n *Network) keep(c io.Closer) {
 // Close stops the servers and drops the namespaces. Programs that were started
 // on the host are the caller's to end.
 func (n *Network) Close() {
+	if n.Addr != HostAddr {
+		return
+	}
 	n.mu.Lock()
 	closers := n.closers
 	n.closers = nil

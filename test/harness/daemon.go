@@ -17,12 +17,17 @@ type Daemon struct {
 	*Process
 	Socket string
 	args   []string
+	// user is nil for root.
+	user *syscall.Credential
 }
 
 // Serve starts the daemon with these flags, and waits until its socket accepts.
 // If the test fails, the daemon's log is shown.
 func (h *Host) Serve(flags ...string) *Daemon {
 	h.t.Helper()
+	if InFleet() {
+		return h.serveAsFleet(flags)
+	}
 	d := &Daemon{Socket: filepath.Join(h.StateDir, "glovebox.sock"), args: append([]string{"serve"}, flags...)}
 	d.start(h)
 	return d
@@ -30,7 +35,9 @@ func (h *Host) Serve(flags ...string) *Daemon {
 
 func (d *Daemon) start(h *Host) {
 	h.t.Helper()
-	p := h.Start(d.args...)
+	cmd := h.Command(d.args...)
+	cmd.SysProcAttr.Credential = d.user
+	p := h.StartCmd(cmd)
 	d.Process = p
 	h.t.Cleanup(func() {
 		if h.t.Failed() {

@@ -6,6 +6,7 @@
 //	GLOVEBOX_TEST_VMM         qemu (the default) or firecracker
 //	GLOVEBOX_TEST_ASSETS_DIR  made by `glovebox setup`; default .cache/assets in the repository
 //	GLOVEBOX_TEST_BIN_DIR     has glovebox and the programs beside it; by default they are built once
+//	GLOVEBOX_TEST_FLEET       1 makes each daemon a replica with one host
 //	GLOVEBOX_TEST_LAB         1 in the lab, which is slow and cannot build
 //	GLOVEBOX_TEST_RACE        1 when that glovebox was built with the race detector
 package harness
@@ -32,6 +33,9 @@ func VMM() string { return cmp.Or(os.Getenv("GLOVEBOX_TEST_VMM"), "qemu") }
 
 // Lab reports whether the tests run in the lab.
 func Lab() bool { return os.Getenv("GLOVEBOX_TEST_LAB") == "1" }
+
+// InFleet reports whether Serve starts a fleet.
+func InFleet() bool { return os.Getenv("GLOVEBOX_TEST_FLEET") == "1" }
 
 // Race reports whether glovebox has the race detector, and so is larger and slower.
 func Race() bool { return os.Getenv("GLOVEBOX_TEST_RACE") == "1" }
@@ -155,6 +159,17 @@ func New(t testing.TB) *Host {
 // NewIn is New with the host's files under dir.
 func NewIn(t testing.TB, dir string) *Host {
 	t.Helper()
+	return newHost(t, dir, sealed.New)
+}
+
+// AddMachine builds another host in the same world.
+func (h *Host) AddMachine() *Host {
+	h.t.Helper()
+	return newHost(h.t, "", h.Net.AddHost)
+}
+
+func newHost(t testing.TB, dir string, network func(dir string) (*sealed.Network, error)) *Host {
+	t.Helper()
 	if os.Geteuid() != 0 {
 		t.Skip("this test makes namespaces and jails, which needs root")
 	}
@@ -175,7 +190,7 @@ func NewIn(t testing.TB, dir string) *Host {
 	home, tmp := filepath.Join(root, "home"), filepath.Join(root, "tmp")
 	h.check(errors.Join(os.Chmod(root, 0o755), os.Mkdir(h.Dir, 0o755), os.Mkdir(h.StateDir, 0o711), os.Mkdir(home, 0o755),
 		os.Mkdir(tmp, 0o700), os.Chmod(tmp, os.ModeSticky|0o777)))
-	h.Net, err = sealed.New(root)
+	h.Net, err = network(root)
 	h.check(err)
 	t.Cleanup(h.Net.Close)
 	h.trail, err = watch(h.Net, root, h.StateDir)
