@@ -27,6 +27,8 @@ type SetupOptions struct {
 	SkipFirecracker bool
 	// FirecrackerURL is another place for the pinned release's archive.
 	FirecrackerURL string
+	// From is another assets directory, whose kernel, stock images and Firecracker are copied. Nothing is built.
+	From string
 	// Progress gets a line for each step.
 	Progress io.Writer
 }
@@ -51,6 +53,9 @@ func (s *Store) Setup(ctx context.Context, o SetupOptions) error {
 func (s *Store) setup(ctx context.Context, o SetupOptions) error {
 	if runtime.GOARCH != "amd64" {
 		return fmt.Errorf("only x86-64 hosts are supported, and this is %s", runtime.GOARCH)
+	}
+	if o.From != "" {
+		return s.adopt(ctx, o.From)
 	}
 	if os.Geteuid() != 0 {
 		return errors.New("set-up builds a Debian system and needs root: run `sudo glovebox setup`")

@@ -88,3 +88,21 @@ version: 1
 # US dollars for a million tokens. These figures are examples, and no model's.
 #prices:
 #  anthropic:NAME: {input: 2, output: 10, cache_read: 0.2, cache_write: 2.5}
+
+# One of a fleet. docs/fleet.md has the rest: without a role, this is one host.
+#fleet:
+#  role: host              # or api; default: none
+#  name: host-1            # default: the host name
+#  listen: :7076           # for the other members, over mutual TLS
+#  advertise: 10.0.0.5:7076   # default: the address of listen, or else the host name
+#  keys_dir: /etc/glovebox/fleet
+#  database: postgres://glovebox@db.example.com/glovebox   # default: GLOVEBOX_DATABASE_URL, which overrides it
+#  database_connections: 4 # for reads, and again for writes; default: 4 for a host, 8 for a replica
+#  objects: https://s3.example.com/BUCKET/PREFIX
+#  objects_region: us-east-1   # default: the bucket's own
+#  lease: 30s              # a host that cannot renew it stops its sessions
+#  takeover: 3m            # they go on elsewhere this long after its last renewal; default: six leases
+#  upload_every: 10m       # for a running session; 0 is never
+#  keep_objects: 1h        # after nothing refers to them
+#  cache: 100GiB           # of what a host could fetch again; default: a quarter of limits.disk
+#  needs_holder: false     # true keeps a new host cordoned until its holder pod is there

@@ -91,7 +91,7 @@ func TestRightsMatchTheServices(t *testing.T) {
 	for service, info := range newRig(t).grpc.GetServiceInfo() {
 		for _, m := range info.Methods {
 			name := "/" + service + "/" + m.Name
-			if r, ok := left[name]; !ok || r.scope == v1.Scope_SCOPE_UNSPECIFIED && !r.front && name != healthv1.Health_Check_FullMethodName {
+			if r, ok := left[name]; !ok || r.scope == v1.Scope_SCOPE_UNSPECIFIED && !r.front && !r.holder && name != healthv1.Health_Check_FullMethodName {
 				t.Errorf("%s has no scope in rights", name)
 			}
 			delete(left, name)

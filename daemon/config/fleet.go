@@ -59,7 +59,11 @@ func (f Fleet) Complete() (Fleet, error) {
 	if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
 		host = hostname
 	}
-	f.Advertise = cmp.Or(f.Advertise, Address(net.JoinHostPort(host, port)))
+	// A manifest brackets an address, since it cannot tell whether that will be IPv6.
+	if f.Advertise != "" {
+		host, port, _ = net.SplitHostPort(string(f.Advertise))
+	}
+	f.Advertise = Address(net.JoinHostPort(host, port))
 	switch {
 	case f.Database == "":
 		return f, fmt.Errorf("a fleet needs its PostgreSQL: set %s, or fleet.database in the config file", DatabaseVariable)

@@ -62,6 +62,24 @@ func (k Keys) Check(role store.Role) error {
 	return err
 }
 
+// Secrets returns a Kubernetes list with each role's files apart, since a node can read the whole of a Secret that its pods use.
+func (k Keys) Secrets(prefix string) (map[string]any, error) {
+	var items []any
+	for _, role := range []store.Role{store.RoleAPI, store.RoleHost, RoleHolder} {
+		data, err := map[string][]byte{}, k.Check(role)
+		for _, name := range Files(role) {
+			if err == nil {
+				data[name], err = os.ReadFile(k.path(name))
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, map[string]any{"apiVersion": "v1", "kind": "Secret", "metadata": map[string]string{"name": prefix + "-" + string(role)}, "data": data})
+	}
+	return map[string]any{"apiVersion": "v1", "kind": "List", "items": items}, nil
+}
+
 // CheckAgainst refuses another key than the one that the fleet's data was first encrypted with.
 func (k Keys) CheckAgainst(ctx context.Context, s *store.Store, role store.Role) error {
 	name := map[store.Role]string{store.RoleAPI: secrets.KeyFile, store.RoleHost: objectsKeyFile}[role]

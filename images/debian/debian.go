@@ -60,6 +60,30 @@ func Build(ctx context.Context, work string, system System, mirrors []string, sa
 	return root, filepath.Join(work, "kernel.deb"), b.build(ctx, system, root)
 }
 
+// Minimal writes a root as tar, with only these packages beside the essential ones.
+func Minimal(ctx context.Context, work string, packages, mirrors []string, out io.Writer) error {
+	b := bootstrap{work, mirrors, func(string, ...any) {}}
+	if err := b.prepare(ctx); err != nil {
+		return err
+	}
+	if err := b.keyring(ctx, hostKeyring); err != nil {
+		return err
+	}
+	return b.run(ctx, out, append(slim("essential", packages), hook("customize", "forget-host"))...)
+}
+
+// slim asks for packages without their manuals and translations.
+func slim(variant string, packages []string) []string {
+	return []string{
+		"--variant=" + variant, "--include=" + strings.Join(packages, ","),
+		"--dpkgopt=force-unsafe-io",
+		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+		"--dpkgopt=path-exclude=/usr/share/locale/*",
+		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+		hook("setup", "sources"),
+	}
+}
+
 // bootstrap runs mmdebstrap in a work directory.
 type bootstrap struct {
 	work    string
@@ -142,14 +166,7 @@ func (s *stageLines) Write(p []byte) (int, error) {
 // build makes the root, and may leave kernel.deb in the work directory. apt has
 // checked every package, that one too, against the signed index.
 func (b bootstrap) build(ctx context.Context, system System, root string) error {
-	args := []string{
-		"--variant=apt", "--include=" + strings.Join(append([]string{basePackages}, system.Packages...), ","),
-		"--dpkgopt=force-unsafe-io",
-		"--dpkgopt=path-exclude=/usr/share/man/*", "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-		"--dpkgopt=path-exclude=/usr/share/locale/*",
-		"--dpkgopt=path-exclude=/usr/share/doc/*", "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-		hook("setup", "sources"),
-	}
+	args := slim("apt", append([]string{basePackages}, system.Packages...))
 	if system.WithKernel {
 		args = append(args, hook("customize", "kernel"))
 	}

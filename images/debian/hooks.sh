@@ -14,6 +14,13 @@ edit_sources() {
 # mmdebstrap may point the sources at the host's keyring, which may be too old.
 use_our_keyring() { edit_sources 's/ \[signed-by=[^]]*\]//; /^Signed-By:/d'; }
 
+# forget_host removes what mmdebstrap copied from the host, or was told about it.
+forget_host() {
+	rm -f "$root/etc/apt/apt.conf.d/99mmdebstrap" "$root/etc/dpkg/dpkg.cfg.d/99mmdebstrap" \
+		"$root/etc/hostname" "$root/etc/resolv.conf"
+	edit_sources 's#://[^/ ]*@#://#g'
+}
+
 # download PACKAGE FILE
 download() {
 	cd "$GLOVEBOX_WORK"
@@ -38,6 +45,9 @@ kernel)
 	download "$(apt_run apt-cache depends linux-image-cloud-amd64 |
 		sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p' | head -n 1)" kernel.deb
 	;;
+forget-host)
+	forget_host
+	;;
 finish)
 	chroot "$root" useradd --uid 1000 --user-group --create-home --shell /bin/bash user
 	printf 'Defaults !fqdn\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n' >"$root/etc/sudoers.d/user"
@@ -45,10 +55,7 @@ finish)
 	# The machine is disposable, so pip need not protect the system's Python.
 	printf '[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\n' >"$root/etc/pip.conf"
 
-	# What mmdebstrap copied from the host, or was told about it.
-	rm -f "$root/etc/apt/apt.conf.d/99mmdebstrap" "$root/etc/dpkg/dpkg.cfg.d/99mmdebstrap" \
-		"$root/etc/hostname" "$root/etc/resolv.conf"
-	edit_sources 's#://[^/ ]*@#://#g'
+	forget_host
 	echo glovebox >"$root/etc/hostname"
 	: >"$root/etc/resolv.conf"
 	printf '127.0.0.1 localhost glovebox\n::1 localhost\n' >"$root/etc/hosts"

@@ -34,8 +34,8 @@ var rpcsByScope = []struct{ scope, methods string }{
 		StartService LoadImage CreateLink DeleteLink AnswerCall`},
 	{"approve", `AnswerApproval`},
 	{"administer", `SetSecret DeleteSecret CreateKey ListKeys RevokeKey PullImage ImportImage CommitImage BuildImage DeleteImage
-		CreateWebhook ListWebhooks DeleteWebhook ListBuilds GetBuild`},
-	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain`},
+		CreateWebhook ListWebhooks DeleteWebhook ListBuilds GetBuild ListHosts`},
+	{"operator", `CreateTenant GetTenant UpdateTenant ListTenants DeleteTenant Drain CordonHost UncordonHost DrainHost`},
 }
 
 func publicRPCs() (all []protoreflect.MethodDescriptor) {

@@ -35,7 +35,7 @@ type options struct {
 	assets    string
 	packages  []string
 	command   []string
-	// fileSystem is a key of makeDisk.
+	// fileSystem is a key of root.MakeDisk.
 	fileSystem string
 	// server is a suite of Debian, whose root is kept in roots.
 	server, roots    string

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,14 +10,13 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
 
 	"glovebox/images"
 	"glovebox/images/boot"
-	"glovebox/internal/sparse"
 	"glovebox/test/lab/job"
+	"glovebox/test/lab/root"
 )
 
 // modules are all that the lab can use: it loads none on demand.
@@ -68,7 +66,7 @@ func prepare(ctx context.Context, o options, store *images.Store, work string) (
 	if err := g.Wait(); err != nil {
 		return nil, err
 	}
-	if err := makeDisk[o.fileSystem](ctx, m.disk, tree); err != nil {
+	if err := root.MakeDisk[o.fileSystem](ctx, m.disk, tree); err != nil {
 		return nil, err
 	}
 	program, err := os.ReadFile(filepath.Join(work, "init"))
@@ -135,7 +133,7 @@ func commands(ctx context.Context, o options, tree string) ([]job.Command, error
 func stageProduct(ctx context.Context, o options, store *images.Store, tree string) error {
 	bin := filepath.Join(tree, "bin")
 	if prebuilt := os.Getenv("GLOVEBOX_TEST_BIN_DIR"); prebuilt != "" {
-		if err := stage(bin, prebuilt, nil); err != nil {
+		if err := root.Stage(bin, prebuilt, nil); err != nil {
 			return err
 		}
 	} else if _, err := goOutput(ctx, "build", "-ldflags=-s -w", "-o", bin+"/", "glovebox/cmd/..."); err != nil {
@@ -144,57 +142,7 @@ func stageProduct(ctx context.Context, o options, store *images.Store, tree stri
 	if _, err := store.Boot(filepath.Join(bin, "glovebox-agent"), ""); err != nil {
 		return err
 	}
-	return stage(filepath.Join(tree, "assets"), o.assets, leftOut)
-}
-
-// stage mirrors a directory that others may be changing, by hard links where it can.
-func stage(dst, src string, skip []string) error {
-	src, err := filepath.EvalSymlinks(src)
-	if err != nil {
-		return err
-	}
-	return filepath.WalkDir(src, func(path string, entry fs.DirEntry, err error) error {
-		name, _ := filepath.Rel(src, path)
-		if err == nil {
-			err = stageEntry(filepath.Join(dst, name), path, entry)
-		}
-		if err == nil && entry.IsDir() && slices.Contains(skip, name) {
-			return fs.SkipDir
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
-	})
-}
-
-func stageEntry(dst, src string, entry fs.DirEntry) error {
-	info, err := entry.Info()
-	switch {
-	case err != nil:
-		return err
-	case info.IsDir():
-		return errors.Join(os.MkdirAll(dst, 0o700), copyAccess(dst, info))
-	case os.Link(src, dst) == nil:
-		return nil
-	case info.Mode().IsRegular():
-		if err := sparse.Copy(dst, src); err != nil {
-			return err
-		}
-		return copyAccess(dst, info)
-	case info.Mode().Type() == fs.ModeSymlink:
-		target, err := os.Readlink(src)
-		if err != nil {
-			return err
-		}
-		return os.Symlink(target, dst)
-	}
-	return nil
-}
-
-func copyAccess(dst string, from fs.FileInfo) error {
-	owner := from.Sys().(*syscall.Stat_t)
-	return errors.Join(os.Chown(dst, int(owner.Uid), int(owner.Gid)), os.Chmod(dst, from.Mode()))
+	return root.Stage(filepath.Join(tree, "assets"), o.assets, leftOut)
 }
 
 // goOutput runs the go command without cgo, so that what it builds is static.

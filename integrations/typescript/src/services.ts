@@ -7,6 +7,7 @@ export function createServices(transport: Transport) {
     approvals: createClient(v1.ApprovalService, transport),
     events: createClient(v1.EventService, transport),
     files: createClient(v1.FileService, transport),
+    hosts: createClient(v1.HostService, transport),
     images: createClient(v1.ImageService, transport),
     keys: createClient(v1.KeyService, transport),
     links: createClient(v1.LinkService, transport),

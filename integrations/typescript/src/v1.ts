@@ -4,6 +4,7 @@ export * from "./gen/glovebox/v1/approval_pb.js";
 export * from "./gen/glovebox/v1/error_pb.js";
 export * from "./gen/glovebox/v1/event_pb.js";
 export * from "./gen/glovebox/v1/file_pb.js";
+export * from "./gen/glovebox/v1/host_pb.js";
 export * from "./gen/glovebox/v1/image_pb.js";
 export * from "./gen/glovebox/v1/link_pb.js";
 export * from "./gen/glovebox/v1/process_pb.js";

@@ -65,6 +65,10 @@ tags:
 
       With "+" before the user, or alone for the session's, the call has root's
       rights and the user owns what it makes.
+  - name: HostService
+    description: |-
+      HostService manages the hosts of a fleet. A daemon that is in none answers
+      HOST_NOT_SET_UP. Only the operator can change a host.
   - name: ImageService
     description: |-
       ImageService keeps the read-only roots that sessions boot from. What the
@@ -1592,6 +1596,91 @@ paths:
                   - $ref: "#/components/schemas/StreamError"
         default:
           $ref: "#/components/responses/Error"
+  /glovebox.v1.HostService/ListHosts:
+    post:
+      tags:
+        - HostService
+      summary: ListHosts is also for the default tenant's keys that have the administer scope.
+      operationId: HostService_ListHosts
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.ListHostsRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.ListHostsResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.HostService/CordonHost:
+    post:
+      tags:
+        - HostService
+      summary: CordonHost keeps new sessions off a host. Those that it has go on, and can fork.
+      operationId: HostService_CordonHost
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.CordonHostRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.CordonHostResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.HostService/UncordonHost:
+    post:
+      tags:
+        - HostService
+      operationId: HostService_UncordonHost
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.UncordonHostRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.UncordonHostResponse"
+        default:
+          $ref: "#/components/responses/Error"
+  /glovebox.v1.HostService/DrainHost:
+    post:
+      tags:
+        - HostService
+      summary: |-
+        DrainHost cordons a host, and returns once its sessions are with others. It waits
+        for builds to end. After DRAIN_INCOMPLETE the sessions that it names are still there.
+      operationId: HostService_DrainHost
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              $ref: "#/components/schemas/glovebox.v1.DrainHostRequest"
+      responses:
+        "200":
+          description: The reply.
+          content:
+            application/json:
+              schema:
+                $ref: "#/components/schemas/glovebox.v1.DrainHostResponse"
+        default:
+          $ref: "#/components/responses/Error"
   /glovebox.v1.ImageService/ListImages:
     post:
       tags:
@@ -2316,6 +2405,9 @@ components:
         held:
           type: boolean
           description: A drain holds the host, so no VM can start.
+        hosts:
+          type: boolean
+          description: The server is part of a fleet, and the caller may list its hosts.
         keyId:
           type: string
           description: The caller's key, if it has one.
@@ -3110,6 +3202,9 @@ components:
           type: integer
           format: int64
           description: Grows each time the guest's processes are lost to a new boot, or replaced by a rewind.
+        host:
+          type: string
+          description: The name of its host in a fleet. Only GetSession sets it, and only for the operator.
         id:
           type: string
         imageDigest:
@@ -3495,6 +3590,9 @@ components:
         toolsReleased:
           type: boolean
           description: ReleaseTools was called.
+        undone:
+          type: string
+          description: The session's host was lost, and the VM went back to its last upload. The model is given this text.
         userMessage:
           $ref: "#/components/schemas/glovebox.v1.UserMessage"
       oneOf:
@@ -3531,6 +3629,8 @@ components:
                   - modelChanged
               - required:
                   - picturesRefused
+              - required:
+                  - undone
         - type: object
           properties:
             taskStarted:
@@ -3621,6 +3721,12 @@ components:
               type: boolean
           required:
             - picturesRefused
+        - type: object
+          properties:
+            undone:
+              type: string
+          required:
+            - undone
     glovebox.v1.Checkpoint:
       type: object
       description: |-
@@ -4341,6 +4447,88 @@ components:
       properties:
         info:
           $ref: "#/components/schemas/glovebox.v1.FileInfo"
+    glovebox.v1.CordonHostResponse:
+      type: object
+    glovebox.v1.DrainHostResponse:
+      type: object
+      properties:
+        moved:
+          type: integer
+          format: int64
+          description: The sessions that this call moved.
+    glovebox.v1.Host:
+      type: object
+      description: All but its state and its cordon is as the host last reported it.
+      properties:
+        address:
+          type: string
+          description: Where replicas reach it.
+        cordonedBy:
+          type: string
+          description: Who cordoned it, "operator" or "kubernetes". Empty if it is not cordoned.
+        id:
+          type: string
+          description: It belongs to the host's state directory.
+        limit:
+          $ref: "#/components/schemas/glovebox.v1.Resources"
+        machineType:
+          type: string
+          description: "A session keeps its memory between hosts that have the same: it stands for the VMM, the CPU and both kernels."
+        name:
+          type: string
+          description: A machine that was installed anew may have the name of a lost one.
+        reflinks:
+          type: boolean
+        reserved:
+          $ref: "#/components/schemas/glovebox.v1.Resources"
+          description: What its VMs hold, and may.
+        seenTime:
+          type: string
+          format: date-time
+        sessions:
+          type: integer
+          format: int64
+          description: Those that have not ended, paused ones too.
+        state:
+          $ref: "#/components/schemas/glovebox.v1.HostState"
+        version:
+          type: string
+        vmm:
+          type: string
+        vmmVerified:
+          type: boolean
+        vmmVersion:
+          type: string
+    glovebox.v1.HostState:
+      type: string
+      enum:
+        - HOST_STATE_UNSPECIFIED
+        - HOST_STATE_READY
+        - HOST_STATE_AWAY
+        - HOST_STATE_FENCED
+        - HOST_STATE_LOST
+    glovebox.v1.ListHostsResponse:
+      type: object
+      properties:
+        hosts:
+          type: array
+          description: By name.
+          items:
+            $ref: "#/components/schemas/glovebox.v1.Host"
+    glovebox.v1.Resources:
+      type: object
+      properties:
+        diskBytes:
+          type: string
+          format: uint64
+        memoryBytes:
+          type: string
+          format: uint64
+        vcpus:
+          type: integer
+          format: int64
+    glovebox.v1.UncordonHostResponse:
+      type: object
     glovebox.v1.Build:
       type: object
       properties:

@@ -55,7 +55,11 @@ func Setup(a *app.App) *cobra.Command {
 	f.StringSliceVar(&o.Images, "image", nil, "make the stock image of this `NAME` too: dev or docker (repeatable)")
 	f.BoolVar(&o.Refresh, "refresh", false, "rebuild the kernel and the stock images from today's packages")
 	f.StringVar(&o.FirecrackerURL, "firecracker-url", "", "another URL for the pinned Firecracker release; the checksum still applies")
+	f.StringVar(&o.From, "from", "", "copy the kernel, the stock images and Firecracker from another assets `DIR`, and download nothing")
 	f.Var(&storageSize, "storage", "keep disks and snapshots in a preallocated XFS file of this size, such as 100G, where the state directory has no reflinks")
+	for _, building := range []string{"mirror", "image", "refresh", "firecracker-url"} {
+		c.MarkFlagsMutuallyExclusive("from", building)
+	}
 	return c
 }
 

@@ -20,7 +20,7 @@ import (
 // Fleet makes `glovebox fleet`.
 func Fleet(a *app.App) *cobra.Command {
 	group := app.Group("fleet", "Set up a fleet of hosts")
-	group.AddCommand(fleetKeys(a), fleetImport(a), fleetHold(a))
+	group.AddCommand(fleetKeys(a), fleetSecrets(), fleetImport(a), fleetHold(a))
 	return group
 }
 
@@ -41,6 +41,22 @@ func fleetKeys(a *app.App) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&fromState, "from-state", false, "take over this host's gateway authority and keys, for an import that its sessions do not notice")
+	return cmd
+}
+
+func fleetSecrets() *cobra.Command {
+	var prefix string
+	cmd := &cobra.Command{
+		Use: "secrets [flags] DIR", Short: "Print a fleet's keys as one Kubernetes Secret for each role, for `kubectl apply -f -`", Args: app.Args(1, 1), DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			list, err := fleet.Keys(args[0]).Secrets(prefix)
+			if err != nil {
+				return err
+			}
+			return output.JSON(cmd.OutOrStdout(), list)
+		},
+	}
+	cmd.Flags().StringVar(&prefix, "name", "glovebox-keys", "the Secrets are `NAME`-api, NAME-host and NAME-holder")
 	return cmd
 }
 

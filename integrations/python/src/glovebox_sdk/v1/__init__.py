@@ -6,6 +6,7 @@ from .approval_pb2 import *
 from .error_pb2 import *
 from .event_pb2 import *
 from .file_pb2 import *
+from .host_pb2 import *
 from .image_pb2 import *
 from .link_pb2 import *
 from .process_pb2 import *

@@ -169,7 +169,7 @@ class GetServerRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetServerResponse(_message.Message):
-    __slots__ = ("version", "vmm", "vmm_version", "vmm_verified", "tenant", "scope", "operator", "held", "session_id", "key_id", "snapshot_steps", "links")
+    __slots__ = ("version", "vmm", "vmm_version", "vmm_verified", "tenant", "scope", "operator", "held", "session_id", "key_id", "snapshot_steps", "links", "hosts")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     VMM_FIELD_NUMBER: _ClassVar[int]
     VMM_VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +182,7 @@ class GetServerResponse(_message.Message):
     KEY_ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_STEPS_FIELD_NUMBER: _ClassVar[int]
     LINKS_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
     version: str
     vmm: str
     vmm_version: str
@@ -194,7 +195,8 @@ class GetServerResponse(_message.Message):
     key_id: str
     snapshot_steps: bool
     links: bool
-    def __init__(self, version: _Optional[str] = ..., vmm: _Optional[str] = ..., vmm_version: _Optional[str] = ..., vmm_verified: bool = ..., tenant: _Optional[str] = ..., scope: _Optional[_Union[Scope, str]] = ..., operator: bool = ..., held: bool = ..., session_id: _Optional[str] = ..., key_id: _Optional[str] = ..., snapshot_steps: bool = ..., links: bool = ...) -> None: ...
+    hosts: bool
+    def __init__(self, version: _Optional[str] = ..., vmm: _Optional[str] = ..., vmm_version: _Optional[str] = ..., vmm_verified: bool = ..., tenant: _Optional[str] = ..., scope: _Optional[_Union[Scope, str]] = ..., operator: bool = ..., held: bool = ..., session_id: _Optional[str] = ..., key_id: _Optional[str] = ..., snapshot_steps: bool = ..., links: bool = ..., hosts: bool = ...) -> None: ...
 
 class GetDefaultPolicyRequest(_message.Message):
     __slots__ = ()

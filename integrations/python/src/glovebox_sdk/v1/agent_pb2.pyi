@@ -287,7 +287,7 @@ class RunContinued(_message.Message):
     def __init__(self, session_id: _Optional[str] = ..., from_operator: bool = ..., turns: _Optional[int] = ..., usage: _Optional[_Union[TokenUsage, _Mapping]] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class AgentEvent(_message.Message):
-    __slots__ = ("task_started", "user_message", "model_turn", "tool_started", "tool_result", "run_ended", "notice", "tools_released", "context_summary", "restored", "run_continued", "mcp_tools", "project_text", "model_changed", "pictures_refused", "external", "checkpoint", "run_id", "request_id", "request_digest", "summary")
+    __slots__ = ("task_started", "user_message", "model_turn", "tool_started", "tool_result", "run_ended", "notice", "tools_released", "context_summary", "restored", "run_continued", "mcp_tools", "project_text", "model_changed", "pictures_refused", "undone", "external", "checkpoint", "run_id", "request_id", "request_digest", "summary")
     TASK_STARTED_FIELD_NUMBER: _ClassVar[int]
     USER_MESSAGE_FIELD_NUMBER: _ClassVar[int]
     MODEL_TURN_FIELD_NUMBER: _ClassVar[int]
@@ -303,6 +303,7 @@ class AgentEvent(_message.Message):
     PROJECT_TEXT_FIELD_NUMBER: _ClassVar[int]
     MODEL_CHANGED_FIELD_NUMBER: _ClassVar[int]
     PICTURES_REFUSED_FIELD_NUMBER: _ClassVar[int]
+    UNDONE_FIELD_NUMBER: _ClassVar[int]
     EXTERNAL_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
@@ -324,13 +325,14 @@ class AgentEvent(_message.Message):
     project_text: str
     model_changed: ModelChange
     pictures_refused: bool
+    undone: str
     external: bool
     checkpoint: Checkpoint
     run_id: str
     request_id: str
     request_digest: bytes
     summary: Summary
-    def __init__(self, task_started: _Optional[_Union[TaskStarted, _Mapping]] = ..., user_message: _Optional[_Union[UserMessage, _Mapping]] = ..., model_turn: _Optional[_Union[ModelTurn, _Mapping]] = ..., tool_started: _Optional[_Union[ToolCall, _Mapping]] = ..., tool_result: _Optional[_Union[ToolResult, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., notice: _Optional[str] = ..., tools_released: bool = ..., context_summary: _Optional[str] = ..., restored: bool = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., mcp_tools: _Optional[_Union[McpTools, _Mapping]] = ..., project_text: _Optional[str] = ..., model_changed: _Optional[_Union[ModelChange, _Mapping]] = ..., pictures_refused: bool = ..., external: bool = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., run_id: _Optional[str] = ..., request_id: _Optional[str] = ..., request_digest: _Optional[bytes] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ...) -> None: ...
+    def __init__(self, task_started: _Optional[_Union[TaskStarted, _Mapping]] = ..., user_message: _Optional[_Union[UserMessage, _Mapping]] = ..., model_turn: _Optional[_Union[ModelTurn, _Mapping]] = ..., tool_started: _Optional[_Union[ToolCall, _Mapping]] = ..., tool_result: _Optional[_Union[ToolResult, _Mapping]] = ..., run_ended: _Optional[_Union[RunEnded, _Mapping]] = ..., notice: _Optional[str] = ..., tools_released: bool = ..., context_summary: _Optional[str] = ..., restored: bool = ..., run_continued: _Optional[_Union[RunContinued, _Mapping]] = ..., mcp_tools: _Optional[_Union[McpTools, _Mapping]] = ..., project_text: _Optional[str] = ..., model_changed: _Optional[_Union[ModelChange, _Mapping]] = ..., pictures_refused: bool = ..., undone: _Optional[str] = ..., external: bool = ..., checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., run_id: _Optional[str] = ..., request_id: _Optional[str] = ..., request_digest: _Optional[bytes] = ..., summary: _Optional[_Union[Summary, _Mapping]] = ...) -> None: ...
 
 class StartTaskRequest(_message.Message):
     __slots__ = ("session_id", "task", "prompt", "hold_tools", "request_id", "pictures")

@@ -1,4 +1,4 @@
-package main
+package root
 
 import (
 	"context"
@@ -9,10 +9,11 @@ import (
 
 const diskSize = "64G"
 
-// makeDisk has, for each type of file system, what makes a sparse disk that holds a tree.
-var makeDisk = map[string]func(ctx context.Context, disk, tree string) error{"ext4": makeExt4, "xfs": makeXFS}
+// MakeDisk has, for each type of file system, what makes a sparse disk that holds a tree.
+var MakeDisk = map[string]func(ctx context.Context, disk, tree string) error{"ext4": MakeExt4, "xfs": makeXFS}
 
-func makeExt4(ctx context.Context, disk, tree string) error {
+// MakeExt4 needs no loop device.
+func MakeExt4(ctx context.Context, disk, tree string) error {
 	if out, err := exec.CommandContext(ctx, "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal,^metadata_csum,^resize_inode,sparse_super2",
 		"-N", "262144", "-E", "lazy_itable_init=1,nodiscard", "-d", tree, disk, diskSize).CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs (from e2fsprogs): %w: %s", err, out)
