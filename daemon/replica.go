@@ -9,7 +9,6 @@ import (
 
 	"glovebox/daemon/api"
 	"glovebox/daemon/fleet"
-	"glovebox/daemon/machine"
 	"glovebox/daemon/route"
 	"glovebox/daemon/session"
 	"glovebox/daemon/store"
@@ -27,7 +26,7 @@ const (
 )
 
 func (d *Daemon) connectAsReplica(ctx context.Context) (err error) {
-	d.member, err = d.openMember(ctx, store.RoleAPI, "api-"+machine.NewID(), replicaPatience)
+	d.member, err = d.openMember(ctx, store.RoleAPI, fleet.NewReplicaID(), replicaPatience)
 	return err
 }
 
@@ -37,7 +36,9 @@ func (d *Daemon) openReplica(c *api.Config) {
 	hosts := fleet.NewDirectory(m.store, m.keys, store.RoleAPI, store.RoleHost)
 	d.onClose(hosts.Close)
 	d.inBackground(hosts.Follow)
-	c.Fleet = api.Fleet{Router: route.New(m.store, hosts), Hosts: hosts}
+	replicas := fleet.NewDirectory(m.store, m.keys, store.RoleAPI, store.RoleAPI)
+	d.onClose(replicas.Close)
+	c.Fleet = api.Fleet{Replica: m.ID, Router: route.New(m.store, hosts), Hosts: hosts, Replicas: replicas}
 	c.Access.RememberKeys(keyMemory)
 	d.inBackground(func(ctx context.Context) { d.watchAccess(ctx, c.Access) })
 	retention, keep := cmp.Or(time.Duration(d.Config.Retention.Journals), session.DefaultRetention), time.Duration(m.KeepObjects)
@@ -60,7 +61,7 @@ func (d *Daemon) openReplica(c *api.Config) {
 	d.inBackground(func(ctx context.Context) { fleet.Lead(ctx, m.store, m.ID, d.Logger, chores...) })
 }
 
-// serveReplica takes hosts' calls, and then tells the fleet so. A replica does
+// serveReplica takes other members' calls, and then tells the fleet so. A replica does
 // nothing that needs a lease, so it serves on without one until it can join again.
 func (d *Daemon) serveReplica(ctx context.Context, failed chan<- error) (leave func(), _ error) {
 	m := d.member
@@ -68,7 +69,7 @@ func (d *Daemon) serveReplica(ctx context.Context, failed chan<- error) (leave f
 	if err != nil {
 		return nil, err
 	}
-	server := fleet.NewReplicaServer(m.store, d.api.Secrets, m.keys, d.Logger)
+	server := fleet.Replica{Store: m.store, Vault: d.api.Secrets, DialFront: d.listeners.ports.DialRelay, Logger: d.Logger}.NewServer(m.keys)
 	go func() { failed <- fmt.Errorf("the fleet's listener stopped: %w", server.Serve(l)) }()
 	join := func(ctx context.Context) (*fleet.Lease, error) {
 		lease, err := fleet.Join(ctx, m.store, m.Member)

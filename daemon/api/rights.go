@@ -167,6 +167,8 @@ var rights = map[string]right{
 	frontv1.FrontService_SignOut_FullMethodName:         onReplica(front(right{public: true})),
 	frontv1.FrontService_FindLink_FullMethodName:        again(front(right{public: true})),
 	frontv1.FrontService_Visit_FullMethodName:           front(endless(right{public: true})),
+	frontv1.FrontService_ListReplicas_FullMethodName:    onReplica(front(right{public: true})),
+	frontv1.FrontService_Relay_FullMethodName:           onReplica(front(endless(right{public: true}))),
 	frontv1.FrontService_GetCaller_FullMethodName:       front(bound(unlimited(storeOnly(read)))),
 	frontv1.FrontService_GetSandboxToken_FullMethodName: front(bound(storeOnly(read))),
 	frontv1.FrontService_GetPauseWish_FullMethodName:    front(bound(storeOnly(read))),

@@ -25,11 +25,13 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// Fleet is a server's part in one. A replica has Router and Hosts, and a host the rest.
+// Fleet is a server's part in one.
 type Fleet struct {
-	Router *route.Router
-	Hosts  *fleet.Directory
-	// Host is the host's id, and Lease its right to act.
+	// Replica is a replica's id, and the fields down to Host are a replica's.
+	Replica         string
+	Router          *route.Router
+	Hosts, Replicas *fleet.Directory
+	// Host is a host's id, and Lease its right to act.
 	Host  string
 	Lease *fleet.Lease
 }

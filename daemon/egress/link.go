@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/encoding/protodelim"
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/internal/boottime"
 	gatewayv1 "glovebox/proto/glovebox/gateway/v1"
 )
 
@@ -222,8 +223,8 @@ func (l *link) sendUpdate() error {
 	current, err := l.session.Owner.Rules()
 	rules := &gatewayv1.Rules{Ceiling: []byte(current.CeilingText)}
 	switch {
-	case errors.Is(err, context.Canceled) && l.sentRules != nil:
-		// The engine is leaving, which must cut no stream.
+	case l.sentRules != nil && (errors.Is(err, context.Canceled) || err != nil && l.isFenced()):
+		// The engine is leaving, which must cut no stream, or the gateway has stopped all traffic itself.
 		rules = l.sentRules
 	case err != nil:
 		l.logger.Error("the session's rules could not be read, so everything is denied", "error", err)
@@ -245,6 +246,14 @@ func (l *link) sendUpdate() error {
 	}
 	l.sendLocked(&gatewayv1.ToGateway{Kind: &gatewayv1.ToGateway_Update{Update: update}})
 	return nil
+}
+
+func (l *link) isFenced() bool {
+	if l.config.LeaseEnd == nil {
+		return false
+	}
+	end, _ := l.config.LeaseEnd()
+	return boottime.Now() >= end
 }
 
 func (l *link) sendLease() (renewed <-chan struct{}) {

@@ -41,14 +41,14 @@ type Engine struct {
 type Front struct {
 	engine Engine
 	ports  *ingress.Handler
-	// e2b is nil unless its listener is on.
-	e2b     http.Handler
-	logger  hclog.Logger
-	conn    *grpc.ClientConn
-	service frontv1.FrontServiceClient
-	tenants *tenants.Table
-	badKeys *badKeys
-	servers []*http.Server
+	// Each of these is nil unless its listener is on.
+	e2b, mcp http.Handler
+	logger   hclog.Logger
+	conn     *grpc.ClientConn
+	service  frontv1.FrontServiceClient
+	tenants  *tenants.Table
+	badKeys  *badKeys
+	servers  []*http.Server
 	// Failed gets the error of the first server that stops.
 	Failed chan error
 }
@@ -60,9 +60,17 @@ func New(engine Engine, orders link.Orders, logger hclog.Logger) (f *Front, err 
 	f.service = frontv1.NewFrontServiceClient(f.conn)
 	f.tenants = tenants.NewTable(f.conn, func() (client.Conn, error) { return f.dial() })
 	f.ports = &ingress.Handler{Site: orders.Ingress, Front: f.service, Tenants: f.tenants}
-	if slices.ContainsFunc(orders.Listeners, func(l link.Listener) bool { return l.Name == "e2b" }) {
-		c := e2b.Config{Conn: f.conn, Tenants: f.tenants, Ingress: orders.Ingress, PublicTraffic: orders.PublicTraffic, Logger: logger.Named("e2b")}
-		f.e2b = f.badKeys.guard(e2b.New(c))
+	has := func(name string) bool {
+		return slices.ContainsFunc(orders.Listeners, func(l link.Listener) bool { return l.Name == name })
+	}
+	others := newRelay(f.service, logger)
+	if has("e2b") {
+		f.e2b = f.badKeys.guard(e2b.New(e2b.Config{
+			Conn: f.conn, Tenants: f.tenants, Ingress: orders.Ingress, PublicTraffic: orders.PublicTraffic, ToOldest: others.toOldest, Logger: logger.Named("e2b"),
+		}))
+	}
+	if has("mcp") {
+		f.mcp = f.badKeys.guard(mcp.NewHandler(f.tenants, others.tellOthers))
 	}
 	return f, err
 }
@@ -98,7 +106,9 @@ func (f *Front) Serve(port link.Listener, l net.Listener) error {
 	case "e2b":
 		server.Handler = routeE2B(f.e2b, f.ports)
 	case "mcp":
-		server.Handler = f.badKeys.guard(mcp.NewHandler(f.tenants))
+		server.Handler = f.mcp
+	case link.RelayListener:
+		server.Handler = serveRelayed(map[string]http.Handler{"e2b": f.e2b, "mcp": f.mcp})
 	case "metrics":
 		server.Handler = f.metrics()
 	default:

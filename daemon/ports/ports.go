@@ -19,6 +19,7 @@ import (
 	"glovebox/daemon/config"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/front/link"
+	"glovebox/daemon/store"
 	"glovebox/internal/wait"
 	"glovebox/jailer/confine"
 	frontv1 "glovebox/proto/glovebox/front/v1"
@@ -41,6 +42,8 @@ type Ports struct {
 	ports   []*port
 	program *os.File
 	orders  link.Orders
+	// relay is the address of link.RelayListener.
+	relay string
 }
 
 // Check finds the mistakes that only this host can show, such as a missing
@@ -84,11 +87,17 @@ func Bind(c config.Config) (all *Ports, err error) {
 	if all.ports, err = resolve(c.Listeners()); err != nil || len(all.ports) == 0 {
 		return all, err
 	}
+	if store.Role(c.Fleet.Role) == store.RoleAPI {
+		all.ports = append(all.ports, &port{name: link.RelayListener, address: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}})
+	}
 	if all.program, err = confine.OpenBeside("glovebox-front"); err != nil {
 		return all, err
 	}
 	if err := all.bind(); err != nil {
 		return all, err
+	}
+	if p := all.named(link.RelayListener); p != nil {
+		all.relay = p.address.String()
 	}
 	all.orders.PublicTraffic = c.E2B.PublicTraffic
 	for _, p := range all.ports {
@@ -113,6 +122,9 @@ func (all *Ports) Origin(listener string) string {
 	}
 	return "https://" + net.JoinHostPort(cmp.Or(p.pair.hostName(), p.address.IP.String()), strconv.Itoa(p.address.Port))
 }
+
+// DialRelay connects another replica to the front.
+func (all *Ports) DialRelay() (net.Conn, error) { return net.Dial("tcp", all.relay) }
 
 func (all *Ports) named(listener string) *port {
 	if i := slices.IndexFunc(all.ports, func(p *port) bool { return p.name == listener }); i >= 0 {

@@ -128,21 +128,28 @@ func TestMembersTakeOnlyEachOthersCertificates(t *testing.T) {
 	host, strangers := must.Get(r.api().Hosts.ListHosts(r.Context(), &v1.ListHostsRequest{}))(t).Hosts[0].Id, filepath.Join(r.Dir, "strangers")
 	must.Get(r.api().Secrets.SetSecret(r.Context(), &v1.SetSecretRequest{Name: "s", Value: "v"}))(t)
 	for _, c := range []struct {
-		keys, role                 string
-		onHost, holding, onReplica codes.Code
+		keys, role                     string
+		onHost, holding, secret, relay codes.Code
 	}{
-		{r.Keys, "api", codes.OK, codes.Unimplemented, codes.Unavailable},
-		{r.Keys, "host", codes.Unavailable, codes.Unavailable, codes.PermissionDenied},
-		{r.Keys, "holder", codes.Unimplemented, codes.OK, codes.Unavailable},
-		{r.Keys, "", codes.Unavailable, codes.Unavailable, codes.Unavailable},
-		{strangers, "api", codes.Unavailable, codes.Unavailable, codes.Unavailable},
-		{strangers, "host", codes.Unavailable, codes.Unavailable, codes.Unavailable},
+		{r.Keys, "api", codes.OK, codes.Unimplemented, codes.PermissionDenied, codes.OK},
+		{r.Keys, "host", codes.Unavailable, codes.Unavailable, codes.PermissionDenied, codes.PermissionDenied},
+		{r.Keys, "holder", codes.Unimplemented, codes.OK, codes.Unavailable, codes.Unavailable},
+		{r.Keys, "", codes.Unavailable, codes.Unavailable, codes.Unavailable, codes.Unavailable},
+		{strangers, "api", codes.Unavailable, codes.Unavailable, codes.Unavailable, codes.Unavailable},
+		{strangers, "host", codes.Unavailable, codes.Unavailable, codes.Unavailable, codes.Unavailable},
 	} {
 		toHost := connect(r.hosts["a"], c.keys, c.role)
 		_, listErr := v1.NewTenantServiceClient(toHost).ListTenants(asOperator, &v1.ListTenantsRequest{})
 		_, holdErr := fleetv1.NewHolderServiceClient(toHost).Hold(asOperator, &fleetv1.HoldRequest{})
-		_, secretErr := fleetv1.NewReplicaServiceClient(connect(r.api().Member, c.keys, c.role)).OpenSecret(r.Context(), &fleetv1.OpenSecretRequest{HostId: host, Tenant: "default", Name: "s"})
-		want(t, c.keys+" "+c.role, [3]codes.Code{status.Code(listErr), status.Code(holdErr), status.Code(secretErr)}, [3]codes.Code{c.onHost, c.holding, c.onReplica})
+		toReplica := fleetv1.NewReplicaServiceClient(connect(r.api().Member, c.keys, c.role))
+		relay, relayErr := toReplica.Relay(r.Context())
+		if relayErr == nil {
+			_ = relay.Send(&fleetv1.RelayRequest{Data: []byte("GET / HTTP/1.0\r\n\r\n")})
+			_, relayErr = relay.Recv()
+		}
+		_, secretErr := toReplica.OpenSecret(r.Context(), &fleetv1.OpenSecretRequest{HostId: host, Tenant: "default", Name: "s"})
+		want(t, c.keys+" "+c.role, [4]codes.Code{status.Code(listErr), status.Code(holdErr), status.Code(secretErr), status.Code(relayErr)},
+			[4]codes.Code{c.onHost, c.holding, c.secret, c.relay})
 	}
 
 	stranger := r.AddMachine()

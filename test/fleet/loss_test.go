@@ -174,7 +174,9 @@ func TestAFencedHostCarriesOnWhenItReturnsInTime(t *testing.T) {
 	r.Eventually("the session to send again", func() bool { return len(o.log()) > before })
 	r.sh(s, "touch /tmp/go")
 	journal.untilFinished()
-	want(t, "the result, the generation and the VM", fmt.Sprintln(journal.results(), r.info(s).Generation, host.VMMs()), fmt.Sprintln([]string{"whole"}, 1, vmm))
+	result := strings.Join(journal.results(), "|")
+	want(t, "the one result is whole, and blames no policy: "+result, strings.HasPrefix(result, "whole") && !strings.Contains(result, "|") && !strings.Contains(result, "policy could"), true)
+	want(t, "the generation and the VM", fmt.Sprintln(r.info(s).Generation, host.VMMs()), fmt.Sprintln(1, vmm))
 	// Its gateway kept the end of the request that the fence cut.
 	want(t, "the cut request is journaled", slices.ContainsFunc(journal.seen, func(e *v1.Event) bool { return e.GetNetwork().GetMethod() == "PUT" }), true)
 }

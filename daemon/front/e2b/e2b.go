@@ -9,6 +9,7 @@ package e2b
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -30,7 +31,9 @@ type Config struct {
 	Ingress link.Ingress
 	// PublicTraffic is for a sandbox that does not say.
 	PublicTraffic bool
-	Logger        hclog.Logger
+	// ToOldest passes a request to the one replica of a fleet that keeps polled watches and builds, unless this is it.
+	ToOldest func(http.ResponseWriter, *http.Request) (passed bool, _ error)
+	Logger   hclog.Logger
 }
 
 // Handler is the front. Only polled watches and builds are lost when it is replaced.
@@ -91,8 +94,17 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		// A page may use a signed URL. No right comes from a cookie or an origin.
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 	}
+	if keptState.MatchString(r.URL.Path) {
+		if passed, err := h.config.ToOldest(w, r); passed || err != nil {
+			h.fail(w, err)
+			return
+		}
+	}
 	h.mux.ServeHTTP(w, r)
 }
+
+// keptState matches the routes that use buildTable or watchTable.
+var keptState = regexp.MustCompile(`^(/v3/templates$|(/v2)?/templates/.+/(files|builds)/|/uploads/|` + fileService + `\w+Watcher)`)
 
 func preflight(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Access-Control-Allow-Methods", "GET, POST")

@@ -162,6 +162,9 @@ func (c caller) snapshotStarted(ctx context.Context, spec *v1.SessionSpec, name 
 		return err
 	}
 	_, err = c.API.Snapshots.CreateSnapshot(ctx, &v1.CreateSnapshotRequest{SessionId: id, Name: name})
+	if fault.Of(err) == fault.AlreadyExists { // another replica was quicker
+		return nil
+	}
 	return err
 }
 

@@ -41,6 +41,9 @@ const (
 	SignInCookiePrefix = "glovebox-console-"
 )
 
+// RelayListener is a replica's port on loopback, for the requests that other replicas pass on.
+const RelayListener = "relay"
+
 // Orders say what the front serves.
 type Orders struct {
 	Listeners []Listener

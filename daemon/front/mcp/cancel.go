@@ -15,6 +15,8 @@ const clientHeader = "Mcp-Session-Id"
 // protocol sends it in a POST of its own, which a stateless SDK cannot connect
 // with the call, and leaves the call's POST open.
 type openCalls struct {
+	tellOthers func(*http.Request, []byte)
+
 	mu      sync.Mutex
 	cancels map[callKey][]*context.CancelFunc
 }
@@ -44,7 +46,9 @@ func (o *openCalls) track(w http.ResponseWriter, r *http.Request, body []byte, t
 		return o.add(call, &cancel)
 	case message.Method == "notifications/cancelled" && isID(message.Params.RequestID):
 		call.id = message.Params.RequestID
-		o.cancel(call)
+		if !o.cancel(call) {
+			o.tellOthers(r, body)
+		}
 	}
 	return func() {}
 }
@@ -72,10 +76,12 @@ func (o *openCalls) add(call callKey, cancel *context.CancelFunc) (remove func()
 }
 
 // cancel spares calls that it cannot tell apart, from clients that made no handshake.
-func (o *openCalls) cancel(call callKey) {
+func (o *openCalls) cancel(call callKey) (found bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if open := o.cancels[call]; len(open) == 1 {
+	open := o.cancels[call]
+	if len(open) == 1 {
 		(*open[0])()
 	}
+	return len(open) > 0
 }

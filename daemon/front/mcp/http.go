@@ -49,10 +49,11 @@ type target struct {
 type targetKey struct{}
 
 // NewHandler serves streamable HTTP at /mcp/ID for an existing session, and at
-// /mcp for one that is made for the key, under its tenant's default policy.
-func NewHandler(table *tenants.Table) http.Handler {
+// /mcp for one that is made for the key, under its tenant's default policy. It gives tellOthers each
+// cancellation of a call that is not here, which may be at another replica.
+func NewHandler(table *tenants.Table, tellOthers func(r *http.Request, body []byte)) http.Handler {
 	h := &handler{tenants: table}
-	h.calls.cancels = map[callKey][]*context.CancelFunc{}
+	h.calls.cancels, h.calls.tellOthers = map[callKey][]*context.CancelFunc{}, tellOthers
 	server := newServer("", h.run)
 	h.protocol = sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{
 		Stateless:           true,
@@ -144,6 +145,22 @@ func (t target) own(ctx context.Context) (*v1.Session, error) {
 	return list.GetSessions()[0], nil
 }
 
+// create makes the key's next session. Replicas that race to do so send one idempotency key, and get one session.
+func (t target) create(ctx context.Context) (string, error) {
+	ended, err := t.api.Sessions.ListSessions(ctx, &v1.ListSessionsRequest{
+		Labels: t.labels(), States: []v1.SessionState{v1.SessionState_SESSION_STATE_ENDED}, NewestFirst: true, PageSize: 1,
+	})
+	if err != nil {
+		return "", err
+	}
+	once := "mcp " + t.labels()[ownerLabel]
+	for _, last := range ended.Sessions {
+		once += " after " + last.Id
+	}
+	created, err := t.api.Sessions.CreateSession(ctx, &v1.CreateSessionRequest{Spec: &v1.SessionSpec{Labels: t.labels()}, NoWait: true, IdempotencyKey: once})
+	return created.GetSession().GetId(), err
+}
+
 // renew counts a session's lifetime from its latest call, so that it does not
 // end under a client that is at work. If that fails, the call still has the rest.
 func (t target) renew(ctx context.Context, s *v1.Session) {
@@ -173,8 +190,7 @@ func (h *handler) run(ctx context.Context, call *v1.ToolCall) (*v1.CallToolRespo
 				return own.GetId(), nil
 			}
 			fresh = true
-			created, err := t.api.Sessions.CreateSession(ctx, &v1.CreateSessionRequest{Spec: &v1.SessionSpec{Labels: t.labels()}, NoWait: true})
-			return created.GetSession().GetId(), err
+			return t.create(ctx)
 		})
 		if err != nil {
 			return nil, err

@@ -26,6 +26,8 @@ type slowAPI struct {
 	finish  chan struct{}
 }
 
+func alone(*http.Request, []byte) {}
+
 func newSlowAPI() slowAPI {
 	return slowAPI{started: make(chan context.Context, 10), finish: make(chan struct{})}
 }
@@ -90,7 +92,7 @@ func (c oldClient) cancel(id string) {
 }
 
 func serve(t *testing.T, api slowAPI) string {
-	server := httptest.NewServer(NewHandler(api.table()))
+	server := httptest.NewServer(NewHandler(api.table(), alone))
 	t.Cleanup(server.Close)
 	return server.URL + "/mcp/one"
 }
@@ -141,7 +143,7 @@ func TestBadBodies(t *testing.T) {
 func TestBodiesCountAgainstTheirTenant(t *testing.T) {
 	t.Parallel()
 	table := newSlowAPI().table()
-	server := httptest.NewServer(NewHandler(table))
+	server := httptest.NewServer(NewHandler(table, alone))
 	defer server.Close()
 	tenant, _, err := table.Admit(t.Context())
 	must.Do(t, err)
@@ -160,7 +162,7 @@ func TestProgress(t *testing.T) {
 	t.Parallel()
 	for name, transport := range map[string]func(*testing.T, slowAPI) sdk.Transport{
 		"HTTP": func(t *testing.T, api slowAPI) sdk.Transport {
-			handler := NewHandler(api.table())
+			handler := NewHandler(api.table(), alone)
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				r.Header.Set("Authorization", "Bearer key")
 				handler.ServeHTTP(w, r)

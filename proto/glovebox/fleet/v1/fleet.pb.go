@@ -129,6 +129,94 @@ func (x *OpenSecretResponse) GetValue() string {
 	return ""
 }
 
+type RelayRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayRequest) Reset() {
+	*x = RelayRequest{}
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayRequest) ProtoMessage() {}
+
+func (x *RelayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
+func (*RelayRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *RelayRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type RelayResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayResponse) Reset() {
+	*x = RelayResponse{}
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayResponse) ProtoMessage() {}
+
+func (x *RelayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
+func (*RelayResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RelayResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 type HoldRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cordon        bool                   `protobuf:"varint,1,opt,name=cordon,proto3" json:"cordon,omitempty"`
@@ -138,7 +226,7 @@ type HoldRequest struct {
 
 func (x *HoldRequest) Reset() {
 	*x = HoldRequest{}
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[2]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -150,7 +238,7 @@ func (x *HoldRequest) String() string {
 func (*HoldRequest) ProtoMessage() {}
 
 func (x *HoldRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[2]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -163,7 +251,7 @@ func (x *HoldRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldRequest.ProtoReflect.Descriptor instead.
 func (*HoldRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{2}
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *HoldRequest) GetCordon() bool {
@@ -181,7 +269,7 @@ type HoldResponse struct {
 
 func (x *HoldResponse) Reset() {
 	*x = HoldResponse{}
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[3]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -193,7 +281,7 @@ func (x *HoldResponse) String() string {
 func (*HoldResponse) ProtoMessage() {}
 
 func (x *HoldResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[3]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -206,7 +294,7 @@ func (x *HoldResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldResponse.ProtoReflect.Descriptor instead.
 func (*HoldResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{3}
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{5}
 }
 
 type ReleaseRequest struct {
@@ -217,7 +305,7 @@ type ReleaseRequest struct {
 
 func (x *ReleaseRequest) Reset() {
 	*x = ReleaseRequest{}
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[4]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -229,7 +317,7 @@ func (x *ReleaseRequest) String() string {
 func (*ReleaseRequest) ProtoMessage() {}
 
 func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[4]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -242,7 +330,7 @@ func (x *ReleaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseRequest) Descriptor() ([]byte, []int) {
-	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{4}
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{6}
 }
 
 type ReleaseResponse struct {
@@ -254,7 +342,7 @@ type ReleaseResponse struct {
 
 func (x *ReleaseResponse) Reset() {
 	*x = ReleaseResponse{}
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[5]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -266,7 +354,7 @@ func (x *ReleaseResponse) String() string {
 func (*ReleaseResponse) ProtoMessage() {}
 
 func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[5]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -279,7 +367,7 @@ func (x *ReleaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseResponse) Descriptor() ([]byte, []int) {
-	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{5}
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReleaseResponse) GetMoved() uint32 {
@@ -314,7 +402,7 @@ type Caller struct {
 
 func (x *Caller) Reset() {
 	*x = Caller{}
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[6]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -326,7 +414,7 @@ func (x *Caller) String() string {
 func (*Caller) ProtoMessage() {}
 
 func (x *Caller) ProtoReflect() protoreflect.Message {
-	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[6]
+	mi := &file_glovebox_fleet_v1_fleet_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -339,7 +427,7 @@ func (x *Caller) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Caller.ProtoReflect.Descriptor instead.
 func (*Caller) Descriptor() ([]byte, []int) {
-	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{6}
+	return file_glovebox_fleet_v1_fleet_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Caller) GetTenant() string {
@@ -429,7 +517,11 @@ const file_glovebox_fleet_v1_fleet_proto_rawDesc = "" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"/\n" +
 	"\x12OpenSecretResponse\x12\x19\n" +
-	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value\"%\n" +
+	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value\"'\n" +
+	"\fRelayRequest\x12\x17\n" +
+	"\x04data\x18\x01 \x01(\fB\x03\x80\x01\x01R\x04data\"(\n" +
+	"\rRelayResponse\x12\x17\n" +
+	"\x04data\x18\x01 \x01(\fB\x03\x80\x01\x01R\x04data\"%\n" +
 	"\vHoldRequest\x12\x16\n" +
 	"\x06cordon\x18\x01 \x01(\bR\x06cordon\"\x0e\n" +
 	"\fHoldResponse\"\x10\n" +
@@ -450,10 +542,11 @@ const file_glovebox_fleet_v1_fleet_proto_rawDesc = "" +
 	"\x0eingress_scheme\x18\t \x01(\tR\ringressScheme\x12%\n" +
 	"\x0eingress_domain\x18\n" +
 	" \x01(\tR\ringressDomain\x12\x17\n" +
-	"\acall_id\x18\v \x01(\tR\x06callId2k\n" +
+	"\acall_id\x18\v \x01(\tR\x06callId2\xbb\x01\n" +
 	"\x0eReplicaService\x12Y\n" +
 	"\n" +
-	"OpenSecret\x12$.glovebox.fleet.v1.OpenSecretRequest\x1a%.glovebox.fleet.v1.OpenSecretResponse2\xaa\x01\n" +
+	"OpenSecret\x12$.glovebox.fleet.v1.OpenSecretRequest\x1a%.glovebox.fleet.v1.OpenSecretResponse\x12N\n" +
+	"\x05Relay\x12\x1f.glovebox.fleet.v1.RelayRequest\x1a .glovebox.fleet.v1.RelayResponse(\x010\x012\xaa\x01\n" +
 	"\rHolderService\x12G\n" +
 	"\x04Hold\x12\x1e.glovebox.fleet.v1.HoldRequest\x1a\x1f.glovebox.fleet.v1.HoldResponse\x12P\n" +
 	"\aRelease\x12!.glovebox.fleet.v1.ReleaseRequest\x1a\".glovebox.fleet.v1.ReleaseResponseB*Z(glovebox/proto/glovebox/fleet/v1;fleetv1b\x06proto3"
@@ -470,27 +563,31 @@ func file_glovebox_fleet_v1_fleet_proto_rawDescGZIP() []byte {
 	return file_glovebox_fleet_v1_fleet_proto_rawDescData
 }
 
-var file_glovebox_fleet_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_glovebox_fleet_v1_fleet_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_glovebox_fleet_v1_fleet_proto_goTypes = []any{
 	(*OpenSecretRequest)(nil),     // 0: glovebox.fleet.v1.OpenSecretRequest
 	(*OpenSecretResponse)(nil),    // 1: glovebox.fleet.v1.OpenSecretResponse
-	(*HoldRequest)(nil),           // 2: glovebox.fleet.v1.HoldRequest
-	(*HoldResponse)(nil),          // 3: glovebox.fleet.v1.HoldResponse
-	(*ReleaseRequest)(nil),        // 4: glovebox.fleet.v1.ReleaseRequest
-	(*ReleaseResponse)(nil),       // 5: glovebox.fleet.v1.ReleaseResponse
-	(*Caller)(nil),                // 6: glovebox.fleet.v1.Caller
-	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
+	(*RelayRequest)(nil),          // 2: glovebox.fleet.v1.RelayRequest
+	(*RelayResponse)(nil),         // 3: glovebox.fleet.v1.RelayResponse
+	(*HoldRequest)(nil),           // 4: glovebox.fleet.v1.HoldRequest
+	(*HoldResponse)(nil),          // 5: glovebox.fleet.v1.HoldResponse
+	(*ReleaseRequest)(nil),        // 6: glovebox.fleet.v1.ReleaseRequest
+	(*ReleaseResponse)(nil),       // 7: glovebox.fleet.v1.ReleaseResponse
+	(*Caller)(nil),                // 8: glovebox.fleet.v1.Caller
+	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
 }
 var file_glovebox_fleet_v1_fleet_proto_depIdxs = []int32{
-	7, // 0: glovebox.fleet.v1.Caller.expire_time:type_name -> google.protobuf.Timestamp
+	9, // 0: glovebox.fleet.v1.Caller.expire_time:type_name -> google.protobuf.Timestamp
 	0, // 1: glovebox.fleet.v1.ReplicaService.OpenSecret:input_type -> glovebox.fleet.v1.OpenSecretRequest
-	2, // 2: glovebox.fleet.v1.HolderService.Hold:input_type -> glovebox.fleet.v1.HoldRequest
-	4, // 3: glovebox.fleet.v1.HolderService.Release:input_type -> glovebox.fleet.v1.ReleaseRequest
-	1, // 4: glovebox.fleet.v1.ReplicaService.OpenSecret:output_type -> glovebox.fleet.v1.OpenSecretResponse
-	3, // 5: glovebox.fleet.v1.HolderService.Hold:output_type -> glovebox.fleet.v1.HoldResponse
-	5, // 6: glovebox.fleet.v1.HolderService.Release:output_type -> glovebox.fleet.v1.ReleaseResponse
-	4, // [4:7] is the sub-list for method output_type
-	1, // [1:4] is the sub-list for method input_type
+	2, // 2: glovebox.fleet.v1.ReplicaService.Relay:input_type -> glovebox.fleet.v1.RelayRequest
+	4, // 3: glovebox.fleet.v1.HolderService.Hold:input_type -> glovebox.fleet.v1.HoldRequest
+	6, // 4: glovebox.fleet.v1.HolderService.Release:input_type -> glovebox.fleet.v1.ReleaseRequest
+	1, // 5: glovebox.fleet.v1.ReplicaService.OpenSecret:output_type -> glovebox.fleet.v1.OpenSecretResponse
+	3, // 6: glovebox.fleet.v1.ReplicaService.Relay:output_type -> glovebox.fleet.v1.RelayResponse
+	5, // 7: glovebox.fleet.v1.HolderService.Hold:output_type -> glovebox.fleet.v1.HoldResponse
+	7, // 8: glovebox.fleet.v1.HolderService.Release:output_type -> glovebox.fleet.v1.ReleaseResponse
+	5, // [5:9] is the sub-list for method output_type
+	1, // [1:5] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
 	1, // [1:1] is the sub-list for extension extendee
 	0, // [0:1] is the sub-list for field type_name
@@ -507,7 +604,7 @@ func file_glovebox_fleet_v1_fleet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_fleet_v1_fleet_proto_rawDesc), len(file_glovebox_fleet_v1_fleet_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -23,16 +23,19 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	ReplicaService_OpenSecret_FullMethodName = "/glovebox.fleet.v1.ReplicaService/OpenSecret"
+	ReplicaService_Relay_FullMethodName      = "/glovebox.fleet.v1.ReplicaService/Relay"
 )
 
 // ReplicaServiceClient is the client API for ReplicaService service.
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ReplicaService is what hosts ask of a replica.
+// ReplicaService is what other members ask of a replica.
 type ReplicaServiceClient interface {
 	// OpenSecret gives a host a secret of a tenant that has a session there.
 	OpenSecret(ctx context.Context, in *OpenSecretRequest, opts ...grpc.CallOption) (*OpenSecretResponse, error)
+	// Relay carries an HTTP connection from another replica's front to this one's.
+	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
 }
 
 type replicaServiceClient struct {
@@ -53,14 +56,29 @@ func (c *replicaServiceClient) OpenSecret(ctx context.Context, in *OpenSecretReq
 	return out, nil
 }
 
+func (c *replicaServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &ReplicaService_ServiceDesc.Streams[0], ReplicaService_Relay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayRequest, RelayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ReplicaService_RelayClient = grpc.BidiStreamingClient[RelayRequest, RelayResponse]
+
 // ReplicaServiceServer is the server API for ReplicaService service.
 // All implementations must embed UnimplementedReplicaServiceServer
 // for forward compatibility.
 //
-// ReplicaService is what hosts ask of a replica.
+// ReplicaService is what other members ask of a replica.
 type ReplicaServiceServer interface {
 	// OpenSecret gives a host a secret of a tenant that has a session there.
 	OpenSecret(context.Context, *OpenSecretRequest) (*OpenSecretResponse, error)
+	// Relay carries an HTTP connection from another replica's front to this one's.
+	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
 	mustEmbedUnimplementedReplicaServiceServer()
 }
 
@@ -73,6 +91,9 @@ type UnimplementedReplicaServiceServer struct{}
 
 func (UnimplementedReplicaServiceServer) OpenSecret(context.Context, *OpenSecretRequest) (*OpenSecretResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method OpenSecret not implemented")
+}
+func (UnimplementedReplicaServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
+	return status.Error(codes.Unimplemented, "method Relay not implemented")
 }
 func (UnimplementedReplicaServiceServer) mustEmbedUnimplementedReplicaServiceServer() {}
 func (UnimplementedReplicaServiceServer) testEmbeddedByValue()                        {}
@@ -113,6 +134,13 @@ func _ReplicaService_OpenSecret_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ReplicaService_Relay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(ReplicaServiceServer).Relay(&grpc.GenericServerStream[RelayRequest, RelayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type ReplicaService_RelayServer = grpc.BidiStreamingServer[RelayRequest, RelayResponse]
+
 // ReplicaService_ServiceDesc is the grpc.ServiceDesc for ReplicaService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -125,7 +153,14 @@ var ReplicaService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _ReplicaService_OpenSecret_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Relay",
+			Handler:       _ReplicaService_Relay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+	},
 	Metadata: "glovebox/fleet/v1/fleet.proto",
 }
 

@@ -1184,6 +1184,192 @@ func (x *VisitResponse) GetForwarded() *v1.ForwardPortResponse {
 	return nil
 }
 
+type ListReplicasRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReplicasRequest) Reset() {
+	*x = ListReplicasRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReplicasRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReplicasRequest) ProtoMessage() {}
+
+func (x *ListReplicasRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReplicasRequest.ProtoReflect.Descriptor instead.
+func (*ListReplicasRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{23}
+}
+
+// Each list has the oldest first.
+type ListReplicasResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Older         []string               `protobuf:"bytes,1,rep,name=older,proto3" json:"older,omitempty"`
+	Younger       []string               `protobuf:"bytes,2,rep,name=younger,proto3" json:"younger,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListReplicasResponse) Reset() {
+	*x = ListReplicasResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListReplicasResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListReplicasResponse) ProtoMessage() {}
+
+func (x *ListReplicasResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListReplicasResponse.ProtoReflect.Descriptor instead.
+func (*ListReplicasResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ListReplicasResponse) GetOlder() []string {
+	if x != nil {
+		return x.Older
+	}
+	return nil
+}
+
+func (x *ListReplicasResponse) GetYounger() []string {
+	if x != nil {
+		return x.Younger
+	}
+	return nil
+}
+
+// The first message has only the replica, and the others only data.
+type RelayRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Replica       string                 `protobuf:"bytes,1,opt,name=replica,proto3" json:"replica,omitempty"`
+	Data          []byte                 `protobuf:"bytes,2,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayRequest) Reset() {
+	*x = RelayRequest{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayRequest) ProtoMessage() {}
+
+func (x *RelayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
+func (*RelayRequest) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *RelayRequest) GetReplica() string {
+	if x != nil {
+		return x.Replica
+	}
+	return ""
+}
+
+func (x *RelayRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type RelayResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayResponse) Reset() {
+	*x = RelayResponse{}
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayResponse) ProtoMessage() {}
+
+func (x *RelayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_glovebox_front_v1_front_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
+func (*RelayResponse) Descriptor() ([]byte, []int) {
+	return file_glovebox_front_v1_front_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *RelayResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_glovebox_front_v1_front_proto protoreflect.FileDescriptor
 
 const file_glovebox_front_v1_front_proto_rawDesc = "" +
@@ -1251,11 +1437,20 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\x04path\x18\x03 \x01(\tR\x04path\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\"O\n" +
 	"\rVisitResponse\x12>\n" +
-	"\tforwarded\x18\x01 \x01(\v2 .glovebox.v1.ForwardPortResponseR\tforwarded*X\n" +
+	"\tforwarded\x18\x01 \x01(\v2 .glovebox.v1.ForwardPortResponseR\tforwarded\"\x15\n" +
+	"\x13ListReplicasRequest\"F\n" +
+	"\x14ListReplicasResponse\x12\x14\n" +
+	"\x05older\x18\x01 \x03(\tR\x05older\x12\x18\n" +
+	"\ayounger\x18\x02 \x03(\tR\ayounger\"A\n" +
+	"\fRelayRequest\x12\x18\n" +
+	"\areplica\x18\x01 \x01(\tR\areplica\x12\x17\n" +
+	"\x04data\x18\x02 \x01(\fB\x03\x80\x01\x01R\x04data\"(\n" +
+	"\rRelayResponse\x12\x17\n" +
+	"\x04data\x18\x01 \x01(\fB\x03\x80\x01\x01R\x04data*X\n" +
 	"\tPauseWish\x12\x1a\n" +
 	"\x16PAUSE_WISH_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16PAUSE_WISH_KEEP_MEMORY\x10\x01\x12\x13\n" +
-	"\x0fPAUSE_WISH_COLD\x10\x022\xf5\a\n" +
+	"\x0fPAUSE_WISH_COLD\x10\x022\xa6\t\n" +
 	"\fFrontService\x12e\n" +
 	"\x0eGetCertificate\x12(.glovebox.front.v1.GetCertificateRequest\x1a).glovebox.front.v1.GetCertificateResponse\x12Y\n" +
 	"\n" +
@@ -1269,7 +1464,9 @@ const file_glovebox_front_v1_front_proto_rawDesc = "" +
 	"\x06SignIn\x12 .glovebox.front.v1.SignInRequest\x1a!.glovebox.front.v1.SignInResponse\x12P\n" +
 	"\aSignOut\x12!.glovebox.front.v1.SignOutRequest\x1a\".glovebox.front.v1.SignOutResponse\x12S\n" +
 	"\bFindLink\x12\".glovebox.front.v1.FindLinkRequest\x1a#.glovebox.front.v1.FindLinkResponse\x12N\n" +
-	"\x05Visit\x12\x1f.glovebox.front.v1.VisitRequest\x1a .glovebox.front.v1.VisitResponse(\x010\x01B*Z(glovebox/proto/glovebox/front/v1;frontv1b\x06proto3"
+	"\x05Visit\x12\x1f.glovebox.front.v1.VisitRequest\x1a .glovebox.front.v1.VisitResponse(\x010\x01\x12_\n" +
+	"\fListReplicas\x12&.glovebox.front.v1.ListReplicasRequest\x1a'.glovebox.front.v1.ListReplicasResponse\x12N\n" +
+	"\x05Relay\x12\x1f.glovebox.front.v1.RelayRequest\x1a .glovebox.front.v1.RelayResponse(\x010\x01B*Z(glovebox/proto/glovebox/front/v1;frontv1b\x06proto3"
 
 var (
 	file_glovebox_front_v1_front_proto_rawDescOnce sync.Once
@@ -1284,7 +1481,7 @@ func file_glovebox_front_v1_front_proto_rawDescGZIP() []byte {
 }
 
 var file_glovebox_front_v1_front_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_glovebox_front_v1_front_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_glovebox_front_v1_front_proto_goTypes = []any{
 	(PauseWish)(0),                  // 0: glovebox.front.v1.PauseWish
 	(*GetCertificateRequest)(nil),   // 1: glovebox.front.v1.GetCertificateRequest
@@ -1310,18 +1507,22 @@ var file_glovebox_front_v1_front_proto_goTypes = []any{
 	(*FindLinkResponse)(nil),        // 21: glovebox.front.v1.FindLinkResponse
 	(*VisitRequest)(nil),            // 22: glovebox.front.v1.VisitRequest
 	(*VisitResponse)(nil),           // 23: glovebox.front.v1.VisitResponse
-	(*timestamppb.Timestamp)(nil),   // 24: google.protobuf.Timestamp
-	(*v1.Link)(nil),                 // 25: glovebox.v1.Link
-	(*v1.ForwardPortResponse)(nil),  // 26: glovebox.v1.ForwardPortResponse
+	(*ListReplicasRequest)(nil),     // 24: glovebox.front.v1.ListReplicasRequest
+	(*ListReplicasResponse)(nil),    // 25: glovebox.front.v1.ListReplicasResponse
+	(*RelayRequest)(nil),            // 26: glovebox.front.v1.RelayRequest
+	(*RelayResponse)(nil),           // 27: glovebox.front.v1.RelayResponse
+	(*timestamppb.Timestamp)(nil),   // 28: google.protobuf.Timestamp
+	(*v1.Link)(nil),                 // 29: glovebox.v1.Link
+	(*v1.ForwardPortResponse)(nil),  // 30: glovebox.v1.ForwardPortResponse
 }
 var file_glovebox_front_v1_front_proto_depIdxs = []int32{
 	0,  // 0: glovebox.front.v1.GetPauseWishResponse.wish:type_name -> glovebox.front.v1.PauseWish
 	0,  // 1: glovebox.front.v1.SetPauseWishRequest.wish:type_name -> glovebox.front.v1.PauseWish
-	24, // 2: glovebox.front.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
+	28, // 2: glovebox.front.v1.SignInResponse.expire_time:type_name -> google.protobuf.Timestamp
 	19, // 3: glovebox.front.v1.FindLinkRequest.visitor:type_name -> glovebox.front.v1.Visitor
-	25, // 4: glovebox.front.v1.FindLinkResponse.link:type_name -> glovebox.v1.Link
+	29, // 4: glovebox.front.v1.FindLinkResponse.link:type_name -> glovebox.v1.Link
 	19, // 5: glovebox.front.v1.VisitRequest.visitor:type_name -> glovebox.front.v1.Visitor
-	26, // 6: glovebox.front.v1.VisitResponse.forwarded:type_name -> glovebox.v1.ForwardPortResponse
+	30, // 6: glovebox.front.v1.VisitResponse.forwarded:type_name -> glovebox.v1.ForwardPortResponse
 	1,  // 7: glovebox.front.v1.FrontService.GetCertificate:input_type -> glovebox.front.v1.GetCertificateRequest
 	3,  // 8: glovebox.front.v1.FrontService.GetMetrics:input_type -> glovebox.front.v1.GetMetricsRequest
 	5,  // 9: glovebox.front.v1.FrontService.GetCaller:input_type -> glovebox.front.v1.GetCallerRequest
@@ -1333,19 +1534,23 @@ var file_glovebox_front_v1_front_proto_depIdxs = []int32{
 	17, // 15: glovebox.front.v1.FrontService.SignOut:input_type -> glovebox.front.v1.SignOutRequest
 	20, // 16: glovebox.front.v1.FrontService.FindLink:input_type -> glovebox.front.v1.FindLinkRequest
 	22, // 17: glovebox.front.v1.FrontService.Visit:input_type -> glovebox.front.v1.VisitRequest
-	2,  // 18: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
-	4,  // 19: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
-	6,  // 20: glovebox.front.v1.FrontService.GetCaller:output_type -> glovebox.front.v1.GetCallerResponse
-	8,  // 21: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
-	10, // 22: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
-	12, // 23: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
-	14, // 24: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
-	16, // 25: glovebox.front.v1.FrontService.SignIn:output_type -> glovebox.front.v1.SignInResponse
-	18, // 26: glovebox.front.v1.FrontService.SignOut:output_type -> glovebox.front.v1.SignOutResponse
-	21, // 27: glovebox.front.v1.FrontService.FindLink:output_type -> glovebox.front.v1.FindLinkResponse
-	23, // 28: glovebox.front.v1.FrontService.Visit:output_type -> glovebox.front.v1.VisitResponse
-	18, // [18:29] is the sub-list for method output_type
-	7,  // [7:18] is the sub-list for method input_type
+	24, // 18: glovebox.front.v1.FrontService.ListReplicas:input_type -> glovebox.front.v1.ListReplicasRequest
+	26, // 19: glovebox.front.v1.FrontService.Relay:input_type -> glovebox.front.v1.RelayRequest
+	2,  // 20: glovebox.front.v1.FrontService.GetCertificate:output_type -> glovebox.front.v1.GetCertificateResponse
+	4,  // 21: glovebox.front.v1.FrontService.GetMetrics:output_type -> glovebox.front.v1.GetMetricsResponse
+	6,  // 22: glovebox.front.v1.FrontService.GetCaller:output_type -> glovebox.front.v1.GetCallerResponse
+	8,  // 23: glovebox.front.v1.FrontService.GetSandboxToken:output_type -> glovebox.front.v1.GetSandboxTokenResponse
+	10, // 24: glovebox.front.v1.FrontService.FindSigner:output_type -> glovebox.front.v1.FindSignerResponse
+	12, // 25: glovebox.front.v1.FrontService.GetPauseWish:output_type -> glovebox.front.v1.GetPauseWishResponse
+	14, // 26: glovebox.front.v1.FrontService.SetPauseWish:output_type -> glovebox.front.v1.SetPauseWishResponse
+	16, // 27: glovebox.front.v1.FrontService.SignIn:output_type -> glovebox.front.v1.SignInResponse
+	18, // 28: glovebox.front.v1.FrontService.SignOut:output_type -> glovebox.front.v1.SignOutResponse
+	21, // 29: glovebox.front.v1.FrontService.FindLink:output_type -> glovebox.front.v1.FindLinkResponse
+	23, // 30: glovebox.front.v1.FrontService.Visit:output_type -> glovebox.front.v1.VisitResponse
+	25, // 31: glovebox.front.v1.FrontService.ListReplicas:output_type -> glovebox.front.v1.ListReplicasResponse
+	27, // 32: glovebox.front.v1.FrontService.Relay:output_type -> glovebox.front.v1.RelayResponse
+	20, // [20:33] is the sub-list for method output_type
+	7,  // [7:20] is the sub-list for method input_type
 	7,  // [7:7] is the sub-list for extension type_name
 	7,  // [7:7] is the sub-list for extension extendee
 	0,  // [0:7] is the sub-list for field type_name
@@ -1362,7 +1567,7 @@ func file_glovebox_front_v1_front_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_glovebox_front_v1_front_proto_rawDesc), len(file_glovebox_front_v1_front_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,6 +30,8 @@ const (
 	FrontService_SignOut_FullMethodName         = "/glovebox.front.v1.FrontService/SignOut"
 	FrontService_FindLink_FullMethodName        = "/glovebox.front.v1.FrontService/FindLink"
 	FrontService_Visit_FullMethodName           = "/glovebox.front.v1.FrontService/Visit"
+	FrontService_ListReplicas_FullMethodName    = "/glovebox.front.v1.FrontService/ListReplicas"
+	FrontService_Relay_FullMethodName           = "/glovebox.front.v1.FrontService/Relay"
 )
 
 // FrontServiceClient is the client API for FrontService service.
@@ -61,6 +63,10 @@ type FrontServiceClient interface {
 	// Visit judges the visitor again, journals one HTTP request, and carries its
 	// connection as ForwardPort does. It ends once FindLink would refuse.
 	Visit(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[VisitRequest, VisitResponse], error)
+	// ListReplicas names a fleet's other replicas.
+	ListReplicas(ctx context.Context, in *ListReplicasRequest, opts ...grpc.CallOption) (*ListReplicasResponse, error)
+	// Relay carries an HTTP connection to the front of one of them.
+	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
 }
 
 type frontServiceClient struct {
@@ -184,6 +190,29 @@ func (c *frontServiceClient) Visit(ctx context.Context, opts ...grpc.CallOption)
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type FrontService_VisitClient = grpc.BidiStreamingClient[VisitRequest, VisitResponse]
 
+func (c *frontServiceClient) ListReplicas(ctx context.Context, in *ListReplicasRequest, opts ...grpc.CallOption) (*ListReplicasResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListReplicasResponse)
+	err := c.cc.Invoke(ctx, FrontService_ListReplicas_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *frontServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &FrontService_ServiceDesc.Streams[1], FrontService_Relay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayRequest, RelayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FrontService_RelayClient = grpc.BidiStreamingClient[RelayRequest, RelayResponse]
+
 // FrontServiceServer is the server API for FrontService service.
 // All implementations must embed UnimplementedFrontServiceServer
 // for forward compatibility.
@@ -213,6 +242,10 @@ type FrontServiceServer interface {
 	// Visit judges the visitor again, journals one HTTP request, and carries its
 	// connection as ForwardPort does. It ends once FindLink would refuse.
 	Visit(grpc.BidiStreamingServer[VisitRequest, VisitResponse]) error
+	// ListReplicas names a fleet's other replicas.
+	ListReplicas(context.Context, *ListReplicasRequest) (*ListReplicasResponse, error)
+	// Relay carries an HTTP connection to the front of one of them.
+	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
 	mustEmbedUnimplementedFrontServiceServer()
 }
 
@@ -255,6 +288,12 @@ func (UnimplementedFrontServiceServer) FindLink(context.Context, *FindLinkReques
 }
 func (UnimplementedFrontServiceServer) Visit(grpc.BidiStreamingServer[VisitRequest, VisitResponse]) error {
 	return status.Error(codes.Unimplemented, "method Visit not implemented")
+}
+func (UnimplementedFrontServiceServer) ListReplicas(context.Context, *ListReplicasRequest) (*ListReplicasResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListReplicas not implemented")
+}
+func (UnimplementedFrontServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
+	return status.Error(codes.Unimplemented, "method Relay not implemented")
 }
 func (UnimplementedFrontServiceServer) mustEmbedUnimplementedFrontServiceServer() {}
 func (UnimplementedFrontServiceServer) testEmbeddedByValue()                      {}
@@ -464,6 +503,31 @@ func _FrontService_Visit_Handler(srv interface{}, stream grpc.ServerStream) erro
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type FrontService_VisitServer = grpc.BidiStreamingServer[VisitRequest, VisitResponse]
 
+func _FrontService_ListReplicas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListReplicasRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(FrontServiceServer).ListReplicas(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: FrontService_ListReplicas_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(FrontServiceServer).ListReplicas(ctx, req.(*ListReplicasRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _FrontService_Relay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(FrontServiceServer).Relay(&grpc.GenericServerStream[RelayRequest, RelayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type FrontService_RelayServer = grpc.BidiStreamingServer[RelayRequest, RelayResponse]
+
 // FrontService_ServiceDesc is the grpc.ServiceDesc for FrontService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -511,11 +575,21 @@ var FrontService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "FindLink",
 			Handler:    _FrontService_FindLink_Handler,
 		},
+		{
+			MethodName: "ListReplicas",
+			Handler:    _FrontService_ListReplicas_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Visit",
 			Handler:       _FrontService_Visit_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Relay",
+			Handler:       _FrontService_Relay_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
 		},
