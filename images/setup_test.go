@@ -163,3 +163,22 @@ func TestBaseImage(t *testing.T) {
 		t.Errorf("the host name and resolver are %q", got)
 	}
 }
+
+func TestSetupFromAnotherDirectory(t *testing.T) {
+	from, kernel := testAssets(t)
+	s := newStore(t)
+	own := addTestImage(t, s, Shared, "docker", "the operator's own")
+	for range 2 {
+		must.Do(t, s.Setup(t.Context(), SetupOptions{From: from.Dir()}))
+	}
+	base := must.Get(s.Stock(Base))(t)
+	if base.Digest != must.Get(from.Stock(Base))(t).Digest || !exists(base.Path) || must.Get(s.Kernel())(t).digest != kernel.digest {
+		t.Errorf("the base image or the kernel is not the other directory's: %+v", base)
+	}
+	if got := must.Get(s.Resolve("any", "docker"))(t); got.Digest != own.Digest {
+		t.Errorf("an image that is not stock was replaced by %s", got.Digest)
+	}
+	if err := s.Setup(t.Context(), SetupOptions{From: t.TempDir()}); err == nil {
+		t.Error("an empty directory was taken")
+	}
+}

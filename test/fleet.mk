@@ -6,18 +6,22 @@ KUBERNETES_VERSION = 1.34.3
 KUBERNETES = .cache/fleet/kubernetes/installed-$(KUBERNETES_VERSION)
 MICROMAMBA = micromamba create --quiet --yes --prefix '$(abspath $(@D))' --override-channels --channel conda-forge
 # The tests of clients, which run again through a replica.
-FLEET_CLIENTS = ^Test(E2B|PythonSDK|TypeScriptClient|MCP|Inspect|Links|Console|SessionCommands|Build|Image)
+FLEET_CLIENTS = ^Test(E2B|E2BTemplates|PythonSDK|TypeScriptClient|MCPPythonClient|Inspect|Links|Console|ConsoleShowsHosts|SessionCommands|ApprovalsAtTheTerminal|Build|RewindUndoesAnAgentsDamage)$$
 
-.PHONY: fleet-servers s3-server demo-fleet test-fleet test-kubernetes bench-fleet
+.PHONY: fleet-servers s3-server demo-fleet test-fleet test-fleet-clients test-kubernetes bench-fleet
 
 TEST_PREREQUISITES += s3-server
-LONG_TESTS += test-kubernetes
+LONG_TESTS += test-fleet-clients test-kubernetes
 
 demo-fleet: demo-setup fleet-servers
 	@$(AS_ROOT) bin/glovebox-demo -fleet $(dir $(S3_SERVER))bin
 
 test-fleet: test-setup
 	GLOVEBOX_TEST_LONG=1 $(GOTEST) -timeout $(LONG_TIMEOUT) -count=1 -parallel 1 ./test/fleet
+	$(MAKE) -o test-setup test-fleet-clients
+
+test-fleet-clients: test-setup
+	GLOVEBOX_TEST_LONG=1 GLOVEBOX_TEST_FLEET=1 $(GOTEST) -timeout $(LONG_TIMEOUT) $(VM_FLAGS) -run '$(FLEET_CLIENTS)' ./test/e2e
 
 bench-fleet: test-setup
 	$(GOTEST) -timeout $(LONG_TIMEOUT) -run '^$$' -bench . -benchtime 1x ./test/fleet

@@ -2,6 +2,7 @@ import { execFile } from "node:child_process";
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { promisify } from "node:util";
+import { AxeBuilder } from "@axe-core/playwright";
 import { test as base, expect, type Page } from "@playwright/test";
 
 export { expect };
@@ -143,4 +144,30 @@ export function callAsPage(page: Page, method: string, request: object): Promise
     },
     [method, JSON.stringify(request)],
   );
+}
+
+/** Checks the page as it is at two widths and in both themes, and leaves a picture of each. */
+export async function inspect(page: Page, name: string): Promise<void> {
+  for (const [size, viewport] of Object.entries({
+    desktop: { width: 1280, height: 800 },
+    phone: { width: 390, height: 800 },
+  })) {
+    await page.setViewportSize(viewport);
+    for (const colorScheme of ["dark", "light"] as const) {
+      await page.emulateMedia({ colorScheme });
+      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
+      const { violations } = await new AxeBuilder({ page }).setLegacyMode().options({ preload: false }).analyze();
+      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
+      const where = `${name}-${size}-${colorScheme}`;
+      expect
+        .soft(
+          serious.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
+          where,
+        )
+        .toEqual([]);
+      await page.screenshot({ path: test.info().outputPath(`${where}.png`), caret: "initial" });
+      const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
+      expect.soft(overflow, where).toBeLessThanOrEqual(0);
+    }
+  }
 }

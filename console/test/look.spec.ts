@@ -1,32 +1,4 @@
-import { AxeBuilder } from "@axe-core/playwright";
-import type { Page } from "@playwright/test";
-import { bash, button, edit, expect, test, write } from "./fixtures";
-
-/** Checks the page as it is at two widths and in both themes, and leaves a picture of each. */
-async function inspect(page: Page, name: string): Promise<void> {
-  for (const [size, viewport] of Object.entries({
-    desktop: { width: 1280, height: 800 },
-    phone: { width: 390, height: 800 },
-  })) {
-    await page.setViewportSize(viewport);
-    for (const colorScheme of ["dark", "light"] as const) {
-      await page.emulateMedia({ colorScheme });
-      await expect(page.locator("html")).toHaveAttribute("data-theme", colorScheme);
-      const { violations } = await new AxeBuilder({ page }).setLegacyMode().options({ preload: false }).analyze();
-      const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
-      const where = `${name}-${size}-${colorScheme}`;
-      expect
-        .soft(
-          serious.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)),
-          where,
-        )
-        .toEqual([]);
-      await page.screenshot({ path: test.info().outputPath(`${where}.png`), caret: "initial" });
-      const overflow = await page.evaluate(() => document.documentElement.scrollWidth - innerWidth);
-      expect.soft(overflow, where).toBeLessThanOrEqual(0);
-    }
-  }
-}
+import { bash, button, edit, expect, inspect, test, write } from "./fixtures";
 
 test("every view is accessible, and fits a phone", async ({ page, tenant }) => {
   test.slow();

@@ -18,6 +18,9 @@ import (
 // DefaultPath is read when it exists and no other file is named.
 const DefaultPath = "/etc/glovebox/config.yaml"
 
+// DefaultAssetsDir is that of Config.AssetsDir.
+const DefaultAssetsDir = "/var/lib/glovebox/assets"
+
 // Config is the file's contents. packaging/config.yaml explains each key.
 type Config struct {
 	Version         int       `yaml:"version"`

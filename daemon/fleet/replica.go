@@ -2,11 +2,13 @@ package fleet
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -16,7 +18,6 @@ import (
 	grpcpeer "google.golang.org/grpc/peer"
 
 	"glovebox/daemon/fault"
-	"glovebox/daemon/machine"
 	"glovebox/daemon/secrets"
 	"glovebox/daemon/step"
 	"glovebox/daemon/store"
@@ -28,7 +29,7 @@ import (
 
 // NewReplicaID returns one that sorts after those of earlier replicas, as far as their clocks agree.
 func NewReplicaID() string {
-	return fmt.Sprintf("api-%012x%.8s", time.Now().UnixMilli(), machine.NewID())
+	return fmt.Sprintf("api-%012x%.8s", time.Now().UnixMilli(), strings.ToLower(rand.Text()))
 }
 
 // Around returns the ids before and after one, in order, of the members that are ready.

@@ -29,6 +29,7 @@ type Request struct {
 	Header                   http.Header
 	TLS                      bool
 	ServerName               string
+	From                     netip.Addr
 }
 
 // Connections counts the connections that the server accepted.
@@ -139,7 +140,7 @@ func (l countingListener) Accept() (net.Conn, error) {
 
 func (s *Server) logged(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		entry := Request{Method: r.Method, Host: r.Host, URI: r.RequestURI, Proto: r.Proto, Header: r.Header.Clone()}
+		entry := Request{Method: r.Method, Host: r.Host, URI: r.RequestURI, Proto: r.Proto, Header: r.Header.Clone(), From: netip.MustParseAddrPort(r.RemoteAddr).Addr()}
 		if r.TLS != nil {
 			entry.TLS, entry.ServerName = true, r.TLS.ServerName
 		}

@@ -18,7 +18,7 @@ func (d *demo) agent(ctx context.Context, flags []string) error {
 	fmt.Printf("$ glovebox %s %q\n", strings.Join(args, " "), task)
 	cmd := d.command(ctx, append(append(args, flags...), task)...)
 	cmd.Stdout = os.Stdout
-	if err := d.wait(cmd); err != nil {
+	if err := cmd.run(); err != nil {
 		return err
 	}
 	return d.check()
@@ -36,28 +36,11 @@ func (d *demo) check() error {
 		reply.Body.Close()
 	}
 
-	fmt.Println("\nChecked on the host:")
-	failed := 0
-	for _, c := range []struct {
-		claim string
-		true  bool
-	}{
+	return judge([]claim{
 		{"the tests failed before the fix, and passed after it", holds("out/before.log", "FAILED") && holds("out/after.log", "Ran 2 tests") && holds("out/after.log", "\nOK")},
 		{"the fix came back in --out, and the original is unchanged", holds("out/prices.py", "100 - discount_percent") && holds("project/prices.py", "sum(prices) - discount_percent")},
 		{"the guest read the allowed server's page, over HTTPS", holds("out/rules.txt", d.revision) && len(requests) > 0 && requests[0].TLS},
 		{"the request for another Host was refused, and is not in that server's log", holds("out/refusal.txt", forbiddenName) && len(requests) == 1},
 		{"the forbidden server's log is empty, though it answers the host", reached == 0 && control == nil},
-	} {
-		mark := "ok"
-		if !c.true {
-			mark = "FAILED"
-			failed++
-		}
-		fmt.Printf("  %-6s %s\n", mark, c.claim)
-	}
-	if failed > 0 {
-		return fmt.Errorf("%d checks failed: run `sudo bin/glovebox doctor`", failed)
-	}
-	fmt.Println("\nThe demo passed. Its files are removed; the kernel and the image stay for your own runs.")
-	return nil
+	})
 }

@@ -10,11 +10,8 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"glovebox/internal/sealed"
-	"glovebox/internal/wait"
-	"glovebox/jailer/firecracker"
 )
 
 const (
@@ -34,7 +31,7 @@ func (d *demo) console(ctx context.Context, port int) (err error) {
 		return err
 	}
 	for name, text := range map[string]string{"config.yaml": consoleConfig, "ceiling.yaml": ceiling, "policy.yaml": consolePolicy} {
-		if err := os.WriteFile(filepath.Join(d.dir, name), []byte(text), 0o600); err != nil {
+		if err := d.write(name, text); err != nil {
 			return err
 		}
 	}
@@ -51,16 +48,15 @@ func (d *demo) console(ctx context.Context, port int) (err error) {
 		fmt.Fprintln(os.Stderr, "Without that storage the demo goes on, but saves no steps to rewind to.")
 		steps += "=false"
 	}
-	flags := []string{"--config", "config.yaml", "--http-listen", page, "--ingress-listen", links}
-	if err := firecracker.CheckKVM(); err != nil && os.Getenv("GLOVEBOX_VMM") == "" {
-		fmt.Fprintf(os.Stderr, "Firecracker cannot run here: %v.\n", err)
-		flags = append(flags, "--vmm", "qemu")
-	}
-	stop, err := d.serve(ctx, flags...)
+	stop, err := d.serve(ctx, func() bool {
+		_, err := os.Stat(filepath.Join(d.stateDir, "glovebox.sock"))
+		return err == nil
+	}, append(vmmFlags(), "--config", "config.yaml", "--http-listen", page, "--ingress-listen", links)...)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, stop()) }()
+	defer stop()
+	defer func() { err = errors.Join(err, d.endSessions(ctx)) }()
 	if err := d.startTask(ctx, steps); err != nil {
 		return err
 	}
@@ -98,36 +94,6 @@ func (d *demo) printLinks(ctx context.Context) error {
 			return nil
 		}
 	}
-}
-
-func (d *demo) output(ctx context.Context, args ...string) (string, error) {
-	var out strings.Builder
-	cmd := d.command(ctx, args...)
-	cmd.Stdout = &out
-	err := d.wait(cmd)
-	return strings.TrimSpace(out.String()), err
-}
-
-// serve starts the daemon. stop ends its sessions first, since they would outlive it.
-func (d *demo) serve(ctx context.Context, flags ...string) (stop func() error, err error) {
-	lasting := context.WithoutCancel(ctx)
-	serving, interrupt := context.WithCancel(lasting)
-	ended, setEnded := context.WithCancelCause(lasting)
-	go func() { setEnded(d.wait(d.command(serving, append([]string{"serve"}, flags...)...))) }()
-	stop = func() error {
-		ids, err := d.output(lasting, "session", "list", "--quiet")
-		for id := range strings.FieldsSeq(ids) {
-			_, failed := d.output(lasting, "session", "kill", id)
-			err = errors.Join(err, failed)
-		}
-		interrupt()
-		<-ended.Done()
-		return err
-	}
-	return stop, wait.Poll(lasting, func() (bool, error) {
-		_, err := os.Stat(filepath.Join(d.dir, "state", "glovebox.sock"))
-		return err == nil, context.Cause(ended)
-	})
 }
 
 // relay joins a port of this machine's loopback to the same one on the network's host, until ctx ends.

@@ -1,7 +1,7 @@
 // Command demo shows Glovebox's main job with no key and no outside network. In
 // a real VM, a replayed agent fixes a failing project, reaches an allowed server
-// and is refused a forbidden one. `make demo` runs it, and `make console` runs
-// it on a daemon, to be watched in a browser.
+// and is refused a forbidden one. `make demo` runs it, `make console` runs it on a
+// daemon, to be watched in a browser, and `make demo-fleet` moves it between hosts.
 package main
 
 import (
@@ -14,7 +14,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"syscall"
@@ -35,12 +34,15 @@ func main() {
 	binary := flag.String("glovebox", "bin/glovebox", "the binary")
 	console := flag.Bool("console", false, "serve the console until Ctrl-C, and print links to it")
 	port := flag.Int("port", 7074, "the console's port on loopback; 0 is any")
+	fleet := flag.String("fleet", "", "show a fleet, with the S3 server in this directory")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	err := run(*binary, func(d *demo) error {
 		if *console {
 			return d.console(ctx, *port)
+		} else if *fleet != "" {
+			return d.fleet(ctx, *fleet)
 		}
 		// Arguments after "--" go to `glovebox agent`.
 		return d.agent(ctx, flag.Args())
@@ -52,7 +54,9 @@ func main() {
 }
 
 type demo struct {
-	binary, dir        string
+	binary, dir, stateDir string
+	// env is added to each command's.
+	env                []string
 	network            *sealed.Network
 	allowed, forbidden *sealed.Server
 	// revision is random, and only the allowed server knows it.
@@ -70,6 +74,7 @@ func run(binary string, show func(*demo) error) (err error) {
 		return err
 	}
 	defer os.RemoveAll(d.dir)
+	d.stateDir = filepath.Join(d.dir, "state")
 	if err := os.CopyFS(d.dir, files); err != nil {
 		return err
 	}
@@ -89,32 +94,31 @@ func run(binary string, show func(*demo) error) (err error) {
 	return show(d)
 }
 
-// command returns a glovebox command with a clean environment, to start on the network's host.
-func (d *demo) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, d.binary, args...)
-	cmd.Dir, cmd.Stderr = d.dir, os.Stderr
-	cmd.Env = append(d.network.Env(), "PATH="+os.Getenv("PATH"), "HOME="+d.dir, "GLOVEBOX_STATE_DIR="+filepath.Join(d.dir, "state"))
-	for _, name := range []string{"GLOVEBOX_ASSETS_DIR", "GLOVEBOX_VMM"} {
-		cmd.Env = append(cmd.Env, name+"="+os.Getenv(name))
-	}
-	// Its own group, so that one Ctrl-C reaches it once.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
-	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
-	return cmd
-}
-
-func (d *demo) wait(cmd *exec.Cmd) error {
-	err := d.network.Start(cmd)
-	if err == nil {
-		err = cmd.Wait()
-	}
-	if err != nil {
-		return fmt.Errorf("glovebox %s: %w", cmd.Args[1], err)
-	}
-	return nil
-}
-
 func introduce(w io.Writer) {
 	fmt.Fprintf(w, "This runs in a network with no link out, where %s and %s are local servers.\n", allowedName, forbiddenName)
 	fmt.Fprintf(w, "A replay stands in for the model. The VM, the commands and the refusals are real.\n\n")
+}
+
+// claim is something that the demo has checked.
+type claim struct {
+	text string
+	true bool
+}
+
+func judge(claims []claim) error {
+	fmt.Println("\nChecked on the host:")
+	failed := 0
+	for _, c := range claims {
+		mark := "ok"
+		if !c.true {
+			mark = "FAILED"
+			failed++
+		}
+		fmt.Printf("  %-6s %s\n", mark, c.text)
+	}
+	if failed > 0 {
+		return fmt.Errorf("%d checks failed: run `sudo bin/glovebox doctor`", failed)
+	}
+	fmt.Println("\nThe demo passed. Its files are removed; the kernel and the image stay for your own runs.")
+	return nil
 }

@@ -45,6 +45,14 @@ func TestConsoleInFull(t *testing.T) {
 	}
 }
 
+func TestConsoleShowsHosts(t *testing.T) {
+	if !harness.InFleet() {
+		t.Skip("this needs a fleet: run `make test-fleet`")
+	}
+	t.Parallel()
+	runPlaywright(t, "hosts")
+}
+
 func BenchmarkConsoleTimeline(b *testing.B) { runPlaywright(b, "speed") }
 
 const consoleConfig = `version: 1

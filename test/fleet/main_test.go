@@ -26,8 +26,8 @@ import (
 func TestMain(m *testing.M) { harness.Main(m) }
 
 const (
-	apiPort, linkPort = "127.0.0.1:7070", "127.0.0.1:7075"
-	policy            = "version: 1\nnetwork:\n  allow: [origin.test]\n  private_ranges: [" + sealed.Range + "]\n"
+	apiPort, mcpPort, linkPort = "127.0.0.1:7070", "127.0.0.1:7071", "127.0.0.1:7075"
+	policy                     = "version: 1\nnetwork:\n  allow: [origin.test]\n  private_ranges: [" + sealed.Range + "]\n"
 )
 
 type settings = harness.Settings
@@ -50,13 +50,17 @@ type replica struct {
 
 // newRig starts no host. more goes under "fleet" in each config.
 func newRig(t testing.TB, replicas int, more settings) *rig {
-	r := &rig{Fleet: harness.New(t).NewFleet(), t: t, hosts: map[string]*harness.Member{}}
+	return newRigOn(t, harness.New(t).NewFleet(), replicas, more)
+}
+
+func newRigOn(t testing.TB, f *harness.Fleet, replicas int, more settings) *rig {
+	r := &rig{Fleet: f, t: t, hosts: map[string]*harness.Member{}}
 	maps.Copy(r.Settings, more)
 	r.model = &modelserver.Server{Key: "model-key", Script: func(req modelserver.Request) modelserver.Reply { return (*r.script.Load())(req) }}
 	r.ServeWorld(r.model, "model.test")
 	r.Env = append(r.Env, "ANTHROPIC_BASE_URL=http://model.test")
 	for i := range replicas {
-		m := r.AddReplica(fmt.Sprint("api-", i), settings{"api": settings{"listen": apiPort}, "ingress": settings{"listen": linkPort}})
+		m := r.AddReplica(fmt.Sprint("api-", i), settings{"api": settings{"listen": apiPort}, "mcp": settings{"listen": mcpPort}, "ingress": settings{"listen": linkPort}})
 		r.replicas = append(r.replicas, replica{m, client.New(m.Daemon.Dial())})
 	}
 	return r

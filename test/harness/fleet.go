@@ -177,6 +177,8 @@ func (h *Host) serveAsFleet(flags []string) *Daemon {
 		importer.Env = append(importer.Env, f.Env...)
 		importer.MustRun("fleet", "import", "--config", f.Config(h, "import", nil, nil))
 	}
+	// An older one leads, and so keeps E2B's builds and watches.
+	f.join(h.AddMachine(), store.RoleAPI, "oldest", 7076, settings, flags...)
 	replica := f.join(h, store.RoleAPI, "replica", 7076, settings, flags...)
 	for _, listener := range []string{"api", "http", "ingress", "mcp", "e2b", "metrics"} {
 		delete(settings, listener)

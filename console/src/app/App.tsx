@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Link, Redirect, Route, Switch, useLocation } from "wouter";
 import { Inbox } from "../approvals/Inbox";
 import { Build } from "../manage/Build";
+import { Hosts } from "../manage/Hosts";
 import { Images } from "../manage/Images";
 import { Keys } from "../manage/Keys";
 import { Secrets } from "../manage/Secrets";
@@ -46,6 +47,7 @@ function SignedIn({ path }: { path: string }): ReactNode {
               <Route path="/secrets" component={Secrets} />
               <Route path="/keys" component={Keys} />
               <Route path="/usage" component={Usage} />
+              <Route path="/hosts" component={Hosts} />
               <Route>
                 <Page title="Not found">
                   <Empty title="The console has no such page">

@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { type GetServerResponse, Scope } from "glovebox-client/v1";
-import { Boxes, Camera, Gauge, Inbox, KeyRound, Layers, LockKeyhole, LogOut, Moon, Sun } from "lucide-react";
+import { Boxes, Camera, Gauge, Inbox, KeyRound, Layers, LockKeyhole, LogOut, Moon, Server, Sun } from "lucide-react";
 import { type ReactNode, useEffect } from "react";
 import { useLocation } from "wouter";
 import { enumName } from "../text/format";
@@ -44,7 +44,7 @@ export function Shell({ server, children }: { server: GetServerResponse; childre
       </a>
       <header className="sidebar">
         <Brand />
-        <Navigation />
+        <Navigation hosts={server.hosts} />
         <Account server={server} />
       </header>
       <main id="main" tabIndex={-1}>
@@ -57,7 +57,7 @@ export function Shell({ server, children }: { server: GetServerResponse; childre
   );
 }
 
-function Navigation(): ReactNode {
+function Navigation({ hosts }: { hosts: boolean }): ReactNode {
   const [path] = useLocation();
   const { use, administer, tenant } = useRights();
   const waiting = useQuery(approvalsQuery).data?.length;
@@ -69,6 +69,7 @@ function Navigation(): ReactNode {
     { href: "/secrets", name: "Secrets", Icon: LockKeyhole, shown: tenant && use },
     { href: "/keys", name: "Keys", Icon: KeyRound, shown: administer },
     { href: "/usage", name: "Usage", Icon: Gauge, shown: tenant },
+    { href: "/hosts", name: "Hosts", Icon: Server, shown: hosts },
   ];
   return (
     <nav aria-label="Main">

@@ -69,6 +69,8 @@ function noteOfStep({ step }: AgentEvent): Note | undefined {
         text: `MCP servers offer ${count(step.value.tools.length, "tool")}`,
         detail: step.value.tools.map(({ name }) => name).join("\n"),
       };
+    case "undone":
+      return { text: "The session's host was lost, and it went back to its last upload", detail: step.value };
     case "picturesRefused":
       return { text: "The provider refused the pictures, which are left out" };
     default:

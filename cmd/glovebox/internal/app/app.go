@@ -50,7 +50,7 @@ func (a *App) Root(commands ...func(*App) *cobra.Command) *cobra.Command {
 		f.StringVar(p, name, cmp.Or(os.Getenv(variable), fallback), usage+" [$"+variable+"]")
 	}
 	fromEnv(&a.StateDir, "state-dir", "GLOVEBOX_STATE_DIR", "/var/lib/glovebox/state", "records, journal, jails and the API socket")
-	fromEnv(&a.AssetsDir, "assets-dir", "GLOVEBOX_ASSETS_DIR", "/var/lib/glovebox/assets", "kernel, images and templates")
+	fromEnv(&a.AssetsDir, "assets-dir", "GLOVEBOX_ASSETS_DIR", config.DefaultAssetsDir, "kernel, images and templates")
 	fromEnv(&a.VMM, "vmm", "GLOVEBOX_VMM", "auto", "auto, firecracker or qemu")
 	fromEnv(&a.Kernel, "kernel", "GLOVEBOX_KERNEL", "", "a guest kernel to use in place of Debian's")
 	fromEnv(&a.Server, "server", "GLOVEBOX_SERVER", "", "a daemon's socket path or HOST:PORT")
