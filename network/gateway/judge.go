@@ -17,6 +17,8 @@ type Rules struct {
 	policy.Set
 	// Unreadable says that the engine could not read them. The Set is then empty.
 	Unreadable bool
+	// Fenced says that a fleet's host has lost its lease. The Set is empty then too.
+	Fenced bool
 }
 
 // decide runs fn on the current rules. SetRules waits for it, so whatever fn
@@ -28,7 +30,9 @@ func (g *Gateway) decide(fn func(Rules) policy.Decision) policy.Decision {
 }
 
 func (r Rules) apply(fn func(Rules) policy.Decision) policy.Decision {
-	if r.Unreadable {
+	if r.Fenced {
+		return policy.Decision{Code: codeInternal, Explanation: "the session's host had lost touch with its fleet, so everything was denied; try again"}
+	} else if r.Unreadable {
 		return policy.Decision{Code: codeInternal, Explanation: "the tenant's policy could not be read, so everything is denied; see the daemon's log"}
 	}
 	return fn(r)

@@ -32,7 +32,7 @@ func (p *process) renew(end int64) {
 func (p *process) rulesInForce() gateway.Rules {
 	end := p.leaseEnd.Load()
 	if p.fenced = end != 0 && int64(boottime.Now()) >= end; p.fenced {
-		return gateway.Rules{Unreadable: true}
+		return gateway.Rules{Fenced: true}
 	}
 	return p.rules
 }
