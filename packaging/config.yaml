@@ -99,7 +99,7 @@ version: 1
 #  database: postgres://glovebox@db.example.com/glovebox   # default: GLOVEBOX_DATABASE_URL, which overrides it
 #  database_connections: 4 # for reads, and again for writes; default: 4 for a host, 8 for a replica
 #  objects: https://s3.example.com/BUCKET/PREFIX
-#  objects_region: us-east-1   # default: the bucket's own
+#  objects_region: us-east-1
 #  lease: 30s              # a host that cannot renew it stops its sessions
 #  takeover: 3m            # they go on elsewhere this long after its last renewal; default: six leases
 #  upload_every: 10m       # for a running session; 0 is never

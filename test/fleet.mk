@@ -8,13 +8,16 @@ MICROMAMBA = micromamba create --quiet --yes --prefix '$(abspath $(@D))' --overr
 # The tests of clients, which run again through a replica.
 FLEET_CLIENTS = ^Test(E2B|E2BTemplates|PythonSDK|TypeScriptClient|MCPPythonClient|Inspect|Links|Console|ConsoleShowsHosts|SessionCommands|ApprovalsAtTheTerminal|Build|RewindUndoesAnAgentsDamage)$$
 
-.PHONY: fleet-servers s3-server demo-fleet test-fleet test-fleet-clients test-kubernetes bench-fleet
+.PHONY: fleet-servers s3-server demo-fleet test-fleet-demo test-fleet test-fleet-clients test-kubernetes bench-fleet
 
 TEST_PREREQUISITES += s3-server
-LONG_TESTS += test-fleet-clients test-kubernetes
+LONG_TESTS += test-fleet-clients test-fleet-demo test-kubernetes
 
 demo-fleet: demo-setup fleet-servers
 	@$(AS_ROOT) bin/glovebox-demo -fleet $(dir $(S3_SERVER))bin
+
+test-fleet-demo:
+	GLOVEBOX_ASSETS_DIR='$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' $(MAKE) demo-fleet
 
 test-fleet: test-setup
 	GLOVEBOX_TEST_LONG=1 $(GOTEST) -timeout $(LONG_TIMEOUT) -count=1 -parallel 1 ./test/fleet

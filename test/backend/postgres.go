@@ -18,6 +18,7 @@ import (
 // Postgres is a running server.
 type Postgres struct {
 	server
+	programs  string
 	address   netip.Addr
 	databases atomic.Int64
 }
@@ -68,7 +69,7 @@ func StartPostgres(at Place, address netip.Addr, settings ...string) (*Postgres,
 	for _, setting := range settings {
 		args = append(args, "-c", setting)
 	}
-	p := &Postgres{address: address}
+	p := &Postgres{programs: programs, address: address}
 	p.server = server{
 		Place: at, stop: syscall.SIGQUIT, command: func() *exec.Cmd { return command("postgres", slices.Clone(args)...) },
 		ready: func(ctx context.Context) error { return p.Exec(ctx, "postgres", "SELECT 1") },
@@ -98,6 +99,11 @@ func (p *Postgres) Exec(ctx context.Context, database, statement string, dest ..
 	}
 	_, err = conn.Exec(ctx, statement)
 	return err
+}
+
+// Client returns a command of one of the server's own programs, such as pg_dump.
+func (p *Postgres) Client(name string, args ...string) *exec.Cmd {
+	return exec.Command(filepath.Join(p.programs, name), args...)
 }
 
 // NewDatabase returns the name of an empty one.
