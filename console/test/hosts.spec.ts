@@ -1,10 +1,8 @@
 import { expect, go, inspect, Tenant, test } from "./fixtures";
 
 test("the default tenant sees the hosts, and no other does", async ({ page, tenant }) => {
-  const id = await tenant.session();
+  await tenant.session();
   await tenant.signIn(page);
-  await page.goto(`/sessions/${id}`);
-  await expect(page.getByText("on host", { exact: true })).toBeVisible();
   await expect(page.getByRole("link", { name: "Hosts" })).toBeHidden();
   await page.goto("/hosts");
   await expect(page.getByRole("alert")).toContainText("only the operator");

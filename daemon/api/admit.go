@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	fleetv1 "glovebox/proto/glovebox/fleet/v1"
-
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/tap"
 
@@ -16,6 +14,7 @@ import (
 	"glovebox/daemon/front/link"
 	"glovebox/daemon/store"
 	"glovebox/internal/transport"
+	fleetv1 "glovebox/proto/glovebox/fleet/v1"
 )
 
 // KeyIDHeader names a key on a listener with TrustKeyID. Every other ignores it.

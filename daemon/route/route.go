@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	v1 "glovebox/proto/glovebox/v1"
-
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
@@ -25,6 +23,7 @@ import (
 	"glovebox/daemon/store"
 	"glovebox/internal/wait"
 	fleetv1 "glovebox/proto/glovebox/fleet/v1"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 const (

@@ -19,7 +19,6 @@ export function Summary({ session }: { session: Session }): ReactNode {
       <StateBadge session={session} />
       <AgentBadge session={session} />
       <code>{session.id}</code>
-      {session.host && <Text>{`on ${session.host}`}</Text>}
       <Text>{task?.model ?? ""}</Text>
       <span>{spent(task?.usage)}</span>
       {state === SessionState.RUNNING && (
