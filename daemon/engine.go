@@ -27,9 +27,6 @@ import (
 	v1 "glovebox/proto/glovebox/v1"
 )
 
-// watchPeriod bounds how late another process's change to a tenant or key applies.
-const watchPeriod = time.Second
-
 // openEngine adds the engine, and what depends on it, to c.
 func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.Settings) error {
 	cfg, err := d.engineConfig()
@@ -81,7 +78,7 @@ func (d *Daemon) openEngine(ctx context.Context, c *api.Config, network gateway.
 }
 
 func (d *Daemon) watchAccess(ctx context.Context, r *access.Registry) {
-	r.Watch(ctx, watchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
+	r.Watch(ctx, access.WatchPeriod, func(err error) { d.Logger.Error("cannot read tenants and keys", "error", err) })
 }
 
 func (d *Daemon) openBrain(ctx context.Context, c *api.Config, secrets session.Secrets, network gateway.Settings) error {

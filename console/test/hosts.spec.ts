@@ -5,7 +5,7 @@ test("the default tenant sees the hosts, and no other does", async ({ page, tena
   await tenant.signIn(page);
   await expect(page.getByRole("link", { name: "Hosts" })).toBeHidden();
   await page.goto("/hosts");
-  await expect(page.getByRole("alert")).toContainText("only the operator");
+  await expect(page.getByRole("alert")).toContainText("Only the operator");
 
   const operator = Object.assign(new Tenant(), { name: "" });
   await operator.signIn(page);

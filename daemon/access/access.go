@@ -52,6 +52,9 @@ type Registry struct {
 	onChange    func(tenant string)
 }
 
+// WatchPeriod bounds how late another process's change to a tenant or key applies in a daemon.
+const WatchPeriod = time.Second
+
 // call is something that must end when its key does.
 type call struct{ end func() }
 

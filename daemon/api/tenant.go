@@ -7,9 +7,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"glovebox/daemon/access"
 	"glovebox/daemon/fault"
 	"glovebox/daemon/machine"
 	"glovebox/daemon/store"
+	"glovebox/internal/wait"
 	v1 "glovebox/proto/glovebox/v1"
 )
 
@@ -41,7 +43,10 @@ func (s tenantService) UpdateTenant(ctx context.Context, req *v1.UpdateTenantReq
 		return nil, err
 	}
 	s.audit(ctx, "tenant updated", "tenant", t.Name, "fields", req.UpdateMask.Paths)
-	return &v1.UpdateTenantResponse{Tenant: t}, nil
+	if s.Store.InFleet() { // so that it holds on the other members too, for the caller's next call
+		err = wait.Sleep(ctx, access.WatchPeriod*3/2)
+	}
+	return &v1.UpdateTenantResponse{Tenant: t}, err
 }
 
 func (s tenantService) ListTenants(ctx context.Context, req *v1.ListTenantsRequest) (*v1.ListTenantsResponse, error) {

@@ -12,8 +12,11 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -144,8 +147,9 @@ func (r *Router) tryAt(ctx context.Context, host string, try func(context.Contex
 		return outcome{}, err
 	}
 	o, err := try(ctx, conn)
-	// A host gives every error a reason. So one without is the connection's.
-	if _, isStatus := errors.AsType[fault.Public](err); isStatus && ctx.Err() == nil && !fault.HasReason(err) {
+	// A host gives every error a reason. So one without is the connection's, unless the host has aborted the call.
+	aborted := status.Code(err) == codes.Canceled && conn.GetState() == connectivity.Ready
+	if _, isStatus := errors.AsType[fault.Public](err); isStatus && ctx.Err() == nil && !fault.HasReason(err) && !aborted {
 		what := "does not answer: call again, or see `glovebox host list`"
 		if o.reached {
 			what = "stopped answering during the call, so its outcome is unknown"

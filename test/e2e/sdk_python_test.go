@@ -116,7 +116,7 @@ func TestPythonSDK(t *testing.T) {
 	})
 
 	p.run("the daemon is killed in mid-command and mid-stream, and stopped in mid-question", func(_ *testing.T, p pythonHost) {
-		script, input := p.script(tests + "through_restart.py")
+		script, input := p.script(tests+"through_restart.py", fmt.Sprint(harness.InFleet()))
 		script.WaitFor("restart with 3")
 		daemon.Kill()
 		// The script's next call finds no daemon.

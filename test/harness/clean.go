@@ -60,7 +60,7 @@ func (h *Host) Leftovers(running ...*Process) []string {
 	}
 	onHost, jailed := h.trail.processes()
 	for _, pid := range append(onHost, jailed...) {
-		if len(running) > 0 && isFront(pid) {
+		if len(running) > 0 && isFront(pid) || h.trail.spares(pid) {
 			continue
 		}
 		if !slices.ContainsFunc(running, func(p *Process) bool { return p.Cmd.Process.Pid == pid }) {

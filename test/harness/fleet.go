@@ -183,7 +183,7 @@ func (h *Host) serveAsFleet(flags []string) *Daemon {
 	for _, listener := range []string{"api", "http", "ingress", "mcp", "e2b", "metrics"} {
 		delete(settings, listener)
 	}
-	f.join(h, store.RoleHost, "host", 7077, settings)
+	h.trail.host = f.join(h, store.RoleHost, "host", 7077, settings).Daemon.Process
 	h.Env = append(h.Env, fmt.Sprint("GLOVEBOX_SERVER=", replica.Daemon.Socket))
 	// Some clients find the socket by the state directory.
 	socket := filepath.Join(h.StateDir, "glovebox.sock")

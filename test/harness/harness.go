@@ -6,7 +6,7 @@
 //	GLOVEBOX_TEST_VMM         qemu (the default) or firecracker
 //	GLOVEBOX_TEST_ASSETS_DIR  made by `glovebox setup`; default .cache/assets in the repository
 //	GLOVEBOX_TEST_BIN_DIR     has glovebox and the programs beside it; by default they are built once
-//	GLOVEBOX_TEST_FLEET       1 makes each daemon a replica with one host
+//	GLOVEBOX_TEST_FLEET       1 makes each daemon a replica, in a fleet with an older one and a host
 //	GLOVEBOX_TEST_LAB         1 in the lab, which is slow and cannot build
 //	GLOVEBOX_TEST_RACE        1 when that glovebox was built with the race detector
 package harness

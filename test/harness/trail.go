@@ -26,6 +26,8 @@ type trail struct {
 	hostNet string
 	mounts  []string
 	watcher *fsnotify.Watcher
+	// host is the daemon behind a test's replica, if it has one.
+	host *Process
 
 	mu  sync.Mutex // guards ids
 	ids map[string]bool
@@ -121,6 +123,12 @@ func (t *trail) processes() (onHost, jailed []int) {
 		}
 	}
 	return onHost, jailed
+}
+
+// spares reports whether a process is one of those behind a test's replica: its host, PostgreSQL or S3.
+func (t *trail) spares(pid int) bool {
+	dir, _ := os.Readlink(fmt.Sprint("/proc/", pid, "/cwd"))
+	return t.host != nil && (pid == t.host.Cmd.Process.Pid || dir == filepath.Join(t.root, "postgres/data") || dir == filepath.Join(t.root, "s3"))
 }
 
 // hostMounts lists the mounts that could be the product's.

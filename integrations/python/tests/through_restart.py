@@ -7,6 +7,7 @@ from glovebox_sdk import AsyncClient, v1
 
 POLICY = "{version: 1, tools: {ask: [{tool: bash, match: 'echo asked*'}]}}"
 WAIT = "until [ -e restarted ]; do sleep 0.2; done"
+IN_FLEET = sys.argv[1] == "true"
 REPLAY = f"{{version: 1, turns: [{{bash: 'echo tool >>tools; {WAIT}'}}, {{bash: echo asked >>tools}}, {{say: done}}]}}"
 INPUT = bytes(range(256)) * 6000
 """More than the guest buffers, so the restart also cuts a write to standard input."""
@@ -54,7 +55,8 @@ async def agent(session, began):
             if not answers:
                 await restart()
             answers.append(await session.answer(event.approval_requested.id, allow=True))
-    assert answers == [False, True], answers
+    # A question ends with the engine that asked it, and so outlasts a replica.
+    assert answers == ([True] if IN_FLEET else [False, True]), answers
     assert [event.offset for event in events] == list(range(run.offset, run.offset + len(events))), events
     assert events[-1].agent.run_ended.answer == "done", events
 
