@@ -6,7 +6,7 @@ KUBERNETES_VERSION = 1.34.3
 KUBERNETES = .cache/fleet/kubernetes/installed-$(KUBERNETES_VERSION)
 MICROMAMBA = micromamba create --quiet --yes --prefix '$(abspath $(@D))' --override-channels --channel conda-forge
 # The tests of clients, which run again through a replica.
-FLEET_CLIENTS = ^Test(E2B|E2BTemplates|PythonSDK|TypeScriptClient|MCPPythonClient|Inspect|Links|Console|ConsoleShowsHosts|SessionCommands|ApprovalsAtTheTerminal|Build|RewindUndoesAnAgentsDamage)$$
+FLEET_CLIENTS = ^Test(E2B|E2BTemplates|PythonSDK|TypeScriptClient|MCPPythonClient|Inspect|Links|Console|ConsoleShowsHosts|SessionCommands|ApprovalsAtTheTerminal|BuildOnBaseWithPip|RewindUndoesAnAgentsDamage)$$
 
 .PHONY: fleet-servers s3-server demo-fleet test-fleet-demo test-fleet test-fleet-clients test-kubernetes bench-fleet
 

@@ -117,7 +117,8 @@ func (d *demo) moveTask(ctx context.Context) (err error) {
 		err = cmp.Or(err, json.Unmarshal([]byte(text), &s))
 		return s
 	}
-	show("session", "task", id, "--model", "replay:fleet.yaml", "--detach", task)
+	fmt.Printf("\nSession %s gets the task %q.\n", id, task)
+	ask("session", "task", id, "--model", "replay:fleet.yaml", "--detach", task)
 	inGuest("until [ -e /tmp/began ]; do sleep 0.2; done")
 	before := describe()
 	show("host", "list")
@@ -125,7 +126,7 @@ func (d *demo) moveTask(ctx context.Context) (err error) {
 	counted := inGuest("touch /tmp/drained; tail -n 1 /tmp/count")
 	show("host", "list")
 	inGuest("until grep -qs '^Ran ' after.log && [ $(tail -n 1 /tmp/count) -gt " + counted + " ]; do sleep 0.2; done")
-	show("session", "events", id)
+	show("session", "events", id, "--kind", "agent", "--kind", "state_changed")
 	after, requests := describe(), d.allowed.Requests()
 	claims := []claim{
 		{"the session is on the other host, and was not booted again", after.Host != before.Host && after.Generation == 1},

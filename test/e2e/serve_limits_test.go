@@ -31,13 +31,13 @@ retention: {journals: 1ms}
 	created, err := s.api.Sessions.CreateSession(h.Context(), &v1.CreateSessionRequest{NoWait: true})
 	s.must(err)
 	session := s.api.Session(created.Session.Id)
-	out := s.sh(session, "start=$(date +%s%N); dd if=/dev/zero of=file bs=256K count=56 oflag=direct status=none && echo $(($(date +%s%N) - start))ns")
+	out := s.sh(session, "start=$(date +%s%N); dd if=/dev/zero of=file bs=256K count=72 oflag=direct status=none && echo $(($(date +%s%N) - start))ns")
 	took, err := time.ParseDuration(strings.TrimSpace(out))
 	s.must(err)
-	// A second's worth may pass at once, and a request may overdraw what is left.
-	// A slow machine only makes it take longer.
+	// Two seconds' worth may pass at once, since Firecracker refills its bucket only when that is empty, and
+	// a request may overdraw what is left. A slow machine only makes it take longer.
 	if took < 2*time.Second {
-		t.Errorf("14 MiB at 4 MiB a second took %v", took)
+		t.Errorf("18 MiB at 4 MiB a second took %v", took)
 	}
 
 	s.must(session.Follow(h.Context(), 0, func(*v1.Event) error { return nil }))

@@ -39,7 +39,9 @@ func (h *Host) Fronts() []int {
 	return slices.DeleteFunc(onHost, func(pid int) bool { return !isFront(pid) })
 }
 
-func isFront(pid int) bool { return read("/proc", strconv.Itoa(pid), "comm") == "glovebox-front\n" }
+func isFront(pid int) bool {
+	return read("/proc", strconv.Itoa(pid), "cmdline") == "glovebox-front\x00"
+}
 
 func isGateway(pid int) bool {
 	return strings.HasPrefix(read("/proc", strconv.Itoa(pid), "comm"), "glovebox-gate")
