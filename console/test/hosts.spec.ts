@@ -1,4 +1,4 @@
-import { expect, go, inspect, Tenant, test } from "./fixtures";
+import { button, expect, go, inspect, Tenant, test } from "./fixtures";
 
 test("the default tenant sees the hosts, and no other does", async ({ page, tenant }) => {
   await tenant.session();
@@ -6,6 +6,8 @@ test("the default tenant sees the hosts, and no other does", async ({ page, tena
   await expect(page.getByRole("link", { name: "Hosts" })).toBeHidden();
   await page.goto("/hosts");
   await expect(page.getByRole("alert")).toContainText("Only the operator");
+  await button(page, "Sign out").click();
+  await expect(page.getByLabel("API key")).toBeVisible();
 
   const operator = Object.assign(new Tenant(), { name: "" });
   await operator.signIn(page);

@@ -165,7 +165,9 @@ func (s *served) keepAndCharge(t *testing.T, id string) {
 
 	s.wantSnapshotsCharged()
 	h.MustRun("session", "kill", id)
-	s.Stop()
+	if !harness.InFleet() { // where every command needs a replica
+		s.Stop()
+	}
 	wantText(t, h.MustRun("snapshot", "list", "-q"), kept)
 	s.Restart()
 	s.wantSnapshotsCharged()
