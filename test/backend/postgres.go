@@ -32,7 +32,8 @@ func postgresPrograms() (dir string, err error) {
 	if len(found) == 0 {
 		return "", errors.New("PostgreSQL's server is not installed: run `make fleet-servers`")
 	}
-	return filepath.Dir(found[len(found)-1]), nil
+	path, err := filepath.EvalSymlinks(found[len(found)-1])
+	return filepath.Dir(path), err
 }
 
 // StartPostgres makes a new cluster. It has a Unix socket, and listens at address if that is valid.

@@ -21,7 +21,7 @@ func milliseconds(times []time.Duration, percent int) float64 {
 // BenchmarkThroughAReplica compares a fleet of one host with a daemon on SQLite, in turns. A
 // create counts until its first command's result, and each side's pool is full when it begins.
 func BenchmarkThroughAReplica(b *testing.B) {
-	const rounds, commands = 30, 10
+	const rounds, commands = 20, 10
 	r, alone := newRig(b, 1, nil), harness.New(b)
 	r.hosts["a"] = r.AddHost("a", settings{"pool_size": 1})
 	daemon := alone.Serve("--config", alone.WriteFile("config.yaml", "version: 1\npool_size: 1\n"))
@@ -68,7 +68,7 @@ func BenchmarkRevocation(b *testing.B) {
 	r := newRig(b, 2, nil)
 	first, second := r.replicas[0], r.replicas[1]
 	var calls, streams []time.Duration
-	for range 30 {
+	for range 20 {
 		key := strings.TrimSpace(first.MustRun("key", "create"))
 		stream := must.Get(second.Sessions.WatchSessions(r.as(key), &v1.WatchSessionsRequest{}))(b)
 		must.Get(stream.Recv())(b)

@@ -144,7 +144,7 @@ func (r *rig) databaseCPU() (sum time.Duration) {
 
 // BenchmarkSimulatedHosts measures the replicas and the database, which are real.
 func BenchmarkSimulatedHosts(b *testing.B) {
-	const period = 20 * time.Second
+	const period = 10 * time.Second
 	for _, c := range []struct{ hosts, recorded, tenants int }{{10, 0, 50}, {100, 0, 50}, {1000, 0, 50}, {100, 100_000, 50}, {100, 0, 1}} {
 		b.Run(fmt.Sprintf("hosts=%d/recorded=%d/tenants=%d", c.hosts, c.recorded, c.tenants), func(b *testing.B) {
 			r := newRigOn(b, harness.New(b).NewFleet("max_connections=6000", "shared_buffers=512MB"), 2, nil)
