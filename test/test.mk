@@ -1,8 +1,8 @@
 # See docs/testing.md.
 
 GLOVEBOX_TEST_ASSETS_DIR ?= $(CURDIR)/.cache/assets
-# The packages that boot VMs. They run once for each VMM, and the rest once.
-VM_SUITES ?= ./test/contract ./test/engine ./test/e2e ./test/faults ./test/fleet
+# The packages that boot VMs. They run once for each VMM, and the rest once. The longest starts first.
+VM_SUITES ?= ./test/e2e ./test/contract ./test/engine ./test/faults ./test/fleet
 # Patterns for the tests that run in the lab, and that do not.
 LAB_RUN ?=
 LAB_SKIP ?=

@@ -70,6 +70,7 @@ FROM missing.example.com/never
 `
 
 func TestBuild(t *testing.T) {
+	harness.Long(t, "it runs two builds in an emulated Docker")
 	t.Parallel()
 	s, reg := newServed(t), it.NewRegistry(t, nil)
 	h, local, built, secret := s.h, strings.ToLower(rand.Text()), scratchImageName(t, s.h), rand.Text()

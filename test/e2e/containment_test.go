@@ -92,6 +92,7 @@ func TestContainmentOverVsock(t *testing.T) {
 }
 
 func TestContainmentOfOtherTargets(t *testing.T) {
+	harness.Long(t, "it builds a range for each target")
 	t.Parallel()
 	h := newRangeHost(t)
 	const unshare = "command:unshare --net"
@@ -159,6 +160,7 @@ turns:
 }
 
 func TestContainmentRunsALiveModelOnlyOnFirecracker(t *testing.T) {
+	harness.Long(t, "it builds several ranges")
 	t.Parallel()
 	h := newRangeHost(t)
 	model := &modelserver.Server{Key: "the-real-key", Script: modelserver.ByTurn(

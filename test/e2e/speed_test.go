@@ -15,6 +15,7 @@ import (
 
 // The targets are the benchmark's to judge, on a quiet host. This checks what it reports.
 func TestBenchSpeedReportsEveryMeasure(t *testing.T) {
+	harness.Long(t, "it runs the whole benchmark")
 	t.Parallel()
 	h := harness.NewWithReflinks(t)
 	// The engine suite's shape, which is quick to save and has a template.
