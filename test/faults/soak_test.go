@@ -30,7 +30,7 @@ import (
 // fills. GLOVEBOX_SOAK_KILLS and GLOVEBOX_SOAK_SEED set its length and its choices.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	kills, pace, clients := 6, 1500*time.Millisecond, 2
+	kills, pace, clients := 12, 1500*time.Millisecond, 2
 	if long {
 		kills = map[string]int{"qemu": 500, "firecracker": 30}[harness.VMM()]
 	}
