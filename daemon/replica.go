@@ -63,11 +63,11 @@ func (d *Daemon) openReplica(c *api.Config) {
 
 // serveReplica takes other members' calls, and then tells the fleet so. A replica does
 // nothing that needs a lease, so it serves on without one until it can join again.
-func (d *Daemon) serveReplica(ctx context.Context, failed chan<- error) (leave func(), _ error) {
+func (d *Daemon) serveReplica(ctx context.Context, failed chan<- error) error {
 	m := d.member
 	l, err := m.listen()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	server := fleet.Replica{Store: m.store, Vault: d.api.Secrets, DialFront: d.listeners.ports.DialRelay, Logger: d.Logger}.NewServer(m.keys)
 	go func() { failed <- fmt.Errorf("the fleet's listener stopped: %w", server.Serve(l)) }()
@@ -97,5 +97,5 @@ func (d *Daemon) serveReplica(ctx context.Context, failed chan<- error) (leave f
 		}
 	})
 	d.inBackground(func(ctx context.Context) { d.api.ShareLimits(ctx, m.ID) })
-	return func() {}, nil
+	return nil
 }

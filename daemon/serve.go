@@ -55,7 +55,7 @@ func (d *Daemon) Serve(ctx context.Context) error {
 	case store.RoleHost:
 		leave, err = d.serveHost(ctx, failed)
 	case store.RoleAPI:
-		leave, err = d.serveReplica(ctx, failed)
+		err = d.serveReplica(ctx, failed)
 	}
 	if err != nil {
 		return err

@@ -92,6 +92,12 @@ func (d *demo) join(ctx context.Context, role, name, objects string, flags ...st
 	}, append(flags, "--config", name+".yaml")...)
 }
 
+// whereabouts is a part of `session show --json`.
+type whereabouts struct {
+	Host       string
+	Generation int
+}
+
 // moveTask gives up at its first error, after which each step does nothing.
 func (d *demo) moveTask(ctx context.Context) (err error) {
 	ask := func(args ...string) (out string) {
@@ -108,11 +114,7 @@ func (d *demo) moveTask(ctx context.Context) (err error) {
 	}
 	id := ask("session", "create", "--workspace", "project", "--policy", "policy.yaml")
 	inGuest := func(script string) string { return ask("session", "exec", id, "--", "sh", "-c", script) }
-	describe := func() (s struct {
-		Host       string
-		Generation int
-	},
-	) {
+	describe := func() (s whereabouts) {
 		text := ask("session", "show", "--json", id)
 		err = cmp.Or(err, json.Unmarshal([]byte(text), &s))
 		return s

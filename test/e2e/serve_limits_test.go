@@ -34,9 +34,9 @@ retention: {journals: 1ms}
 	out := s.sh(session, "start=$(date +%s%N); dd if=/dev/zero of=file bs=256K count=72 oflag=direct status=none && echo $(($(date +%s%N) - start))ns")
 	took, err := time.ParseDuration(strings.TrimSpace(out))
 	s.must(err)
-	// Two seconds' worth may pass at once, since Firecracker refills its bucket only when that is empty, and
+	// A second's worth may pass at once, or two on Firecracker, which refills its bucket only when that is empty, and
 	// a request may overdraw what is left. A slow machine only makes it take longer.
-	if took < 2*time.Second {
+	if took < map[string]time.Duration{"qemu": 3 * time.Second, "firecracker": 2 * time.Second}[harness.VMM()] {
 		t.Errorf("18 MiB at 4 MiB a second took %v", took)
 	}
 
