@@ -6,10 +6,9 @@ import (
 	"os"
 	"time"
 
-	v1 "glovebox/proto/glovebox/v1"
-
 	"glovebox/daemon/quota"
 	"glovebox/daemon/store"
+	v1 "glovebox/proto/glovebox/v1"
 )
 
 // In a fleet a snapshot is ready only once it is uploaded, and a host's directory of it is a cache.

@@ -199,3 +199,12 @@ func TestAReplicaLeadsUntilItsLeaseEnds(t *testing.T) {
 	must.Do(t, s.Leave(ctx, "z"))
 	must.Do(t, wait.Poll(ctx, func() (bool, error) { leader, _, err := s.Leader(ctx); return leader == "x", err }))
 }
+
+func TestAnImportLeavesNoColumnBehind(t *testing.T) {
+	// The fleet numbers and counts these anew, takes tenants one by one, and gets no VM.
+	want := "journal_usage.bytes journal_usage.max_bytes journal_usage.tenant sessions.sequence snapshots.sequence " +
+		"tenants.body tenants.name vms.folder vms.id vms.owner vms.record"
+	if got := strings.Join(must.Get(storetest.Open(t, t.TempDir()).ColumnsNotImported(t.Context()))(t), " "); got != want {
+		t.Errorf("an import leaves out %s, want %s", got, want)
+	}
+}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -127,21 +125,6 @@ func (r *rig) createFor(period time.Duration, keys []string) (times []time.Durat
 	return times
 }
 
-// databaseCPU is the time that PostgreSQL's processes have run, those that have ended too.
-func (r *rig) databaseCPU() (sum time.Duration) {
-	server := strings.Fields(string(must.Get(os.ReadFile(filepath.Join(r.Postgres.Dir, "data/postmaster.pid")))(r.t)))[0]
-	children := must.Get(os.ReadFile("/proc/" + server + "/task/" + server + "/children"))(r.t)
-	for _, pid := range append(strings.Fields(string(children)), server) {
-		stat, _ := os.ReadFile("/proc/" + pid + "/stat")
-		if fields := strings.Fields(string(stat)); len(fields) > 16 {
-			for _, field := range fields[13:17] {
-				sum += must.Get(time.ParseDuration(field + "0ms"))(r.t)
-			}
-		}
-	}
-	return sum
-}
-
 // BenchmarkSimulatedHosts measures the replicas and the database, which are real.
 func BenchmarkSimulatedHosts(b *testing.B) {
 	const period = 10 * time.Second
@@ -164,19 +147,19 @@ func BenchmarkSimulatedHosts(b *testing.B) {
 			}
 			var connections int
 			must.Do(b, r.Postgres.Exec(r.Context(), r.Database, "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'", &connections))
-			start := r.databaseCPU()
-			time.Sleep(period)
-			idle := r.databaseCPU() - start
-			times := r.createFor(period, keys)
-			busy := r.databaseCPU() - start - 2*idle
+			idle, cost := r.databaseMeter(period)
+			var times []time.Duration
+			b.ReportMetric(cost(func() int {
+				times = r.createFor(period, keys)
+				return len(times)
+			}), "db-ms/create")
 			var bytes float64
 			must.Do(b, r.Postgres.Exec(r.Context(), r.Database, "SELECT (pg_database_size(current_database()) - pg_database_size('postgres'))::float / count(*) FROM sessions", &bytes))
 			b.ReportMetric(float64(len(times))/period.Seconds(), "creates/s")
 			b.ReportMetric(milliseconds(times, 50), "p50-ms")
 			b.ReportMetric(milliseconds(times, 99), "p99-ms")
 			b.ReportMetric(float64(connections), "connections")
-			b.ReportMetric(idle.Seconds()/period.Seconds(), "idle-db-cores")
-			b.ReportMetric(busy.Seconds()*1000/float64(len(times)), "db-ms/create")
+			b.ReportMetric(idle, "idle-db-cores")
 			b.ReportMetric(bytes, "db-B/session")
 		})
 	}
