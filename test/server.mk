@@ -15,7 +15,8 @@ test-server: test-setup releases
 	rm -rf $(SERVER_DIST) && packaging/dist.sh bin $(SERVER_DIST) '$(VERSION)' >/dev/null && \
 	(cd $(lastword $(RELEASE_DIRS)) && packaging/dist.sh bin '$(CURDIR)/$(SERVER_DIST)/previous' $(lastword $(RELEASES)) >/dev/null) || exit; \
 	for suite in $(SERVERS); do \
-		$(LAB) -v -server "$$suite" -deb $(SERVER_DIST)/*.deb -previous-deb $(SERVER_DIST)/previous/*.deb ./test/server || exit; \
+		$(LAB) -v -run TestServer -server "$$suite" -deb $(SERVER_DIST)/*.deb -previous-deb $(SERVER_DIST)/previous/*.deb ./test/server || exit; \
 	done; \
-	echo 'The server suite passed on: $(SERVERS).'
+	$(LAB) -v -run TestFleet -server trixie -deb $(SERVER_DIST)/*.deb -fleet $(dir $(S3_SERVER))bin ./test/server || exit; \
+	echo 'The server suite passed on: $(SERVERS), and as a fleet.'
 endif

@@ -22,13 +22,15 @@ import (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// values gives emulated nodes their time.
+const chart = "../../packaging/chart"
+
+// values gives emulated nodes their time, and lets the replicas share them.
 const values = `
 image: {name: "registry.example.com/glovebox:test", pullPolicy: Never}
 database: {secretName: database}
 objects: {url: %q, secretName: objects}
 tls: {secretName: tls}
-api: {service: {type: NodePort}, resources: {requests: {cpu: 50m}}}
+api: {service: {type: NodePort}, resources: {requests: {cpu: 50m}}, tolerations: [{key: glovebox/host, operator: Exists}]}
 hosts:
   resources: {requests: {cpu: 50m}}
   env: [{name: ANTHROPIC_BASE_URL, value: "http://model.test:8080"}]
@@ -94,11 +96,21 @@ func TestASessionOutlivesARolloutAndADrain(t *testing.T) {
 	first, other := info.Host, map[string]string{"node1": "node2", "node2": "node1"}[info.Host]
 
 	t.Log("kubectl rollout restart")
-	for _, workload := range []string{"daemonset/glovebox-host", "deployment/glovebox-api"} {
+	workloads := []string{"daemonset/glovebox-host", "deployment/glovebox-api"}
+	for _, workload := range workloads {
 		c.kubectl("rollout", "restart", workload)
 		c.kubectl("rollout", "status", workload)
 	}
 	want(t, "the session after the rollout", inspect(), before)
+
+	t.Log("helm upgrade")
+	c.helm("upgrade", "--reuse-values", "--set", "image.name=registry.example.com/glovebox:next")
+	for _, workload := range workloads {
+		c.kubectl("rollout", "status", workload)
+	}
+	want(t, "the hosts' images", c.kubectl("get", "pods", "--selector=app.kubernetes.io/component=host", "--output=jsonpath={..spec.containers[0].image}"),
+		"registry.example.com/glovebox:next registry.example.com/glovebox:next")
+	want(t, "the session after the upgrade", inspect(), before)
 	inGuest("echo >/tmp/restart; until grep -qs drain /tmp/starts; do sleep 1; done")
 
 	t.Log("kubectl drain")
@@ -128,6 +140,8 @@ func TestASessionOutlivesARolloutAndADrain(t *testing.T) {
 
 // install follows docs/fleet.md.
 func (c *cluster) install(f *harness.Fleet) {
+	c.kubectl("label", "node", "node1", "node2", "glovebox/host=true")
+	c.kubectl("taint", "node", "node1", "node2", "glovebox/host:NoSchedule")
 	c.kubectl("apply", "--filename", c.WriteFile("keys.json", c.glovebox("fleet", "secrets", f.Keys)))
 	c.kubectl("create", "secret", "generic", "database", "--from-literal=url="+f.Postgres.URL(f.Database))
 	c.kubectl("create", "secret", "generic", "objects", "--from-literal=AWS_ACCESS_KEY_ID="+f.S3.AccessKey, "--from-literal=AWS_SECRET_ACCESS_KEY="+f.S3.SecretKey)
@@ -138,8 +152,11 @@ func (c *cluster) install(f *harness.Fleet) {
 			c.t.Log(c.try("kubectl", "logs", "--selector=app.kubernetes.io/name=glovebox", "--all-containers", "--prefix", "--tail=30", "--max-log-requests=20"))
 		}
 	})
-	chart := must.Get(filepath.Abs("../../packaging/chart"))(c.t)
-	c.output(c.try("helm", "install", "glovebox", chart, "--values", c.WriteFile("values.yaml", fmt.Sprintf(values, f.S3.URL)), "--wait", "--timeout=19m"))
+	c.helm("install", "--values", c.WriteFile("values.yaml", fmt.Sprintf(values, f.S3.URL)), "--wait", "--timeout=19m")
+}
+
+func (c *cluster) helm(command string, flags ...string) {
+	c.output(c.try("helm", append([]string{command, "glovebox", must.Get(filepath.Abs(chart))(c.t)}, flags...)...))
 }
 
 func (c *cluster) wantLeastPrivilege() {

@@ -38,8 +38,8 @@ type options struct {
 	// fileSystem is a key of root.MakeDisk.
 	fileSystem string
 	// server is a suite of Debian, whose root is kept in roots.
-	server, roots    string
-	deb, previousDeb string
+	server, roots        string
+	deb, previousDeb, s3 string
 }
 
 func main() {
@@ -65,6 +65,7 @@ func run() (int, error) {
 	flag.StringVar(&o.server, "server", "", "boot this `suite` of Debian, such as trixie, in place of the host's files")
 	flag.StringVar(&o.deb, "deb", "", "the `package` for a server to install")
 	flag.StringVar(&o.previousDeb, "previous-deb", "", "a `package` for a server to upgrade from")
+	flag.StringVar(&o.s3, "fleet", "", "give a server PostgreSQL, PgBouncer, and the S3 server in this `directory`")
 	ext4 := flag.Bool("ext4", false, "give the lab a disk without reflinks, in place of XFS")
 	where := flag.Bool("where", false, "print where Firecracker can run")
 	flag.Usage = func() {

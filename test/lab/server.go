@@ -30,7 +30,21 @@ func prepareServer(ctx context.Context, o options, store *images.Store, work str
 	if err != nil {
 		return nil, err
 	}
-	system, err := root.Debian(ctx, o.roots, o.server, serverPackages)
+	packages := serverPackages
+	files := map[string]string{
+		"usr/local/bin/firecracker": firecracker, "usr/local/bin/jailer": jailer, job.Package: o.deb, job.PreviousPackage: o.previousDeb,
+	}
+	if o.s3 != "" {
+		programs, err := os.ReadDir(o.s3)
+		if err != nil {
+			return nil, err
+		}
+		for _, program := range programs {
+			files["usr/local/bin/"+program.Name()] = filepath.Join(o.s3, program.Name())
+		}
+		packages += ",postgresql,pgbouncer"
+	}
+	system, err := root.Debian(ctx, o.roots, o.server, packages)
 	if err != nil {
 		return nil, err
 	}
@@ -39,9 +53,7 @@ func prepareServer(ctx context.Context, o options, store *images.Store, work str
 	if err := errors.Join(root.Stage(tree, system, nil), root.Stage(in("var/lib/glovebox/assets"), o.assets, leftOut), buildInit(ctx, in(job.Disk+"/init"))); err != nil {
 		return nil, err
 	}
-	for path, src := range map[string]string{
-		"usr/local/bin/firecracker": firecracker, "usr/local/bin/jailer": jailer, job.Package: o.deb, job.PreviousPackage: o.previousDeb,
-	} {
+	for path, src := range files {
 		if src == "" {
 			continue
 		}

@@ -14,7 +14,21 @@ import (
 	"time"
 
 	"glovebox/test/harness"
+	"glovebox/test/lab/job"
 )
+
+func needServer(t *testing.T) {
+	if os.Getenv("GLOVEBOX_TEST_SERVER") == "" {
+		t.Skip("this installs packages and reboots: run `make test-server`")
+	}
+}
+
+func installPackage(t *testing.T) {
+	t.Log(sh(t, `. /etc/os-release; echo "$PRETTY_NAME, Linux $(uname -r), $(systemctl --version | head -n 1), $(firecracker --version | head -n 1)"`))
+	// The one emulated CPU is slow, and has no time for a pool.
+	sh(t, `apt-get install -y "$1"
+		printf 'boot_timeout: 10m\npool_size: 0\nlimits: {disk: 1TiB}\ndefaults: {memory: 256MiB}\n' >> /etc/glovebox/config.yaml`, job.Package)
+}
 
 // step runs a part of the one story, which cannot go on after a failure.
 func step(t *testing.T, name string, f func(t *testing.T)) {

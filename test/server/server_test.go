@@ -28,9 +28,7 @@ const (
 
 // TestServer runs at each of two boots.
 func TestServer(t *testing.T) {
-	if os.Getenv("GLOVEBOX_TEST_SERVER") == "" {
-		t.Skip("this installs packages and reboots: run `make test-server`")
-	}
+	needServer(t)
 	t.Setenv("GLOVEBOX_STATE_DIR", stateDir)
 	model := serveModel(t)
 	if !exists(rebooted) {
@@ -60,11 +58,10 @@ func TestServer(t *testing.T) {
 }
 
 func install(t *testing.T) {
-	t.Log(sh(t, `. /etc/os-release; echo "$PRETTY_NAME, Linux $(uname -r), $(systemctl --version | head -n 1), $(firecracker --version | head -n 1)"`))
-	sh(t, `apt-get install -y "$1"`, job.Package)
+	installPackage(t)
 	check(t, os.WriteFile("/etc/glovebox/environment", []byte(modelEnvironment+"GLOVEBOX_STATE_DIR="+stateDir+"\n"), 0o600))
-	// The one emulated CPU is slow, and has no time for a pool. The storage is left for the daemon to mount.
-	sh(t, `printf 'boot_timeout: 10m\npool_size: 0\nlimits: {disk: 1TiB}\ndefaults: {memory: 256MiB}\napi: {listen: 127.0.0.1:7070}\n' >> /etc/glovebox/config.yaml
+	// The storage is left for the daemon to mount.
+	sh(t, `echo 'api: {listen: 127.0.0.1:7070}' >> /etc/glovebox/config.yaml
 		mkdir -p /srv/state /var/lib/glovebox/state
 		echo '/srv/state /var/lib/glovebox/state none bind,noauto' >> /etc/fstab
 		systemctl daemon-reload
