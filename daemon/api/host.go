@@ -45,16 +45,6 @@ func (s *Server) findHost(ctx context.Context, nameOrID string) (*v1.Host, error
 	return nil, cmp.Or(err, fault.NotFound.New("there is no host %.64q: see `glovebox host list`", nameOrID))
 }
 
-// hostName is empty for a session that has none.
-func (s *Server) hostName(ctx context.Context, session string) (string, error) {
-	at, err := s.Store.Placement(ctx, session)
-	if err != nil || at.Host == "" {
-		return "", err
-	}
-	host, err := s.findHost(ctx, at.Host)
-	return host.GetName(), err
-}
-
 func (s hostService) ListHosts(ctx context.Context, _ *v1.ListHostsRequest) (*v1.ListHostsResponse, error) {
 	if !seesHosts(caller(ctx)) {
 		return nil, fault.NotAllowed.New("only the operator, and the default tenant's keys, can list the hosts")

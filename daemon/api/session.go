@@ -55,7 +55,7 @@ func (s sessionService) GetSession(ctx context.Context, req *v1.GetSessionReques
 		info.Task, err = session.TaskSummary(ctx, s.Store, info)
 	}
 	if err == nil && s.Store.InFleet() && caller(ctx).Operator {
-		info.Host, err = s.hostName(ctx, info.Id)
+		info.Host, err = s.Store.HostName(ctx, info.Id)
 	}
 	return &v1.GetSessionResponse{Session: info}, err
 }

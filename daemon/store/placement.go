@@ -54,6 +54,11 @@ func (s *Store) Placement(ctx context.Context, session string) (Placement, error
 	return first(s.placements(ctx, "id = ?", session))
 }
 
+// HostName is empty for a session that has no host.
+func (s *Store) HostName(ctx context.Context, session string) (string, error) {
+	return queryValue[string](ctx, s.read, "SELECT coalesce(max(name), '') FROM members WHERE id = (SELECT owner FROM sessions WHERE id = ?)", session)
+}
+
 // Stranded returns some of the sessions whose hosts are lost.
 func (s *Store) Stranded(ctx context.Context, limit int) ([]Placement, error) {
 	return s.placements(ctx, "owner != '' AND owner IN (SELECT id FROM members WHERE lost_at < now()) ORDER BY memory_bytes DESC LIMIT ?", limit)
