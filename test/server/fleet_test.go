@@ -44,6 +44,11 @@ func TestFleet(t *testing.T) {
 		eventually(t, "a running session", func() bool { return strings.Contains(state(t), "SESSION_STATE_RUNNING") })
 		wantProcess(t)
 	})
+	step(t, "a cordon", func(t *testing.T) {
+		refused, _ := try(`glovebox host cordon "$(uname -n)"; glovebox session create`)
+		wantText(t, refused, "no host is ready")
+		sh(t, `glovebox host uncordon "$(uname -n)"; glovebox session kill "$(glovebox session create)"`)
+	})
 	step(t, "new certificates, and a restart", func(t *testing.T) {
 		before := vmms()
 		replaceCertificates(t)
