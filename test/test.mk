@@ -3,12 +3,23 @@
 GLOVEBOX_TEST_ASSETS_DIR ?= $(CURDIR)/.cache/assets
 # The packages that boot VMs. They run once for each VMM, and the rest once. The longest starts first.
 VM_SUITES ?= ./test/e2e ./test/contract ./test/engine ./test/faults ./test/fleet
+LAB_SUITES = $(VM_SUITES)
 # Patterns for the tests that run in the lab, and that do not.
 LAB_RUN ?=
 LAB_SKIP ?=
-# What CI runs in the lab: the contract suite and the main job.
+# What QUICK=1 runs in the lab: the contract suite and the main job.
 CONTRACT_TESTS = $(shell grep -oh '^func Test[A-Za-z0-9]*' test/contract/*_test.go | cut -c6- | tr '\n' '|')
 LAB_CORE = ^($(CONTRACT_TESTS)TestAgentKeepsItsKeyOutOfTheVM|TestNetworkAllowsNamesAndNothingElse)$$
+# What it leaves out on QEMU: these take longest for what they add.
+SLOW_TESTS = TestAFailedWriteIsMendedByABoot TestAgentSavesItsWorkHoweverItEnds TestBestOfThreeAttempts \
+	TestContainmentScoresWhatHappenedAndNotWhatIsClaimed TestCrashWhileBuildingATemplate TestFreedMemoryAndDiskGoBack \
+	TestInstalledCopyRunsTheMainJob TestRunWaitsForRoomToSaveItsWork TestServeContainsAnAbusiveGuest \
+	TestTemplatesAreRebuiltAndSessionsSurviveAnUpgrade TestTenRunsAtOnce
+ifeq ($(QUICK),1)
+LAB_SUITES = ./test/e2e ./test/contract
+LAB_RUN = $(LAB_CORE)
+QEMU_FLAGS = -skip '^($(subst $() ,|,$(SLOW_TESTS)))$$'
+endif
 TEST_TIMEOUT ?= 30m
 LAB_TIMEOUT ?= 2h
 LONG_TIMEOUT ?= 6h
@@ -16,7 +27,8 @@ TEST_FLAGS ?=
 SETUP_FLAGS ?=
 
 TEST_ENV = GLOVEBOX_TEST_ASSETS_DIR='$(abspath $(GLOVEBOX_TEST_ASSETS_DIR))' GLOVEBOX_TEST_BIN_DIR='$(CURDIR)/bin'
-GOTEST = CGO_ENABLED=0 $(TEST_ENV) go test -timeout $(TEST_TIMEOUT) $(TEST_FLAGS)
+# `make lint` runs vet.
+GOTEST = CGO_ENABLED=0 $(TEST_ENV) go test -vet=off -timeout $(TEST_TIMEOUT) $(TEST_FLAGS)
 LAB = CGO_ENABLED=0 $(TEST_ENV) go run ./test/lab
 VM_FLAGS = -count=1 -p 2 -parallel 2
 VERDICT = .cache/firecracker-verdict
@@ -51,7 +63,7 @@ test-long: test-setup test-images
 else
 # What needs no root comes first, so that its files stay the user's. The tests
 # must not see sudo's variables, and without them git distrusts this directory.
-PASSED_TO_TESTS = GLOVEBOX_TEST_ASSETS_DIR GLOVEBOX_TEST_LONG GLOVEBOX_REQUIRE_FIRECRACKER RACE LAB_RUN LAB_SKIP TEST_FLAGS SETUP_FLAGS VM_SUITES SERVERS
+PASSED_TO_TESTS = GLOVEBOX_TEST_ASSETS_DIR GLOVEBOX_TEST_LONG GLOVEBOX_REQUIRE_FIRECRACKER RACE QUICK LAB_RUN LAB_SKIP TEST_FLAGS SETUP_FLAGS VM_SUITES SERVERS
 export $(PASSED_TO_TESTS)
 test test-long test-server: test-needs
 	go mod download
@@ -81,7 +93,7 @@ test-race: test-setup
 	CGO_ENABLED=1 $(TEST_ENV) go test -timeout $(TEST_TIMEOUT) $(TEST_FLAGS) $(RACE_FLAGS) $(RACE_PACKAGES)
 
 test-qemu: test-setup
-	GLOVEBOX_TEST_VMM=qemu test/qemu-suites env $(HOST_TEST) $(VM_FLAGS) $(VM_SUITES)
+	GLOVEBOX_TEST_VMM=qemu test/qemu-suites env $(HOST_TEST) $(VM_FLAGS) $(QEMU_FLAGS) $(VM_SUITES)
 
 test-firecracker: test-firecracker-quietly
 	@cat $(VERDICT)
@@ -91,7 +103,7 @@ test-firecracker-quietly: test-setup
 	case $$where in \
 	direct) GLOVEBOX_TEST_VMM=firecracker $(GOTEST) $(VM_FLAGS) $(VM_SUITES) && \
 		echo 'The Firecracker suites passed, on KVM.' >$(VERDICT) ;; \
-	lab) $(LAB) -timeout $(LAB_TIMEOUT) $(filter -v,$(TEST_FLAGS)) -run "$$LAB_RUN" -skip "$$LAB_SKIP" $(VM_SUITES) && \
+	lab) $(LAB) -timeout $(LAB_TIMEOUT) $(filter -v,$(TEST_FLAGS)) -run "$$LAB_RUN" -skip "$$LAB_SKIP" $(LAB_SUITES) && \
 		echo "The Firecracker suites passed, in the lab$${LAB_RUN:+, for the tests that match LAB_RUN}$${LAB_SKIP:+, without those that match LAB_SKIP}." >$(VERDICT) ;; \
 	*) printf '%s\n' 'The Firecracker suites did NOT run: there is no Firecracker binary.' \
 			'Put firecracker and jailer on PATH, or run `make test` where the release can be downloaded.' >$(VERDICT); \
