@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -78,6 +79,7 @@ func (m *machine) run(ctx context.Context) (status int, err error) {
 		return 0, fmt.Errorf("%w (on Debian or Ubuntu: apt-get install qemu-system-x86)", err)
 	}
 	defer stop()
+	go keepAwake(reports)
 
 	for in := json.NewDecoder(reports); ; {
 		var message job.Message
@@ -98,6 +100,16 @@ func (m *machine) run(ctx context.Context) (status int, err error) {
 	text, _ := os.ReadFile(log.Name())
 	text = bytes.ReplaceAll(text[max(0, len(text)-8<<10):], []byte("\r"), nil)
 	return 0, fmt.Errorf("%w. The end of its console:\n%s", err, termsafe.Text(string(text)))
+}
+
+// keepAwake interrupts the machine each second, until the port is closed. QEMU can
+// lose a timer's interrupt, and an idle machine then sleeps until it gets another.
+func keepAwake(port *os.File) {
+	for range time.Tick(time.Second) {
+		if _, err := port.Write([]byte{0}); err != nil {
+			return
+		}
+	}
 }
 
 // arguments expects the reports on descriptor 3, and virtiofsd on 4.

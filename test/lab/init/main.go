@@ -38,6 +38,7 @@ func main() {
 	if err != nil {
 		log.Fatal("lab: ", err)
 	}
+	go io.Copy(io.Discard, port) //nolint:errcheck // the host sends only to keep this machine awake
 	host := &reporter{out: json.NewEncoder(port)}
 	for _, variable := range j.Env {
 		name, value, _ := strings.Cut(variable, "=")
@@ -77,7 +78,7 @@ func rebooting() bool {
 func openPort() (port *os.File, err error) {
 	for began := time.Now(); time.Since(began) < time.Minute; time.Sleep(10 * time.Millisecond) {
 		if names, _ := filepath.Glob("/dev/vport*"); len(names) > 0 {
-			if port, err = os.OpenFile(names[0], os.O_WRONLY, 0); err == nil {
+			if port, err = os.OpenFile(names[0], os.O_RDWR, 0); err == nil {
 				return port, nil
 			}
 		}
