@@ -121,7 +121,7 @@ func (d *demo) moveTask(ctx context.Context) (err error) {
 	}
 	fmt.Printf("\nSession %s gets the task %q.\n", id, task)
 	ask("session", "task", id, "--model", "replay:fleet.yaml", "--detach", task)
-	inGuest("until [ -e /tmp/began ]; do sleep 0.2; done")
+	inGuest("until [ -e /tmp/began ] && [ -s /tmp/count ]; do sleep 0.2; done")
 	before := describe()
 	show("host", "list")
 	show("host", "drain", before.Host)
