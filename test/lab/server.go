@@ -15,7 +15,7 @@ import (
 )
 
 // serverPackages are a minimal server and all that the .deb needs, since the lab has no network.
-const serverPackages = "systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,ca-certificates,e2fsprogs,mmdebstrap,squashfs-tools,xfsprogs,git"
+const serverPackages = "systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,ca-certificates,e2fsprogs,mmdebstrap,squashfs-tools,xfsprogs,git,passwd"
 
 //go:embed lab.service
 var jobUnit []byte

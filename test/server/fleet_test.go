@@ -71,6 +71,7 @@ func TestFleet(t *testing.T) {
 		sh(t, `systemctl start glovebox`)
 		wantProcess(t)
 	})
+	step(t, "uninstall", uninstall)
 }
 
 func startDatabase(t *testing.T) {
@@ -112,4 +113,17 @@ func replaceCertificates(t *testing.T) {
 		cp new/host.* /etc/glovebox/fleet; systemctl restart glovebox
 		glovebox session stats
 		cp new/api.* new/ca.crt "$1"; cp new/ca.crt /etc/glovebox/fleet; systemctl restart glovebox`, replicaDir)
+}
+
+// uninstall follows docs/operation.md.
+func uninstall(t *testing.T) {
+	sh(t, `systemctl stop glovebox.slice
+		systemctl disable glovebox
+		apt-get purge -y glovebox
+		test -s /var/lib/glovebox/state/glovebox.db
+		umount -q /var/lib/glovebox/state/storage || true
+		rm -rf /var/lib/glovebox /etc/glovebox`)
+	if left := sh(t, `grep -h glovebox /proc/mounts /sys/block/loop*/loop/backing_file 2>/dev/null || true`); left != "" || len(vmms()) > 0 {
+		t.Errorf("left behind: %q, and the VMMs %v", left, vmms())
+	}
 }

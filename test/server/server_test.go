@@ -50,6 +50,7 @@ func TestServer(t *testing.T) {
 		t.Run(provider+" finishes", func(t *testing.T) { finishAgent(t, model, provider) })
 	}
 	step(t, "stopping the drain unit alone holds nothing", stopDrainUnit)
+	step(t, "the socket's group needs no sudo", useAsMember)
 	step(t, "run without the daemon", runAlone)
 	step(t, "remove", remove)
 	if exists(job.PreviousPackage) {
@@ -188,6 +189,18 @@ func stopDrainUnit(t *testing.T) {
 	}
 	inGuest(t, sessionOf(t, models[0]), "true")
 	sh(t, "systemctl start glovebox-drain")
+}
+
+func useAsMember(t *testing.T) {
+	sh(t, `useradd member; useradd stranger
+		groupadd --system glovebox; usermod --append --groups glovebox member
+		echo 'socket: {group: glovebox}' >> /etc/glovebox/config.yaml; systemctl restart glovebox`)
+	const as = `cd /; user=$1; shift; runuser -u "$user" -- glovebox "$@"`
+	wantText(t, sh(t, as, "member", "session", "exec", sessionOf(t, models[0]), "--", "echo", "reached"), "reached")
+	refused, _ := try(as, "member", "tenant", "create", "acme")
+	wantText(t, refused, "operator")
+	refused, _ = try(as, "stranger", "session", "list")
+	wantText(t, refused, "socket.group")
 }
 
 // runAlone leaves a session running, for the removal to pause.

@@ -38,7 +38,7 @@ func stageEntry(dst, src string, entry fs.DirEntry) error {
 	case err != nil:
 		return err
 	case info.IsDir():
-		return errors.Join(os.MkdirAll(dst, 0o700), copyAccess(dst, info))
+		return errors.Join(os.MkdirAll(dst, 0o755), copyAccess(dst, info))
 	case os.Link(src, dst) == nil:
 		return nil
 	case info.Mode().IsRegular():
